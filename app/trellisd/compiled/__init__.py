@@ -1,0 +1,34 @@
+"""How trellisd uses Numba. No other package imports it."""
+
+from trellisd.compiled.arrays import (
+    Cube,
+    Floats,
+    Ints,
+    Matrix,
+    OutCube,
+    OutFloats,
+    OutInts,
+    OutMatrix,
+    OutSizes,
+    Random,
+    Sizes,
+)
+from trellisd.compiled.kernel import inline, kernel, routine, warm
+
+__all__ = [
+    "Cube",
+    "Floats",
+    "Ints",
+    "Matrix",
+    "OutCube",
+    "OutFloats",
+    "OutInts",
+    "OutMatrix",
+    "OutSizes",
+    "Random",
+    "Sizes",
+    "inline",
+    "kernel",
+    "routine",
+    "warm",
+]

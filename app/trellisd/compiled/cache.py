@@ -1,0 +1,63 @@
+"""A disk cache of compiled kernels that is never stale and may be read-only.
+
+Numba's own cache misses edits to a callee in another file, and fails at import when no folder is
+writable. This one files each module's kernels under a hash of all the source they can reach.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from numba.core import caching, config
+
+
+def _reachable(name: str, found: set[str]) -> set[str]:
+    """The package's modules that module `name` takes names from, directly or not."""
+    if name.startswith("trellisd.") and name not in found:
+        found.add(name)
+        for value in list(vars(sys.modules[name]).values()):
+            if isinstance(value, ModuleType):
+                _reachable(value.__name__, found)
+            elif callable(value):
+                _reachable(getattr(value, "__module__", None) or "", found)
+    return found
+
+
+@cache
+def _folder(module: str) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(_reachable(module, {__name__}) | {module}):
+        digest.update(Path(sys.modules[name].__file__ or "").read_bytes())
+    root = config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")
+    return os.path.join(root, f"{module}-{digest.hexdigest()[:16]}")
+
+
+class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        locator = cls(function, file)
+        locator._cache_path = _folder(function.__module__)
+        return locator
+
+
+class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _Files
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)

@@ -1,0 +1,1 @@
+"""The decoders: scores and a transition in, a path out."""
