@@ -1,0 +1,97 @@
+"""Readings that are normal around a linear function of the readings before them."""
+
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix, kernel
+from trellisd.errors import InvalidRequest
+from trellisd.hmm.emission import Emission
+from trellisd.hmm.gaps import estimate_window, score_after_gaps
+from trellisd.hmm.normal import colour_noise, regression_table, score_regression
+from trellisd.hmm.parameters import read_array, read_covariances
+
+
+class Autoregressive(Emission):
+    """`coefficients[state][lag][i][j]` is the effect on feature i of feature j, `lag` + 1 back.
+
+    A sequence's first `order` readings are conditioned on, and score 0. Missing earlier readings
+    are marginalised as if the state had held through them.
+    """
+
+    type = "autoregressive"
+    required = ("coefficients", "intercepts", "covariances")
+
+    def __init__(
+        self, coefficients: Any, intercepts: Any, covariances: Any, features: Any = None
+    ) -> None:
+        layout = "states x order x features x features"
+        sizes: dict[str, int] = {}
+        self.coefficients = read_array(coefficients, "emission.coefficients", layout, sizes)
+        self.intercepts = read_array(intercepts, "emission.intercepts", "states x features", sizes)
+        self.covariances = read_covariances(covariances, "states", sizes)
+        states, self.order, width, _ = self.coefficients.shape
+        self.history = 2 * self.order + 8
+        self._slopes = self.coefficients.transpose(0, 2, 1, 3).copy().reshape(states, width, -1)
+        self._law = (self._slopes, self.intercepts, self.covariances)
+        self._table = regression_table(*self._law)
+        super().__init__(states, width, features, work=5 + self._table.size / 12)
+
+    def _score(self, readings: Matrix, scores: OutMatrix) -> None:
+        score_regression(self._table, self.order, readings, scores)
+        score_after_gaps(*self._law, self.history, readings, scores)
+
+    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+        readings = random.standard_normal((self.order + len(path), self.width))
+        readings[: self.order] = self._resting_level(path[0])
+        factors = np.linalg.cholesky(self.covariances)
+        colour_noise(self.intercepts, factors, path, readings[self.order :])
+        _add_regression(self._slopes, path, readings)
+        return _finite(readings[self.order :], "sample")
+
+    def _resting_level(self, state: int) -> Floats:
+        """The long-run mean of a stable state, and 0 for any other."""
+        companion = np.eye(self.order * self.width, k=-self.width)
+        companion[: self.width] = self._slopes[state]
+        if np.abs(np.linalg.eigvals(companion)).max() > 1 - 1e-9:
+            return np.zeros(self.width)
+        pull = np.eye(self.width) - self.coefficients[state].sum(axis=0)
+        return np.linalg.solve(pull, self.intercepts[state]).astype(np.float64)
+
+    def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
+        # moments[k] is the expected window of readings times the probability of state k. The next
+        # state depends on the window only through this one, which makes the recursion exact.
+        moments = np.empty((len(now), self.order * self.width))
+        estimate_window(*self._law, readings[-self.history :], moments)
+        means = np.empty((len(ahead), self.width))
+        with np.errstate(all="ignore"):
+            moments *= now[:, None]
+            for step, shares in enumerate(ahead):
+                moments = transitions.T @ moments
+                newest = np.matvec(self._slopes, moments) + shares[:, None] * self.intercepts
+                moments = np.hstack([newest, moments[:, : -self.width]])
+                means[step] = newest.sum(axis=0)
+        return _finite(means, "forecast")
+
+
+def _finite(readings: Matrix, what: str) -> Matrix:
+    finite = np.isfinite(readings).all(axis=1)
+    if not finite.all():
+        raise InvalidRequest(
+            f"The {what} overflows after {finite.argmin()} steps, because the coefficients make "
+            "the readings grow without bound. Ask for fewer steps."
+        )
+    return readings
+
+
+@kernel
+def _add_regression(slopes: Cube, path: Ints, readings: OutMatrix) -> None:
+    order, width = len(readings) - len(path), readings.shape[1]
+    for step in range(order, len(readings)):
+        for i in range(width):
+            value = readings[step, i]
+            for lag in range(order):
+                for j in range(width):
+                    slope = slopes[path[step - order], i, lag * width + j]
+                    value += slope * readings[step - 1 - lag, j]
+            readings[step, i] = value

@@ -1,0 +1,130 @@
+"""The mathematics of a Markov chain: closed classes, stationary laws, walks and forecasts."""
+
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import (
+    Floats,
+    Ints,
+    Matrix,
+    OutFloats,
+    OutInts,
+    OutMatrix,
+    inline,
+    kernel,
+)
+
+
+def stationary_distributions(transitions: Matrix) -> Matrix:
+    """One row for each closed class, in the order of their first states."""
+    classes = _closed_classes(transitions > 0)
+    distributions = np.zeros((len(classes), len(transitions)))
+    for row, members in zip(distributions, classes, strict=True):
+        shares = np.empty(len(members))
+        solve_stationary(transitions[np.ix_(members, members)], shares)
+        row[members] = shares
+    return distributions
+
+
+def _closed_classes(allowed: Any) -> list[list[int]]:
+    # Searching against the moves, a closed class is entered only from within. So each holds one
+    # root, and every other root leads to a later one.
+    count = len(allowed)
+    against, seen = np.ascontiguousarray(allowed.T), np.zeros(count, bool)
+    roots = [state for state in range(count) if not seen[state] and _search(against, state, seen)]
+    classes, seen = [], np.zeros(count, bool)
+    for root in reversed(roots):
+        earlier = seen.copy()
+        members = _search(allowed, root, seen)
+        if not (allowed[members] & earlier).any():
+            classes.append(sorted(members))
+    return sorted(classes)
+
+
+def _search(allowed: Any, root: int, seen: Any) -> list[int]:
+    """The states that `root` reaches without passing a `seen` one. They are marked as seen."""
+    found = [root]
+    seen[root] = True
+    for state in found:
+        fresh = np.flatnonzero(allowed[state] & ~seen)
+        seen[fresh] = True
+        found.extend(fresh.tolist())
+    return found
+
+
+@kernel
+def solve_stationary(matrix: OutMatrix, shares: OutFloats) -> None:
+    """The stationary law of an irreducible chain, whose `matrix` is used up.
+
+    This is Grassmann, Taksar and Heyman's elimination. It never subtracts, so it keeps full
+    precision where a chain all but falls apart.
+    """
+    for last in range(len(matrix) - 1, 0, -1):
+        leaving = 5e-324
+        for j in range(last):
+            leaving += matrix[last, j]
+        for j in range(last):
+            matrix[last, j] /= leaving
+        matrix[last, last] = leaving
+        for i in range(last):
+            share = matrix[i, last]
+            if share > 0:
+                for j in range(last):
+                    matrix[i, j] += share * matrix[last, j]
+    shares[0] = 1.0
+    for last in range(1, len(matrix)):
+        entering, leaving = 0.0, matrix[last, last]
+        for i in range(last):
+            entering += shares[i] * matrix[i, last]
+        for i in range(last):
+            shares[i] *= leaving / (leaving + entering)
+        shares[last] = entering / (leaving + entering)
+
+
+def cumulative(probabilities: Matrix) -> Matrix:
+    """Running sums of each row that end on exactly 1, so that a hard zero is never drawn."""
+    sums = probabilities.cumsum(axis=1)
+    return sums / sums[:, -1:]
+
+
+@inline
+def _pick(sums: Matrix, row: int, uniform: float) -> int:
+    """The first column whose running sum exceeds `uniform`."""
+    low, size = 0, sums.shape[1]
+    while size > 1:
+        half = size >> 1
+        low += half * (sums[row, low + half - 1] <= uniform)
+        size -= half
+    return low
+
+
+@kernel
+def walk(sums: Matrix, uniforms: Floats, path: OutInts) -> None:
+    """Walk a chain from `cumulative` transitions, whose extra last row is the start."""
+    state = len(sums) - 1
+    for step in range(len(path)):
+        path[step] = state = _pick(sums, state, uniforms[step])
+
+
+@kernel
+def _choose(sums: Matrix, rows: Ints, uniforms: Floats, chosen: OutInts) -> None:
+    for step in range(len(rows)):
+        chosen[step] = _pick(sums, rows[step], uniforms[step])
+
+
+def choose(probabilities: Matrix, rows: Ints, random: np.random.Generator) -> Ints:
+    """For each of `rows`, a column drawn by that row's probabilities."""
+    chosen = np.empty(len(rows), np.int32)
+    _choose(cumulative(probabilities), rows, random.random(len(rows)), chosen)
+    return chosen
+
+
+@kernel
+def advance(transitions: Matrix, now: Floats, ahead: OutMatrix) -> None:
+    """Add the state probabilities 1, 2, ... steps after `now` to the zeroed rows of `ahead`."""
+    for step in range(len(ahead)):
+        for i in range(len(now)):
+            share = ahead[step - 1, i] if step else now[i]
+            for j in range(len(now)):
+                ahead[step, j] += share * transitions[i, j]

@@ -1,0 +1,163 @@
+"""The hidden Markov model: validated once, immutable, and named by a hash of its content."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import Matrix
+from trellisd.errors import InvalidRequest, shown
+from trellisd.hmm.autoregressive import Autoregressive
+from trellisd.hmm.categorical import Categorical
+from trellisd.hmm.chain import stationary_distributions
+from trellisd.hmm.emission import Emission
+from trellisd.hmm.gaussian import Gaussian
+from trellisd.hmm.mixture import GaussianMixture
+from trellisd.hmm.parameters import Immutable, normalised, read_array, read_names
+from trellisd.hmm.poisson import Poisson
+from trellisd.hmm.readings import Features
+from trellisd.hmm.sampling import Sample, draw_sample
+from trellisd.trellis.inputs import read_fields
+
+FAMILIES: dict[str, type[Emission]] = {
+    family.type: family
+    for family in (Categorical, Gaussian, GaussianMixture, Poisson, Autoregressive)
+}
+
+
+class HMM(Immutable):
+    """A Markov chain over `states`, with `transitions[from][to]`, seen through `emission`.
+
+    `initial` defaults to the stationary distribution. Without `emission` it is a plain chain.
+    """
+
+    def __init__(
+        self, states: Any, transitions: Any, initial: Any = None, emission: Emission | None = None
+    ) -> None:
+        sizes: dict[str, int] = {}
+        moves = read_array(transitions, "transitions", "states x states", sizes)
+        self.states = read_names(states, "states", len(moves))
+        self.transitions = normalised(moves, "transitions", self.states)
+        if emission is not None and not isinstance(emission, Emission):
+            raise InvalidRequest("emission must be an Emission; HMM.from_dict reads the JSON form.")
+        if emission and emission.state_count != len(moves):
+            raise InvalidRequest(
+                f"The model has {len(moves)} states, but its emission has rows for "
+                f"{emission.state_count}. Give one row for each state."
+            )
+        self.emission = emission
+        if initial is None:
+            initial, *others = self.stationary()
+            if others:
+                raise InvalidRequest(
+                    f"The chain has {len(others) + 1} stationary distributions, so it has no "
+                    'natural start. Give "initial".'
+                )
+        self.initial = normalised(read_array(initial, "initial", "states", sizes), "initial")
+
+    @classmethod
+    def from_dict(cls, document: Any) -> "HMM":
+        """Read the JSON form."""
+        optional = ["states", "initial", "emission", "features"]
+        read_fields(document, "The model", ["transitions"], optional)
+        emission = _read_emission(document.get("emission"), document.get("features"))
+        return cls(
+            document.get("states"), document["transitions"], document.get("initial"), emission
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form in full shapes, which `from_dict` reads back bit for bit."""
+        return _plain(self._fields())
+
+    def _fields(self) -> dict[str, Any]:
+        fields = {"states": self.states, "initial": self.initial, "transitions": self.transitions}
+        return {**fields, "emission": self.emission.fields()} if self.emission else fields
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of the content, the same on every machine."""
+        text = json.dumps(self._fields(), sort_keys=True, default=_fingerprint)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    @property
+    def features(self) -> Features:
+        return self.emission.features if self.emission else None
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The memory that the model holds once it has been used."""
+        parts = vars(self.emission).values() if self.emission else ()
+        return 2 * self.transitions.nbytes + sum(getattr(part, "nbytes", 0) for part in parts)
+
+    @cached_property
+    def transition_costs(self) -> Matrix:
+        return _costs(self.transitions)
+
+    @cached_property
+    def initial_costs(self) -> Matrix:
+        return _costs(self.initial)
+
+    def stationary(self) -> Matrix:
+        """The stationary distributions, one row for each closed class of states."""
+        return stationary_distributions(self.transitions)
+
+    def sample(self, length: int, seed: int | None = None) -> Sample:
+        """Draw `length` states and their readings. The same seed gives the same sample."""
+        return draw_sample(self, length, seed)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HMM) and self.version == other.version
+
+    def __hash__(self) -> int:
+        return hash(self.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HMM.from_dict, (self.to_dict(),)
+
+    def __repr__(self) -> str:
+        family = self.emission.type if self.emission else "no emission"
+        return f"<HMM of {len(self.states)} states, {family}, version {self.version}>"
+
+
+def _read_emission(document: Any, features: Any) -> Emission | None:
+    if document is None:
+        if features is not None:
+            raise InvalidRequest('"features" names the readings of an "emission"; there is none.')
+        return None
+    name = document.get("type") if isinstance(document, Mapping) else None
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise InvalidRequest(
+            f'emission must be an object whose "type" is one of {", ".join(FAMILIES)}, '
+            f"not {shown(name or document)}."
+        )
+    family = FAMILIES[name]
+    optional = ["type", *family.optional, "features"]
+    read_fields(document, f"A {name} emission", family.required, optional)
+    fields = {field: value for field, value in document.items() if field != "type"}
+    if features is not None:
+        if fields.get("features") not in (None, features):
+            raise InvalidRequest('The model and its emission name different "features". Keep one.')
+        fields["features"] = features
+    return family(**fields)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(field) for name, field in value.items()}
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _fingerprint(array: Matrix) -> Any:
+    return array.shape, hashlib.sha256(array.astype("<f8").tobytes()).hexdigest()
+
+
+def _costs(probabilities: Matrix) -> Matrix:
+    with np.errstate(divide="ignore"):
+        costs = 0.0 - np.log(probabilities)  # a certain move costs 0, not -0
+    costs.flags.writeable = False
+    return costs

@@ -1,0 +1,219 @@
+"""Turning readings, as sensors send them, into a T x D array with NaN for what is missing.
+
+Whole lists are checked and converted by loops that run in C. Only odd or faulty readings are
+visited one by one.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from numbers import Real
+from operator import itemgetter
+from typing import Any, NoReturn
+
+import numpy as np
+
+from trellisd.compiled import Matrix, kernel
+from trellisd.errors import InvalidRequest, shown
+
+Features = tuple[str, ...] | None
+
+_NUMBERS = {float, int, type(None)}
+_SYMBOLS = {str, *_NUMBERS}
+_ROWS = {list, tuple}
+
+
+def read_vectors(
+    observations: Any, width: int | None = None, features: Features = None, first_step: int = 0
+) -> Matrix:
+    """Read numbers, vectors or objects. Without `width` or `features`, the data sets the width."""
+    readings = _read_numbers(observations, width, features, first_step)
+    if (step := _first_infinite(readings)) >= 0:
+        _refuse(first_step + step, "is infinite; send null for a missing value")
+    return readings
+
+
+def read_counts(
+    observations: Any, width: int | None = None, features: Features = None, first_step: int = 0
+) -> Matrix:
+    """`read_vectors` for whole numbers that are not negative."""
+    readings = _read_numbers(observations, width, features, first_step)
+    step, count = _first_bad_count(readings)
+    if step >= 0:
+        _refuse(first_step + step, f"holds {count}, but a count is a whole number, 0 or more")
+    return readings
+
+
+def read_symbols(
+    observations: Any, index: Mapping[str, int], first_step: int = 0, features: Features = None
+) -> Matrix:
+    """Read symbols as their positions in `index`. A whole number stands for its text."""
+    steps = _steps(observations, features)
+    if isinstance(steps, np.ndarray):
+        if steps.dtype.kind in "iu" and steps.size == len(steps) > 0:
+            with suppress(KeyError):
+                return _look_up_range(steps.reshape(-1, 1), index)
+        steps = (steps.ravel() if steps.size == len(steps) else steps).tolist()
+    if not set(map(type, steps)) <= _SYMBOLS:
+        cells = _cells(steps, 1, features, first_step)
+        steps = [_symbol(cell, first_step + step) for step, cell in enumerate(cells)]
+    codes = {symbol: _code(symbol, index) for symbol in set(steps)}
+    if -1 in codes.values():
+        step = next(step for step, symbol in enumerate(steps) if codes[symbol] == -1)
+        fault = f"is {shown(steps[step])}, which is not among the symbols {shown(list(index))}"
+        _refuse(first_step + step, fault)
+    return np.fromiter(map(codes.__getitem__, steps), np.float64, len(steps)).reshape(-1, 1)
+
+
+def _refuse(step: int, fault: str) -> NoReturn:
+    raise InvalidRequest(f"The reading at step {step} {fault}.", step)
+
+
+def _steps(observations: Any, features: Features) -> Any:
+    """The readings as a list, a tuple or an array."""
+    if isinstance(observations, list | tuple):
+        return observations
+    if features and hasattr(observations, "columns"):  # a data frame
+        if absent := [name for name in features if name not in observations.columns]:
+            raise InvalidRequest(f"The observations have no column named {shown(absent[0])}.")
+        observations = observations[list(features)]
+    if isinstance(observations, np.ma.MaskedArray):
+        return observations.tolist()
+    if hasattr(observations, "__array__") and (steps := np.asarray(observations)).ndim:
+        return steps
+    raise InvalidRequest(
+        f"observations must be a list with one reading for each step, not {shown(observations)}."
+    )
+
+
+def _read_numbers(
+    observations: Any, width: int | None, features: Features, first_step: int
+) -> Matrix:
+    steps = _steps(observations, features)
+    width = width or (len(features) if features else _first_width(steps))
+    if isinstance(steps, np.ndarray):
+        if steps.dtype.kind in "fiu" and steps.ndim <= 2 and steps.size == len(steps) * width:
+            return np.ascontiguousarray(steps, np.float64).reshape(-1, width)
+        steps = steps.tolist()
+    cells = steps
+    if width > 1 or not set(map(type, cells)) <= _NUMBERS:
+        cells = _cells(steps, width, features, first_step)
+        if not set(map(type, cells)) <= _NUMBERS:
+            cells = [_number(cell, first_step + at // width) for at, cell in enumerate(cells)]
+    try:
+        return np.fromiter(cells, np.float64, len(cells)).reshape(-1, width)
+    except OverflowError:
+        at = next(at for at, cell in enumerate(cells) if cell and abs(cell) > 1e308)
+        _refuse(first_step + at // width, "holds a number too large for float64")
+
+
+def _first_width(steps: Any) -> int:
+    for reading in steps:
+        if _is_row(reading):
+            return len(reading) or 1
+        if reading is not None and reading == reading:
+            break
+    return 1
+
+
+def _is_row(reading: Any) -> bool:
+    return isinstance(reading, list | tuple) or getattr(reading, "ndim", 0) > 0
+
+
+def _cells(steps: Sequence[Any], width: int, features: Features, first_step: int) -> list[Any]:
+    """The values of all readings, `width` to a step, in one flat list."""
+    kinds = set(map(type, steps))
+    if kinds <= _ROWS and set(map(len, steps)) == {width}:
+        return list(chain.from_iterable(steps))
+    if features and kinds == {dict}:
+        with suppress(KeyError):
+            picked = map(itemgetter(*features), steps)
+            return list(chain.from_iterable(picked) if width > 1 else picked)
+    cells: list[Any] = []
+    blank = [None] * width
+    for step, reading in enumerate(steps, first_step):
+        if type(reading) is list and len(reading) == width:
+            cells += reading
+        elif reading is None:
+            cells += blank
+        else:
+            cells.extend(_row(reading, width, features, step))
+    return cells
+
+
+def _row(reading: Any, width: int, features: Features, step: int) -> Sequence[Any]:
+    if isinstance(reading, dict | Mapping):
+        return _pick(reading, features, step)
+    if isinstance(reading, float | np.floating) and math.isnan(reading):
+        return [None] * width
+    row = reading if _is_row(reading) else [reading]
+    if len(row) != width:
+        fault = f"has {len(row)} value{'s' * (len(row) != 1)}, but the model takes {width}"
+        _refuse(step, f"{fault}; send null for a missing one")
+    return row
+
+
+def _pick(reading: Mapping[Any, Any], features: Features, step: int) -> list[Any]:
+    """An absent key is a missing feature, unless it looks like a mistake in naming."""
+    if not features:
+        _refuse(step, 'is an object, but no features are named; give the emission "features"')
+    row = list(map(reading.get, features))
+    if None in row and (others := reading.keys() - features):
+        if len(others) == len(reading):
+            fault = f"has none of the features {shown(list(features))}"
+            _refuse(step, f"{fault}; send null for a missing reading")
+        spelt = {str(key).strip().casefold(): key for key in others}
+        for name in features:
+            if name not in reading and name.casefold() in spelt:
+                key = spelt[name.casefold()]
+                _refuse(step, f"has the key {shown(key)}, but the feature is spelt {shown(name)}")
+    return row
+
+
+def _number(cell: Any, step: int) -> Any:
+    if cell is not None and (isinstance(cell, bool) or not isinstance(cell, Real)):
+        _refuse(step, f"holds {shown(cell)}, which is not a number; send null for a missing value")
+    return cell
+
+
+def _symbol(cell: Any, step: int) -> Any:
+    symbol = cell.item() if isinstance(cell, np.generic) else cell
+    if type(symbol) not in _SYMBOLS and not isinstance(symbol, str):
+        _refuse(step, f"holds {shown(cell)}, but a symbol is a string or a whole number")
+    return symbol
+
+
+def _code(symbol: str | float | None, index: Mapping[str, int]) -> float:
+    """The symbol's position: NaN if it is missing, and -1 if it is unknown."""
+    if isinstance(symbol, str):
+        return index.get(symbol, -1)
+    if symbol is None or symbol != symbol:
+        return math.nan
+    return index.get(str(int(symbol)), -1) if abs(symbol) < 1e300 and symbol % 1 == 0 else -1
+
+
+def _look_up_range(numbers: Any, index: Mapping[str, int]) -> Matrix:
+    """Whole numbers by table. KeyError unless all from the least to the greatest are symbols."""
+    least, greatest = int(numbers.min()), int(numbers.max())
+    table = np.array([index[str(number)] for number in range(least, greatest + 1)], np.float64)
+    positions: Matrix = table.take(np.subtract(numbers, least, dtype=np.int64))
+    return positions
+
+
+@kernel
+def _first_infinite(readings: Matrix) -> int:
+    for step in range(len(readings)):
+        for feature in range(readings.shape[1]):
+            if math.isinf(readings[step, feature]):
+                return step
+    return -1
+
+
+@kernel
+def _first_bad_count(readings: Matrix) -> tuple[int, float]:
+    for step in range(len(readings)):
+        for count in readings[step]:
+            if count < 0 or count == math.inf or count > np.floor(count):
+                return step, count
+    return -1, 0.0
