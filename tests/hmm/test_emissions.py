@@ -59,10 +59,10 @@ def test_missing_features_are_marginalised(family):
 def test_scores_do_not_depend_on_how_readings_are_cut(family, share, size):
     model = random_model(family, states=11, width=3)
     emission, readings = model.emission, readings_with_gaps(model, 100, share)
-    parts = [
-        emission.score(readings[max(at - emission.history, 0) : at + size], min(at, emission.history))
-        for at in range(0, 100, size)
-    ]
+    parts = []
+    for at in range(0, 100, size):
+        skip = min(at, emission.history)
+        parts.append(emission.score(readings[at - skip : at + size], skip))
     assert np.array_equal(np.vstack(parts), emission.score(readings))
 
 

@@ -44,7 +44,7 @@ class Autoregressive(Emission):
     def draw(self, path: Ints, random: np.random.Generator) -> Any:
         readings = random.standard_normal((self.order + len(path), self.width))
         readings[: self.order] = self._resting_level(path[0])
-        factors = np.linalg.cholesky(self.covariances)
+        factors = np.linalg.cholesky(self.covariances).astype(np.float64)
         colour_noise(self.intercepts, factors, path, readings[self.order :])
         _add_regression(self._slopes, path, readings)
         return _finite(readings[self.order :], "sample")

@@ -84,7 +84,7 @@ def solve_stationary(matrix: OutMatrix, shares: OutFloats) -> None:
 
 def cumulative(probabilities: Matrix) -> Matrix:
     """Running sums of each row that end on exactly 1, so that a hard zero is never drawn."""
-    sums = probabilities.cumsum(axis=1)
+    sums: Matrix = probabilities.cumsum(axis=1)
     return sums / sums[:, -1:]
 
 

@@ -162,7 +162,7 @@ def _filter_in_logs(
         store_padded(logs, j, where_above(prior, 0.0, log(prior), prior))
         tops = maximum(tops, where_above(prior, -math.inf, score, never))
     # Scores can dwarf the priors, so the best that can be reached is taken off them first.
-    best, tops, sums = largest(tops), never, splat(0.0)
+    best, tops, sums = float(largest(tops)), never, splat(0.0)
     if best == -math.inf:
         return best
     for j in range(0, count, LANES):
@@ -170,7 +170,7 @@ def _filter_in_logs(
         joint = load_padded(logs, j, never) + minimum(score, 0.0)
         store_padded(logs, j, joint)
         tops = maximum(tops, joint)
-    top = largest(tops)
+    top = float(largest(tops))
     for j in range(0, count, LANES):
         sums = sums + exp(load_padded(logs, j, never) - top)
     log_sum = math.log(total(sums))

@@ -1,6 +1,6 @@
 """Readings that are normal around a mean for each state."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Gaussian(Emission):
     """`means` is K x D, with `variances` K x D or `covariances` K x D x D."""
 
     type = "gaussian"
-    required: tuple[str, ...] = ("means",)
+    required: ClassVar[tuple[str, ...]] = ("means",)
     optional = ("variances", "covariances")
 
     def __init__(

@@ -70,7 +70,7 @@ class HMM(Immutable):
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form in full shapes, which `from_dict` reads back bit for bit."""
-        return _plain(self._fields())
+        return {name: _plain(field) for name, field in self._fields().items()}
 
     def _fields(self) -> dict[str, Any]:
         fields = {"states": self.states, "initial": self.initial, "transitions": self.transitions}

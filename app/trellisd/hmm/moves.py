@@ -49,7 +49,7 @@ def incoming_edges(transitions: Matrix) -> Edges:
     count = len(transitions)
     edges, least = 0, 1.0
     for weight in transitions.flat:
-        edges += weight > 0
+        edges += 1 if weight > 0 else 0
         least = min(least, weight)
     starts, sources = np.empty(count + 1, np.int64), np.empty(edges, np.int64)
     weights, logs = np.empty(edges), np.empty(edges)

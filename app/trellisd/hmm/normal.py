@@ -200,7 +200,7 @@ def score_full(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
 
 @kernel
 def colour_noise(means: Matrix, factors: Cube, path: Ints, noise: OutMatrix) -> None:
-    """Turn standard normal `noise` into draws, by the Cholesky `factors` of the states on `path`."""
+    """Turn standard normal `noise` into draws along `path`, by each state's Cholesky factor."""
     for step in range(len(path)):
         state = path[step]
         for i in range(noise.shape[1] - 1, -1, -1):

@@ -1,5 +1,6 @@
 """Checking a model's parameters, and keeping them where no caller can change them."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ class Immutable:
     """An object whose attributes are set once."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__:
+        if name in self.__dict__ or isinstance(getattr(type(self), name, None), cached_property):
             raise AttributeError(f"{type(self).__name__} is immutable; make a new one")
         if isinstance(value, np.ndarray):
             value.flags.writeable = False

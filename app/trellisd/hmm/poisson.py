@@ -26,7 +26,8 @@ class Poisson(Emission):
         what = "emission.rates"
         self.rates = means = read_array(rates, what, "states x features", {})
         require((means >= 0) & (means <= 1e15), means, what, "a rate lies between 0 and 1e15")
-        super().__init__(*means.shape, features, work=5 * means.shape[1] + means.size / 3)
+        states, width = means.shape
+        super().__init__(states, width, features, work=5 * width + means.size / 3)
         self._table = poisson_table(means)
 
     def read(self, observations: Any, first_step: int = 0) -> Matrix:
