@@ -1,0 +1,209 @@
+import io
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trellisd.errors import InvalidRequest, TooLarge, TrellisError
+from trellisd.tables import Hints, read_file, read_pieces, read_table
+
+CLEAN = "room,heat,light\nhall,20.5,1200.25\nhall,,-3\nlab,21.125,0.5\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+READINGS = [[20.5, 1200.25], [math.nan, -3], [21.125, 0.5]]
+R_ROWS = '"1","hall",20.5,1200.25\n"2","hall",NA,-3\n"3","lab",21.125,0.5\n'
+JSON_LINES = (
+    '{"room": "hall", "heat": 20.5, "light": 1200.25}\n\n{"light": -3, "room": "hall"}\n'
+    '{"Room": "lab", "heat": 21.125, "light": 0.5, "tags": [1]}\n'
+)
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "semicolons and decimal commas": SEMICOLONS,
+    "tabs and decimal commas": SEMICOLONS.replace(";", "\t"),
+    "quoted decimal commas": 'room,heat,light\nhall,"20,5","1200,25"\nhall,,-3\nlab,"21,125","0,5"',
+    "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
+    "thousands points": SEMICOLONS.replace("1200", "1.200"),
+    "thousands spaces": SEMICOLONS.replace("1200", "1\u00a0200"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
+    "blank rows of a spreadsheet": CLEAN.replace("\n", "\n,,\n  \n"),
+    "title": "Office log\n" + CLEAN,
+    "title with a comma": "Office log, March\n\n" + CLEAN,
+    "title of a spreadsheet": "Office log,,\n,,\n" + CLEAN,
+    "title in brackets": "[Log]\n" + CLEAN,
+    "export details": "Logger,A7\nInterval,60\n\n" + CLEAN,
+    "group names": "Place,Sensors,\n" + CLEAN,
+    "Excel's separator line": "sep=;\n" + SEMICOLONS,
+    "R's write.csv": '"","room","heat","light"\n' + R_ROWS,
+    "R's write.table": '"room","heat","light"\n' + R_ROWS,
+    "R's write.table below a title": 'Log\n"room","heat","light"\n' + R_ROWS,
+    "other order": "light,room,heat\n1200.25,hall,20.5\n-3,hall,\n0.5,lab,21.125\n",
+    "other case": CLEAN.replace("room,heat,light", "ROOM,Heat ,Light"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "separator ends every line": CLEAN.replace("\n", ",\n"),
+    "separator ends the rows": CLEAN.replace("\n", ",\n").replace("light,", "light"),
+    "a spreadsheet's missing value": CLEAN.replace(",,", ",#N/A,"),
+    "JSON Lines": JSON_LINES,
+    "JSON Lines from Python": JSON_LINES.replace("-3,", '-3, "heat": NaN,'),
+    "all at once": "\ufeffLog, März;;\r\n;;\r\n" + SEMICOLONS.replace("\n", "\r\n\r\n"),
+}
+
+
+def read(text, **hints):
+    return read_file(io.BytesIO(text.encode()), Hints(**hints))
+
+
+def numbers(text, name, **hints):
+    table = read(text, **hints)
+    return table.numbers(table.find([name]))[:, 0].tolist()
+
+
+@pytest.mark.parametrize("names", [(), ("heat", "light")])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_result(form, names):
+    table = read(FORMS[form], names=names)
+    room, *sensors = table.find(["room", "heat", "light"])
+    np.testing.assert_array_equal(table.numbers(sensors), READINGS)
+    assert table.ids(room) == ["hall", "hall", "lab"]
+
+
+@pytest.mark.parametrize(
+    ("text", "hints", "expected"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", {}, [1.5, 3.5]),
+        ("a;b\n1,500;2\n3,500;4\n", {}, [1.5, 3.5]),
+        ("a;b\n1.500;2\n3.500;4\n", {}, [1.5, 3.5]),
+        ('a\n1\n""\n\n3\n', {}, [1, math.nan, 3]),
+        ("Log\n\na\n1\n3\n", {}, [1, 3]),
+        ("Log\na\n1\n3\n", {"names": ["a"]}, [1, 3]),
+        ('"a"\n"1",5\n"2",7\n', {}, [5, 7]),
+        ("a\n1,5\n2,5\n", {"separator": ";"}, [1.5, 2.5]),
+        ("a b\n1  2\n3  4\n", {"separator": " "}, [1, 3]),
+        ('a,b\n"1,500",2\n', {"decimal": "."}, [1500]),
+        ("a;b\n1.500;2,5\n", {"decimal": ","}, [1500]),
+        ("x,y\n" * 200 + "a,b\n1,2\n", {"header_line": 201}, [1]),
+        ("a,A\n1,2\n", {}, [1]),
+        ('{"a": 1, "A": 2}\n', {}, [1]),
+        ("a,b\n" + "1,x\n" * 600 + '2,"y,\nz"\n', {}, [1] * 600 + [2]),
+        ('{"b": 1}\n' * 600 + '{"a": 2}\n', {}, [math.nan] * 600 + [2]),
+    ],
+)
+def test_column(text, hints, expected):
+    np.testing.assert_array_equal(numbers(text, "a", **hints), expected)
+
+
+@pytest.mark.parametrize("text", ["1.5,2\n3,4\n", "[1.5, 2]\n[3, 4]\n"])
+def test_a_file_with_no_header_keeps_its_first_row(text):
+    table = read(text)
+    assert (table.names, table.headed) == (["column1", "column2"], False)
+    assert table.numbers([0, 1]).tolist() == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        (",,\n,,\n", "only empty cells"),
+        ("a,b\n", "no rows"),
+        ("x,y\n1,2\n", "No column is named 'a'. The file has 'x', 'y'"),
+        ("a,a\n1,2\n", "2 columns are named 'a'"),
+        ("a,b\n1,2\n\nabout 3,4\n", "Line 4, column 'a': 'about 3' is not a number"),
+        ("a,b\n1_000,2\n", "'1_000' is not a number"),
+        ('a,b\n"1,234",2\n', r"could be 1234 or 1\.234.*--decimal"),
+        ("a;b\n1.234;2,5\n", r"could be 1\.234 or 1234.*--decimal"),
+        ("a\n1,5\n2,5\n", "Line 2 has 2 cells.*decimal commas"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 has 2 cells"),
+        ("a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "Line 3 has 4 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 .* stray quote"),
+        ("0,1,2\n0.1,0.2,0.7\n", "Line 1 could hold column names or readings"),
+        ("day,a\nMon,1\nTue,2\nTotal,3\n", "Line 4 is a 'Total' row"),
+        ('[{"a": 1}, {"a": 2}]', "Line 1 is not one JSON object"),
+        ('{"a": 1}\n{"a": \n', "Line 2 is not one JSON object"),
+        ('{"a": true}\n', "'true' is not a number"),
+        ('{"a": "\\ud800"}\n', "Line 1 holds"),
+        ("a,b\n" + "1,2\n" * 200 + "1,\0\n", "Line 202 holds a NUL"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(text, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        numbers(text, "a")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(encoding):
+    data = "a,°C\n1,2\n".encode(encoding)
+    with pytest.raises(InvalidRequest, match=r"Line 1 .*--encoding"):
+        read_table(data)
+    assert read_file(io.BytesIO(data), Hints(encoding=encoding)).names == ["a", "°C"]
+
+
+def test_ids_ignore_padding_and_how_accents_are_stored():
+    assert read("s,t\n é ,x\ne\u0301,x\nNA,x\n,x\n").ids(0) == ["é", "é", None, None]
+
+
+class Pipe(io.RawIOBase):
+    """Gives one line for each read, and fails where a real pipe would wait."""
+
+    def __init__(self, text):
+        self.lines = text.encode().splitlines(keepends=True)
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        line = self.lines.pop(0)
+        buffer[: len(line)] = line
+        return len(line)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [("7.5\n", []), ("a\n7.5\n", []), ('{"a": 7.5}\n', []), ("Log\n\na;b\n7,5;x\n", ["a"])],
+)
+def test_a_live_row_is_given_before_the_next_arrives(text, names):
+    pieces = read_pieces(io.BufferedReader(Pipe(text)), Hints(names=names), live=True)
+    assert next(pieces).numbers([0]).tolist() == [[7.5]]
+
+
+def test_an_upload_is_described_column_by_column():
+    room, heat, _ = read_table(CLEAN.encode()).to_dict()["columns"]
+    assert heat == {"name": "heat", "numeric": True, "values": [20.5, None, 21.125]}
+    assert (room["numeric"], room["values"]) == (False, ["hall", "hall", "lab"])
+    assert "Line 2" in room["problem"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"1\n" * 5_000_001,
+        b"a," * 10_001 + b"\n" + b"1," * 10_001,
+        b"".join(b'{"k%d": 1}\n' % i for i in range(3000)),
+    ],
+    ids=["long", "wide", "sparse"],
+)
+def test_an_upload_past_the_limits_is_refused(data):
+    with pytest.raises(TooLarge):
+        read_table(data)
+
+
+FRAGMENTS = [*b'a 1 0 1,5 1.5 inf 1e999 " \' \\ , ; | { } [ ] {"a": null \xff \xc3\xa9'.split()]
+FRAGMENTS += [b"\n", b"\n", b"\r", b"\t", b" ", b"\0", b"Total", b'{"a": 1}\n', b"[1]\n", b"{}\n"]
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(st.binary() | st.lists(st.sampled_from(FRAGMENTS), max_size=30).map(b"".join))
+def test_any_bytes_give_a_table_or_a_refusal(data):
+    try:
+        table = read_table(data)
+    except TrellisError:
+        return
+    reply = json.dumps(table.to_dict(), allow_nan=False, ensure_ascii=False).encode()
+    assert {len(column["values"]) for column in json.loads(reply)["columns"]} == {len(table)}

@@ -1,0 +1,45 @@
+import csv
+import io
+
+import pytest
+
+from trellisd.tables import read_table, write_header, write_rows, written_rows
+
+
+def written(rows, states):
+    source = io.StringIO()
+    csv.writer(source, quoting=csv.QUOTE_ALL).writerows(rows)
+    table, output = read_table(source.getvalue().encode()), io.StringIO()
+    write_header(output, table.names, ["state_id"])
+    write_rows(output, written_rows(table, len(table.names)), [states])
+    return list(csv.reader(io.StringIO(output.getvalue())))
+
+
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "-1+1", '="a,b"']
+)
+def test_text_that_a_spreadsheet_would_run_stays_text(text):
+    header, row = written([["n", text], ["1", text]], [text])
+    assert row == ["1", "'" + text, "'" + text]
+    assert header[1] == "'" + text.strip()
+
+
+@pytest.mark.parametrize(
+    "cell", ["-1.50", "+3", "-1e-5", "-1,5", "-inf", "007", 'a "b", c', "a\nb"]
+)
+def test_other_cells_are_kept_as_typed(cell):
+    assert written([["n", "v"], ["1", cell]], ["-1"])[1] == ["1", cell, "-1"]
+
+
+def test_an_earlier_result_is_kept_under_another_name():
+    header, row = written([["state_id", "input_state_id"], ["a", "b"]], ["c"])
+    assert dict(zip(header, row, strict=True)) == {
+        "input_input_state_id": "a",
+        "input_state_id": "b",
+        "state_id": "c",
+    }
+
+
+def test_added_cells_stay_with_their_rows_across_blocks():
+    numbers = [str(n) for n in range(5000)]
+    assert written([["n"], *([n] for n in numbers)], numbers)[1:] == [[n, n] for n in numbers]
