@@ -1,0 +1,36 @@
+"""A client for a trellisd server. It loads no decoder, so it imports quickly."""
+
+from trellisd.client.clients import AsyncClient, Client
+from trellisd.client.problems import ServerFault, Unreachable
+from trellisd.client.replies import (
+    Commits,
+    Fit,
+    ModelVersion,
+    Path,
+    Posterior,
+    Record,
+    Sample,
+    Stationary,
+    StoredModel,
+    Tuning,
+)
+from trellisd.client.streams import AsyncStream, Stream
+
+__all__ = [
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "Commits",
+    "Fit",
+    "ModelVersion",
+    "Path",
+    "Posterior",
+    "Record",
+    "Sample",
+    "ServerFault",
+    "Stationary",
+    "StoredModel",
+    "Stream",
+    "Tuning",
+    "Unreachable",
+]

@@ -1,0 +1,152 @@
+"""The HTTP calls, with no I/O: what each sends and how its reply is read.
+
+`Client` and `AsyncClient` both take their methods from here. `data` is a list with an entry per
+step, or an array. Without `form`, lists of candidates are `steps`, what goes with a `model` is
+`observations`, and anything else is `scores`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from trellisd.client import replies
+from trellisd.client.encoding import Form, document, fields, sequence, steps_field, write_json
+from trellisd.errors import InvalidRequest, shown
+
+Result = TypeVar("Result")
+OnProgress = Callable[[dict[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    method: str
+    path: str
+    read: Callable[[bytes], Result]
+    body: bytes | None = None
+    progress: OnProgress | None = None
+
+
+class _Results(msgspec.Struct):
+    results: list[replies.Path]
+
+
+class _Models(msgspec.Struct):
+    models: list[replies.ModelVersion]
+
+
+def _reader(reply: type[Result]) -> Callable[[bytes], Result]:
+    return msgspec.json.Decoder(reply, dec_hook=lambda _, rows: np.array(rows, float)).decode
+
+
+def _post(
+    name: str, reply: type[Result], body: dict[str, Any], progress: OnProgress | None = None
+) -> Call[Result]:
+    return Call("POST", f"/v1/{name}", _reader(reply), write_json(body), progress)
+
+
+def _with_steps(data: Any, form: Form | None, /, **settings: Any) -> dict[str, Any]:
+    settings = fields(**settings)
+    return settings | steps_field(data, form, settings)
+
+
+def _model_path(name: str) -> str:
+    if not name.strip("."):  # a URL would resolve these to another path
+        raise InvalidRequest(f"{shown(name)} cannot name a model. Use letters and digits.")
+    return f"/v1/models/{quote(name, safe='@')}"
+
+
+def decode(data: Any, form: Form | None = None, **settings: Any) -> Call[replies.Path]:
+    """The best path. With `lag`, what a stream would commit."""
+    return _post("decode", replies.Path, _with_steps(data, form, **settings))
+
+
+def decode_batch(
+    sequences: Iterable[Any], form: Form | None = None, **settings: Any
+) -> Call[list[replies.Path]]:
+    """The best path of each sequence, under the same settings."""
+    body = fields(**settings)
+    body["sequences"] = [steps_field(data, form, body) for data in sequences]
+    read = _reader(_Results)
+    return Call("POST", "/v1/decode/batch", lambda reply: read(reply).results, write_json(body))
+
+
+def tune(
+    data: Any,
+    form: Form | None = None,
+    *,
+    lags: Sequence[int] | None = None,
+    weights: Sequence[float] | None = None,
+    labels: Any = None,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> Call[replies.Tuning]:
+    """How each lag and weight does against the full path, and against `labels` if given."""
+    body = _with_steps(data, form, lags=lags, weights=weights, labels=labels, **settings)
+    return _post("tune", replies.Tuning, body, progress)
+
+
+def posterior(
+    data: Any, form: Form | None = None, *, forecast: int = 0, **settings: Any
+) -> Call[replies.Posterior]:
+    """The probability of each state at each step, and for `forecast` steps ahead."""
+    body = _with_steps(data, form, forecast=forecast, **settings)
+    return _post("posterior", replies.Posterior, body)
+
+
+def sample(model: Any, length: int, seed: int | None = None) -> Call[replies.Sample]:
+    """States and readings drawn from a model."""
+    return _post("sample", replies.Sample, fields(model=model, length=length, seed=seed))
+
+
+def stationary(model: Any) -> Call[replies.Stationary]:
+    """The chain's stationary distributions, one for each closed class."""
+    return _post("stationary", replies.Stationary, fields(model=model))
+
+
+def fit(
+    sequences: Iterable[Any] | None = None, *, progress: OnProgress | None = None, **options: Any
+) -> Call[replies.Fit]:
+    """A model learnt from sequences of readings. An exception from `progress` cancels the fit."""
+    listed = None if sequences is None else [sequence(data) for data in sequences]
+    return _post("fit", replies.Fit, fields(sequences=listed, **options), progress)
+
+
+def put_model(name: str, model: Any) -> Call[replies.StoredModel]:
+    """Store a model, or point the name at a new version."""
+    body = write_json(document(model))
+    return Call("PUT", _model_path(name), _reader(replies.StoredModel), body)
+
+
+def get_model(reference: str) -> Call[replies.StoredModel]:
+    """The model stored as `name` or `name@version`."""
+    return Call("GET", _model_path(reference), _reader(replies.StoredModel))
+
+
+def delete_model(name: str) -> Call[None]:
+    """Delete a name and all its versions."""
+    return Call("DELETE", _model_path(name), lambda _: None)
+
+
+def list_models() -> Call[list[replies.ModelVersion]]:
+    """Each stored name with its current version."""
+    read = _reader(_Models)
+    return Call("GET", "/v1/models", lambda reply: read(reply).models)
+
+
+def check_health() -> Call[None]:
+    """Raises `Unreachable` unless the server is up."""
+    return Call("GET", "/healthz", lambda _: None)
+
+
+def check_ready() -> Call[None]:
+    """Raises `Busy` while the server loads its kernels."""
+    return Call("GET", "/readyz", lambda _: None)
+
+
+def metrics() -> Call[str]:
+    """The server's metrics, in the Prometheus text format."""
+    return Call("GET", "/metrics", bytes.decode)

@@ -1,0 +1,167 @@
+"""Keeping a stream connected: the socket, and the back-off between attempts."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterable, Callable, Iterable
+from time import monotonic
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+
+from trellisd.client.endpoint import Endpoint
+from trellisd.client.ledger import Ledger
+from trellisd.client.problems import Unreachable, read_problem, unreachable
+from trellisd.client.replies import Commits
+from trellisd.client.sources import Source, open_source
+from trellisd.errors import Busy, TooLarge, TrellisError
+
+logger = logging.getLogger("trellisd.client")
+
+_FIRST_DELAY = 0.1
+_LONGEST_DELAY = 10.0
+_jitter = random.SystemRandom()  # a fleet that seeds `random` alike must still spread out
+
+
+class Connection:
+    """Carries one stream over as many sockets as it takes. Use it from one event loop."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        ledger: Ledger,
+        steps: Iterable[Any] | AsyncIterable[Any],
+        connect_seconds: float,
+        retry_seconds: float,
+    ) -> None:
+        self.ledger = ledger
+        self.reconnections = 0
+        self._endpoint = endpoint
+        self._steps = steps
+        self._patience = connect_seconds
+        self._retry_seconds = retry_seconds
+        self._changed = asyncio.Event()
+        self._has_started = False
+        self._delay = _FIRST_DELAY
+        self._failing_since: float | None = None
+
+    async def run(self, deliver: Callable[[Commits], None]) -> None:
+        """Returns when the last step is committed. Call `taken` for each delivery once used."""
+        source = open_source(self._steps, self._changed.set)
+        try:
+            while self.ledger.total_score is None:
+                try:
+                    await self._attempt(source, deliver)
+                except _Lost as lost:
+                    await self._back_off(lost.error)
+        finally:
+            source.close()
+
+    def taken(self, commits: Commits) -> None:
+        self.ledger.taken(commits)
+        self._changed.set()
+
+    async def _back_off(self, error: TrellisError) -> None:
+        if self._failing_since is None:
+            self._failing_since = monotonic()
+        left = self._failing_since + self._patience - monotonic()
+        if left <= 0:
+            raise error from error.__cause__
+        delay = min(_jitter.uniform(0, self._delay), left)
+        self._delay = min(2 * self._delay, _LONGEST_DELAY)
+        level = logging.WARNING if self._has_started else logging.INFO
+        logger.log(level, "%s Trying again in %.1f s.", error.detail, delay)
+        await asyncio.sleep(delay)
+
+    async def _attempt(self, source: Source, deliver: Callable[[Commits], None]) -> None:
+        socket = await self._open()
+        tasks = [
+            asyncio.create_task(self._send(socket, self.ledger.start(), source)),
+            asyncio.create_task(self._receive(socket, deliver)),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            # A sender that finds the socket closed just returns: replies already here still count.
+            await (tasks[0] if tasks[0].done() and tasks[0].exception() else tasks[1])
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await socket.close()
+
+    async def _open(self) -> ClientConnection:
+        endpoint = self._endpoint
+        try:
+            return await connect(
+                endpoint.stream_url,
+                additional_headers=endpoint.headers,
+                ssl=endpoint.tls if endpoint.is_secure else None,
+                compression=None,
+                max_size=None,
+                max_queue=None,  # there is one reply for each message, and few are in flight
+                close_timeout=1,
+            )
+        except InvalidStatus as refusal:
+            reply = refusal.response
+            error = read_problem(endpoint.stream_url, reply.status_code, reply.body)
+            raise _Lost(error) if isinstance(error, Busy | Unreachable) else error from None
+        except (OSError, WebSocketException) as cause:
+            raise _Lost(unreachable(endpoint.stream_url, cause)) from None
+
+    async def _send(self, socket: ClientConnection, message: bytes | None, source: Source) -> None:
+        ledger = self.ledger
+        while True:
+            if message is None:
+                await self._changed.wait()
+            else:
+                try:
+                    await socket.send(message, text=True)
+                except ConnectionClosed:
+                    return
+            self._changed.clear()
+            ended = source.ended  # read first: a thread may add its last step at any moment
+            ledger.add(source.take(ledger.allowed))
+            if ended and source.error and ledger.is_settled:
+                raise source.error
+            message = ledger.next_message(ended and not source.error)
+
+    async def _receive(self, socket: ClientConnection, deliver: Callable[[Commits], None]) -> None:
+        ledger = self.ledger
+        furthest = ledger.furthest
+        while ledger.total_score is None:
+            was_ready = ledger.is_ready
+            try:
+                reply = await socket.recv(decode=False)
+            except ConnectionClosed as closed:
+                raise self._why(closed) from None
+            try:
+                commits = ledger.receive(reply)
+            except Busy as error:
+                raise _Lost(error) from None
+            if commits:
+                deliver(commits)
+            if not was_ready:
+                self.reconnections += self._has_started
+                self._has_started = True
+                self._patience = self._retry_seconds
+            # Only headway ends an outage, so a server that accepts and then fails is not hammered.
+            if ledger.furthest > furthest or ledger.is_settled:
+                self._delay, self._failing_since = _FIRST_DELAY, None
+            self._changed.set()
+
+    def _why(self, closed: ConnectionClosed) -> Exception:
+        if closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
+            return TooLarge(
+                "A message was too large for the server or a proxy. "
+                "Store a large model and give its name, or raise TRELLISD_MAX_MESSAGE_BYTES."
+            )
+        return _Lost(Unreachable(f"The stream to {self._endpoint.stream_url} was cut: {closed}."))
+
+
+class _Lost(Exception):
+    """A failure that trying again may mend. It keeps these apart from a source's own errors."""
+
+    def __init__(self, error: TrellisError) -> None:
+        self.error = error

@@ -1,0 +1,118 @@
+"""From Python values to the wire. Arrays of floats go packed."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any, Literal, TypeGuard
+
+import numpy as np
+from pydantic_core import PydanticSerializationError, to_json
+
+from trellisd.errors import InvalidRequest, shown
+
+Form = Literal["steps", "scores", "observations"]
+Encoded = bytes | str
+"""One step of a stream, safe from later changes by its source: float64 values, or JSON."""
+
+
+def write_json(value: Any, step: int | None = None) -> bytes:
+    """NaN and infinities stay as they are: written as null, a NaN score would pass for a ban."""
+    try:
+        return to_json(value, inf_nan_mode="constants", fallback=_plain)
+    except (PydanticSerializationError, TypeError, ValueError) as error:
+        where = "The request" if step is None else f"Step {step}"
+        raise InvalidRequest(f"{where} cannot be sent as JSON. {error}", step) from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"Use numbers, text, lists, dicts or arrays, not {shown(value)}.")
+
+
+def document(value: Any) -> Any:
+    """A model or transition object as its JSON document. Anything else stays as it is."""
+    return value.to_dict() if hasattr(value, "to_dict") and not is_array(value) else value
+
+
+def fields(**values: Any) -> dict[str, Any]:
+    return {name: document(value) for name, value in values.items() if value is not None}
+
+
+def is_array(value: Any) -> bool:
+    """True of data frames too, which must not be iterated: they would give their column names."""
+    return hasattr(value, "__array__")
+
+
+def _holds_floats(value: Any) -> TypeGuard[np.ndarray]:
+    """Integers may be symbols and a mask marks missing values, so those go as lists."""
+    return type(value) is np.ndarray and value.dtype.kind == "f" and value.size > 0
+
+
+def _packed(dtype: str, shape: Sequence[int], data: bytes) -> dict[str, Any]:
+    return {"dtype": dtype, "shape": shape, "base64": b64encode(data)}
+
+
+def sequence(data: Any) -> Any:
+    """Many steps as the wire takes them."""
+    if is_array(data):
+        data = np.asanyarray(data)
+    if not (_holds_floats(data) and data.ndim in (1, 2)):
+        return data
+    dtype = np.dtype("<f4" if data.dtype.itemsize <= 4 else "<f8")
+    return _packed(dtype.name, data.shape, data.astype(dtype, copy=False).tobytes())
+
+
+def steps_field(data: Any, form: Form | None, settings: dict[str, Any]) -> dict[str, Any]:
+    if form is None:
+        first = data[0] if isinstance(data, list | tuple) and data else None
+        listed = isinstance(first, list | tuple) and (not first or isinstance(first[0], dict))
+        form = "steps" if listed else _numeric_form(settings)
+    return {form: sequence(data)}
+
+
+def _numeric_form(settings: dict[str, Any]) -> Form:
+    model = settings.get("model")
+    if model is None or (isinstance(model, dict) and model.get("emission") is None):
+        return "scores"
+    return "observations"
+
+
+def encode_step(step: Any, index: int) -> Encoded:
+    if _holds_floats(step) and step.ndim == 1:
+        return step.astype("<f8", copy=False).tobytes()
+    return write_json(step, index).decode()
+
+
+def encode_rows(rows: Any) -> list[Encoded] | None:
+    """`encode_step` for all the rows of a float array at once. `None` if it is no such array."""
+    if not (_holds_floats(rows) and rows.ndim in (1, 2)):
+        return None
+    table = np.ascontiguousarray(rows, "<f8").reshape(len(rows), -1)
+    encoded: list[Encoded] = table.view(f"V{8 * table.shape[1]}").ravel().tolist()
+    return encoded
+
+
+def steps_message(
+    steps: list[Any], index: int, room: int, form: Form | None, settings: dict[str, Any]
+) -> tuple[bytes, int]:
+    """A message of the leading steps that are alike and fit in `room` bytes, and their count."""
+    first = steps[0]
+    count = size = 0
+    if isinstance(first, bytes):
+        for step in steps[: max(1, room * 3 // 4 // len(first))]:
+            if type(step) is not bytes or len(step) != len(first):
+                break
+            count += 1
+        shape = count, len(first) // 8
+        data = write_json(_packed("float64", shape, b"".join(steps[:count])))
+    else:
+        for step in steps:
+            size += len(step) + 1
+            if type(step) is not str or (count and size > room):
+                break
+            count += 1
+        data = f"[{','.join(steps[:count])}]".encode()
+        if form is None and first.startswith(("[{", "[]")):
+            form = "steps"
+    name = (form or _numeric_form(settings)).encode()
+    return b'{"type":"steps","index":%d,"%b":%b}' % (index, name, data), count

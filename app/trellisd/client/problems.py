@@ -1,0 +1,68 @@
+"""From the server's refusals back to exceptions."""
+
+from contextlib import suppress
+
+import msgspec
+
+from trellisd import errors
+from trellisd.errors import TrellisError
+
+
+class Unreachable(TrellisError):
+    """No trellisd server answered: the network failed, or something else is at that address."""
+
+    code = "unreachable"
+
+
+class ServerFault(TrellisError):
+    """The server failed. Its log has the cause."""
+
+    code = "internal"
+
+
+_CLASSES = {
+    error.code: error
+    for error in (
+        errors.InvalidRequest,
+        errors.NoPath,
+        errors.TooLarge,
+        errors.Unauthorized,
+        errors.NotFound,
+        errors.Busy,
+        errors.OutOfOrder,
+    )
+} | {"forbidden": errors.Unauthorized}
+
+
+class Problem(msgspec.Struct, tag="error"):
+    """What a problem document and a stream's error have in common."""
+
+    code: str
+    detail: str
+    step: int | None = None
+
+    def error(self) -> TrellisError:
+        return _CLASSES.get(self.code, ServerFault)(self.detail, self.step)
+
+
+class _Document(Problem, tag=False):
+    """Over HTTP, `type` is a URI and not a tag."""
+
+
+def read_problem(url: str, status: int, body: bytes | bytearray | str) -> TrellisError:
+    """The error that an HTTP reply stands for, whether trellisd or a proxy sent it."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(body, type=_Document).error()
+    if status == 413:
+        return errors.TooLarge(f"A proxy at {url} refused the request's size. Raise its limit.")
+    return Unreachable(
+        f"{url} answered HTTP {status}, but not as trellisd does. "
+        "Check the URL, and that a server is up behind any proxy."
+    )
+
+
+def unreachable(url: str, cause: Exception) -> Unreachable:
+    reason = str(cause).rstrip(".") or type(cause).__name__
+    error = Unreachable(f"No answer from {url}: {reason}. Check the URL and that the server is up.")
+    error.__cause__ = cause
+    return error
