@@ -33,13 +33,12 @@ class Autoregressive(Emission):
         states, self.order, width, _ = self.coefficients.shape
         self.history = 2 * self.order + 8
         self._slopes = self.coefficients.transpose(0, 2, 1, 3).copy().reshape(states, width, -1)
-        self._law = (self._slopes, self.intercepts, self.covariances)
-        self._table = regression_table(*self._law)
+        self._table = regression_table(self._slopes, self.intercepts, self.covariances)
         super().__init__(states, width, features, work=5 + self._table.size / 12)
 
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         score_regression(self._table, self.order, readings, scores)
-        score_after_gaps(*self._law, self.history, readings, scores)
+        score_after_gaps(self._table, self.order, self.history, readings, scores)
 
     def draw(self, path: Ints, random: np.random.Generator) -> Any:
         readings = random.standard_normal((self.order + len(path), self.width))
@@ -62,7 +61,7 @@ class Autoregressive(Emission):
         # moments[k] is the expected window of readings times the probability of state k. The next
         # state depends on the window only through this one, which makes the recursion exact.
         moments = np.empty((len(now), self.order * self.width))
-        estimate_window(*self._law, readings[-self.history :], moments)
+        estimate_window(self._table, self.order, readings[-self.history :], moments)
         means = np.empty((len(ahead), self.width))
         with np.errstate(all="ignore"):
             moments *= now[:, None]

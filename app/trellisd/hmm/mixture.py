@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix, kernel
-from trellisd.compiled.simd import LANES, largest, maximum, splat, total
-from trellisd.compiled.simd_math import exp, load_first
+from trellisd.compiled.simd import LANES, load_padded, maximum, splat
+from trellisd.compiled.simd_math import exp, log, store_first
 from trellisd.hmm.chain import choose
 from trellisd.hmm.gaussian import Gaussian
+from trellisd.hmm.moves import padded
 from trellisd.hmm.parameters import normalised, read_array
 
 _BLOCK = 1 << 15  # component scores held at a time
+_CELLS = 128  # scores mixed at a time
 
 
 class GaussianMixture(Gaussian):
@@ -60,20 +62,23 @@ class GaussianMixture(Gaussian):
         return ahead @ means
 
 
-@kernel
+@kernel(allocates=True)
 def mix_components(log_weights: Matrix, components: Matrix, scores: OutMatrix) -> None:
     """Sum each state's components, whose log-densities are in column `state * M + component`."""
     states, parts = log_weights.shape
-    zero, never = splat(0.0), splat(-math.inf)
-    for step in range(len(scores)):
-        for state in range(states):
-            row, tops, sums = step * states * parts, never, zero
-            end = (state + 1) * parts
-            for at in range(end - parts, end, LANES):
-                weights = load_first(log_weights, at, end - at, never)
-                tops = maximum(tops, weights + load_first(components, row + at, end - at, zero))
-            top = largest(tops)
-            for at in range(end - parts, end, LANES):
-                weights = load_first(log_weights, at, end - at, never)
-                sums = sums + exp(weights + load_first(components, row + at, end - at, zero) - top)
-            scores[step, state] = top + math.log(total(sums))
+    rows, zero = _CELLS // states + 1, splat(0.0)
+    terms = np.zeros((parts, padded(rows * states)))  # turned, so that a vector spans many scores
+    for first in range(0, len(scores), rows):
+        cells = min(rows, len(scores) - first) * states
+        for part in range(parts):
+            for row in range(cells // states):
+                for k in range(states):
+                    density = components[first + row, k * parts + part]
+                    terms[part, row * states + k] = log_weights[k, part] + density
+        for cell in range(0, cells, LANES):
+            top, sums = splat(-math.inf), zero
+            for at in range(cell, terms.size, terms.shape[1]):
+                top = maximum(top, load_padded(terms, at, zero))
+            for at in range(cell, terms.size, terms.shape[1]):
+                sums = sums + exp(load_padded(terms, at, zero) - top)
+            store_first(scores, first * states + cell, cells - cell, top + log(sums))

@@ -9,25 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trellisd.compiled import Floats, Matrix, OutFloats, OutMatrix, OutSizes, inline, routine
+from trellisd.compiled import Floats, Matrix, OutFloats, OutSizes, inline, routine
 from trellisd.compiled.records import record
 from trellisd.compiled.simd import LANES, load_padded, splat
 from trellisd.compiled.simd_math import fma, store_padded
 
 # A predicted probability below this is kept as its log.
 LOW = 1e-100
+FORWARD, BACKWARD, DRAWING = range(3)
 _EDGE_COST = 12  # entries of a dense product that take as long as one edge
 
 
 @record
-class Edges(NamedTuple):
-    """The moves into state j are those from `starts[j]` up to `starts[j + 1]`."""
-
-    starts: OutSizes
+class Moves(NamedTuple):
+    sparse: bool
+    panels: OutFloats  # each holds `LANES` columns, row after row
+    starts: OutSizes  # the edges into state j run from starts[j] up to starts[j + 1]
     sources: OutSizes
     weights: OutFloats
-    logs: OutFloats
-    sparse: bool
+    log_weights: OutFloats
+    logs: OutFloats  # working room: a filtered row in logs
+    shares: OutFloats  # working room: the edges into one state, weighed
 
 
 @inline
@@ -45,36 +47,41 @@ def scratch(count: int) -> OutFloats:
 
 
 @routine(allocates=True)
-def incoming_edges(transitions: Matrix) -> Edges:
-    count = len(transitions)
-    edges, least = 0, 1.0
-    for weight in transitions.flat:
-        edges += 1 if weight > 0 else 0
-        least = min(least, weight)
-    starts, sources = np.empty(count + 1, np.int64), np.empty(edges, np.int64)
-    weights, logs = np.empty(edges), np.empty(edges)
-    starts[0] = edge = 0
-    for j in range(count):
-        for i in range(count):
-            weight = transitions[i, j]
-            if weight > 0:
-                sources[edge], weights[edge] = i, weight
-                logs[edge] = math.log(weight) if least < 2 * LOW else 0.0  # else never read
-                edge += 1
-        starts[j + 1] = edge
-    return Edges(starts, sources, weights, logs, edges * _EDGE_COST < count * count)
+def lay_out(transitions: Matrix, purpose: int) -> Moves:
+    """Only the parts that `purpose` can need are filled."""
+    count, size = len(transitions), padded(len(transitions))
+    allowed = safe = 0
+    for i in range(count):
+        for j in range(count):
+            allowed += 1 if transitions[i, j] > 0 else 0
+            safe += 1 if transitions[i, j] > 2 * LOW else 0
+    sparse, may_be_low = allowed * _EDGE_COST < count * count, safe < count * count
 
-
-@routine(allocates=True)
-def pack_panels(transitions: Matrix, edges: Edges, transpose: bool) -> OutFloats:
-    """Each panel holds `LANES` columns, row after row. A sparse matrix needs none."""
-    count = 0 if edges.sparse else len(transitions)
-    panels = scratch(padded(count) * padded(count))
-    for j in range(count):
-        top = (j & -LANES) * padded(count) + (j & (LANES - 1))
+    panels = scratch(0 if sparse or purpose == DRAWING else size * size)
+    for first in range(0, count if len(panels) else 0, LANES):
         for i in range(count):
-            panels[top + i * LANES] = transitions[j, i] if transpose else transitions[i, j]
-    return panels
+            for j in range(first, min(first + LANES, count)):
+                weight = transitions[i, j] if purpose == FORWARD else transitions[j, i]
+                panels[first * size + i * LANES + j - first] = weight
+
+    edges = allowed if may_be_low or purpose == DRAWING else 0
+    starts, sources = np.zeros(count + 2, np.int64), np.zeros(edges, np.int64)
+    weights, log_weights = scratch(edges), scratch(edges)
+    if edges:  # a counting sort by target, which reads the matrix in order
+        for i in range(count):
+            for j in range(count):
+                starts[j + 2] += 1 if transitions[i, j] > 0 else 0
+        for j in range(count):
+            starts[j + 2] += starts[j + 1]
+        for i in range(count):
+            for j in range(count):
+                if transitions[i, j] > 0:
+                    edge = starts[j + 1]
+                    starts[j + 1] += 1
+                    sources[edge], weights[edge] = i, transitions[i, j]
+                    log_weights[edge] = math.log(transitions[i, j]) if may_be_low else 0.0
+    logs, shares = scratch(count), scratch(count)
+    return Moves(sparse, panels, starts, sources, weights, log_weights, logs, shares)
 
 
 @inline
@@ -93,29 +100,29 @@ def multiply(row: Floats, panels: Floats, count: int, product: OutFloats) -> Non
 
 
 @routine
-def multiply_sparse(row: Floats, edges: Edges, product: OutFloats) -> None:
-    for j in range(len(edges.starts) - 1):
+def multiply_sparse(row: Floats, moves: Moves, count: int, product: OutFloats) -> None:
+    for j in range(count):
         entering = 0.0
-        for edge in range(edges.starts[j], edges.starts[j + 1]):
-            entering += row[edges.sources[edge]] * edges.weights[edge]
+        for edge in range(moves.starts[j], moves.starts[j + 1]):
+            entering += row[moves.sources[edge]] * moves.weights[edge]
         product[j] = entering
 
 
 @routine
-def add_outer_products(lefts: Floats, rights: Floats, rows: int, sums: OutMatrix) -> None:
-    """Add `lefts.T @ rights` to `sums`, over their first `rows` rows. All have padded rows."""
-    zero, size = splat(0.0), sums.shape[1]
-    for i in range(0, len(sums), 4):
+def add_outer_products(pairs: Floats, count: int, size: int, sums: OutFloats) -> None:
+    """Add the outer product of each of `count` pairs of rows to `sums`. Rows are `size` long."""
+    zero = splat(0.0)
+    for i in range(0, len(sums) // size, 4):
         for j in range(0, size, LANES):
             at = i * size + j
             a, b = load_padded(sums, at, zero), load_padded(sums, at + size, zero)
             c, d = load_padded(sums, at + 2 * size, zero), load_padded(sums, at + 3 * size, zero)
-            for row in range(rows):
-                right, left = load_padded(rights, row * size + j, zero), row * size + i
-                a = fma(right, lefts[np.uint64(left)], a)
-                b = fma(right, lefts[np.uint64(left + 1)], b)
-                c = fma(right, lefts[np.uint64(left + 2)], c)
-                d = fma(right, lefts[np.uint64(left + 3)], d)
+            for row in range(0, 2 * count, 2):
+                right, left = load_padded(pairs, (row + 1) * size + j, zero), row * size + i
+                a = fma(right, pairs[np.uint64(left)], a)
+                b = fma(right, pairs[np.uint64(left + 1)], b)
+                c = fma(right, pairs[np.uint64(left + 2)], c)
+                d = fma(right, pairs[np.uint64(left + 3)], d)
             store_padded(sums, at, a)
             store_padded(sums, at + size, b)
             store_padded(sums, at + 2 * size, c)
@@ -123,15 +130,15 @@ def add_outer_products(lefts: Floats, rights: Floats, rows: int, sums: OutMatrix
 
 
 @inline
-def weigh_entries(edges: Edges, logs: Floats, j: int, shares: OutFloats) -> tuple[float, float]:
-    """Weigh the moves into `j` from states with the log-probabilities `logs`.
+def weigh_entries(moves: Moves, j: int) -> tuple[float, float]:
+    """Set `moves.shares` to the weights of the ways into `j` from `moves.logs`.
 
-    Returns the log of the heaviest, and the sum of `shares`: their weights beside it.
+    They are relative to the heaviest. Returns its log, and their sum.
     """
-    first, last = edges.starts[j], edges.starts[j + 1]
+    first, last, shares = moves.starts[j], moves.starts[j + 1], moves.shares
     top, weight = -math.inf, 0.0
     for edge in range(first, last):
-        shares[edge - first] = share = logs[edges.sources[edge]] + edges.logs[edge]
+        shares[edge - first] = share = moves.logs[moves.sources[edge]] + moves.log_weights[edge]
         top = max(top, share)
     for at in range(last - first):
         gap = shares[at] - top

@@ -72,7 +72,7 @@ def score_diagonal(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
 
 
 @inline
-def _triangle(width: int) -> int:
+def triangle(width: int) -> int:
     return width * (width + 1) >> 1
 
 
@@ -80,13 +80,13 @@ def _triangle(width: int) -> int:
 def regression_table(slopes: Cube, intercepts: Matrix, covariances: Cube) -> OutCube:
     """`slopes[k, i, lag * D + j]` is the effect on feature i of feature j, `lag` + 1 steps back."""
     states, width, inputs = slopes.shape
-    triangle = _triangle(width)
-    table = new_table(states, 2 * triangle + 1 + width * (1 + inputs))
+    cells = triangle(width)
+    table = new_table(states, 2 * cells + 1 + width * (1 + inputs))
     for state in range(states):
         for i in range(width):
             for j in range(i + 1):
-                set_entry(table, state, triangle + 1 + _triangle(i) + j, covariances[state, i, j])
-            entry = 2 * triangle + 1 + i * (1 + inputs)
+                set_entry(table, state, cells + 1 + triangle(i) + j, covariances[state, i, j])
+            entry = 2 * cells + 1 + i * (1 + inputs)
             set_entry(table, state, entry, intercepts[state, i])
             for j in range(inputs):
                 set_entry(table, state, entry + 1 + j, slopes[state, i, j])
@@ -106,11 +106,11 @@ def full_table(means: Matrix, covariances: Cube) -> OutCube:
 def _factorise(entries: Floats, reading: Floats, factor: OutFloats) -> None:
     """Factor the covariance of the features that `reading` has. The others get zeros."""
     peak = zero = splat(0.0)
-    matrix = (_triangle(len(reading)) + 1) * LANES
+    matrix = (triangle(len(reading)) + 1) * LANES
     for i in range(len(reading)):
-        row = _triangle(i) * LANES
+        row = triangle(i) * LANES
         for j in range(i + 1):
-            other, at = _triangle(j) * LANES, row + j * LANES
+            other, at = triangle(j) * LANES, row + j * LANES
             if math.isnan(reading[i]) or math.isnan(reading[j]):
                 store_padded(factor, at, zero)
                 continue
@@ -135,8 +135,8 @@ def _factorise(entries: Floats, reading: Floats, factor: OutFloats) -> None:
 def score_regression(table: Cube, order: int, readings: Matrix, scores: OutMatrix) -> None:
     """Score the last `len(scores)` readings: 0 unless the `order` before are all complete."""
     states, width, zero = scores.shape[1], readings.shape[1], splat(0.0)
-    skip, triangle = len(readings) - len(scores), _triangle(width)
-    partial, whitened = np.empty((triangle + 1) * LANES), np.empty(width * LANES)
+    skip = len(readings) - len(scores)
+    partial, whitened = np.empty((triangle(width) + 1) * LANES), np.empty(width * LANES)
     for group in range(len(table)):
         entries, k = table[group].reshape(-1), group * LANES
         complete, factored = 0, -1  # the run of complete readings; the step that `partial` fits
@@ -173,7 +173,7 @@ def _score_one(
     k: int,
 ) -> None:
     width, zero = readings.shape[1], splat(0.0)
-    squares, at, row = zero, (2 * _triangle(width) + 1) * LANES, 0
+    squares, at, row = zero, (2 * triangle(width) + 1) * LANES, 0
     for i in range(width):
         mean = load_padded(entries, at, zero)
         at += LANES

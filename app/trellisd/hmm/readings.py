@@ -7,21 +7,27 @@ visited one by one.
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
-from numbers import Real
-from operator import itemgetter
+from functools import reduce
+from operator import iadd, itemgetter
 from typing import Any, NoReturn
 
+import msgspec
 import numpy as np
 
 from trellisd.compiled import Matrix, kernel
 from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.inputs import is_list, is_number
 
 Features = tuple[str, ...] | None
 
-_NUMBERS = {float, int, type(None)}
-_SYMBOLS = {str, *_NUMBERS}
+_SYMBOLS = {str, int, float, type(None)}
 _ROWS = {list, tuple}
+
+
+class _Plain(msgspec.Struct, array_like=True):
+    """Checks types four times faster than Python can. msgspec caches its plan only for a Struct."""
+
+    cells: list[float | None]
 
 
 def read_vectors(
@@ -55,6 +61,9 @@ def read_symbols(
             with suppress(KeyError):
                 return _look_up_range(steps.reshape(-1, 1), index)
         steps = (steps.ravel() if steps.size == len(steps) else steps).tolist()
+    if steps and type(steps[0]) is str:
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(index.__getitem__, steps), np.float64, len(steps))[:, None]
     if not set(map(type, steps)) <= _SYMBOLS:
         cells = _cells(steps, 1, features, first_step)
         steps = [_symbol(cell, first_step + step) for step, cell in enumerate(cells)]
@@ -97,39 +106,34 @@ def _read_numbers(
             return np.ascontiguousarray(steps, np.float64).reshape(-1, width)
         steps = steps.tolist()
     cells = steps
-    if width > 1 or not set(map(type, cells)) <= _NUMBERS:
+    if width > 1 or (len(steps) and type(steps[0]) not in _SYMBOLS):
         cells = _cells(steps, width, features, first_step)
-        if not set(map(type, cells)) <= _NUMBERS:
-            cells = [_number(cell, first_step + at // width) for at, cell in enumerate(cells)]
     try:
-        return np.fromiter(cells, np.float64, len(cells)).reshape(-1, width)
-    except OverflowError:
-        at = next(at for at, cell in enumerate(cells) if cell and abs(cell) > 1e308)
-        _refuse(first_step + at // width, "holds a number too large for float64")
+        cells = msgspec.convert((cells,), _Plain).cells
+    except msgspec.ValidationError:
+        cells = _cells(steps, width, features, first_step) if cells is steps else cells
+        cells = [_number(cell, first_step + at // width) for at, cell in enumerate(cells)]
+    return np.fromiter(cells, np.float64, len(cells)).reshape(-1, width)
 
 
 def _first_width(steps: Any) -> int:
     for reading in steps:
-        if _is_row(reading):
+        if is_list(reading):
             return len(reading) or 1
         if reading is not None and reading == reading:
             break
     return 1
 
 
-def _is_row(reading: Any) -> bool:
-    return isinstance(reading, list | tuple) or getattr(reading, "ndim", 0) > 0
-
-
 def _cells(steps: Sequence[Any], width: int, features: Features, first_step: int) -> list[Any]:
     """The values of all readings, `width` to a step, in one flat list."""
     kinds = set(map(type, steps))
     if kinds <= _ROWS and set(map(len, steps)) == {width}:
-        return list(chain.from_iterable(steps))
+        return reduce(iadd, steps, [])
     if features and kinds == {dict}:
         with suppress(KeyError):
             picked = map(itemgetter(*features), steps)
-            return list(chain.from_iterable(picked) if width > 1 else picked)
+            return reduce(iadd, picked, []) if width > 1 else list(picked)
     cells: list[Any] = []
     blank = [None] * width
     for step, reading in enumerate(steps, first_step):
@@ -147,7 +151,7 @@ def _row(reading: Any, width: int, features: Features, step: int) -> Sequence[An
         return _pick(reading, features, step)
     if isinstance(reading, float | np.floating) and math.isnan(reading):
         return [None] * width
-    row = reading if _is_row(reading) else [reading]
+    row = reading if is_list(reading) else [reading]
     if len(row) != width:
         fault = f"has {len(row)} value{'s' * (len(row) != 1)}, but the model takes {width}"
         _refuse(step, f"{fault}; send null for a missing one")
@@ -171,10 +175,15 @@ def _pick(reading: Mapping[Any, Any], features: Features, step: int) -> list[Any
     return row
 
 
-def _number(cell: Any, step: int) -> Any:
-    if cell is not None and (isinstance(cell, bool) or not isinstance(cell, Real)):
+def _number(cell: Any, step: int) -> float | None:
+    if cell is None or type(cell) is float:
+        return cell
+    if not is_number(cell):
         _refuse(step, f"holds {shown(cell)}, which is not a number; send null for a missing value")
-    return cell
+    try:
+        return float(cell)
+    except OverflowError:
+        _refuse(step, "holds a number too large for float64")
 
 
 def _symbol(cell: Any, step: int) -> Any:
