@@ -1,0 +1,114 @@
+"""Opening a user's file, and choosing the columns that hold its steps."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from trellisd.cli.options import FileOptions, split_list
+from trellisd.cli.terminal import progress_bar, say
+from trellisd.errors import InvalidRequest, TrellisError, shown
+from trellisd.tables import Hints, Table, read_file
+from trellisd.tables.cells import MISSING, fold, values_of
+
+
+def opened_input(path: Path) -> BinaryIO:
+    """Unbuffered: a buffer's lock would hold up the exit while a thread waits on a pipe."""
+    piped = str(path) == "-"
+    return open(sys.stdin.fileno() if piped else path, "rb", buffering=0, closefd=not piped)
+
+
+def hints_from(options: FileOptions, expected: Sequence[str] = ()) -> Hints:
+    names = split_list(options.columns) or expected
+    return Hints(options.separator, options.decimal, options.header_line, options.encoding, names)
+
+
+def load_table(path: Path, hints: Hints) -> Table:
+    with opened_input(path) as file, progress_bar("Reading"):
+        return read_file(file, hints)
+
+
+@contextmanager
+def naming_lines(table: Table) -> Iterator[None]:
+    """Add the file's line to a refusal that names a step."""
+    try:
+        yield
+    except TrellisError as error:
+        if error.step is not None and error.step < len(table):
+            error.detail += f" Step {error.step} is line {table.line(error.step)} of the file."
+        raise
+
+
+def find_columns(table: Table, names: Sequence[str]) -> list[int]:
+    """By name, or by position in a file that has no header and just as many columns."""
+    if not table.headed and len(names) == len(table.names) and names[0] not in table.names:
+        return list(range(len(names)))
+    columns = table.find(names)
+    if len(set(columns)) < len(columns):
+        raise InvalidRequest(f"A column is named twice in {shown(list(names))}.")
+    return columns
+
+
+def choose_columns(table: Table, symbols: bool, taken: Sequence[int] = ()) -> list[int]:
+    """The columns of a file that leaves no doubt: all its numbers, or its only symbols."""
+    free = [column for column, name in enumerate(table.names) if name and column not in taken]
+    if len(free) == 1:
+        return free
+    head = replace(table, blocks=table.blocks[:1])
+    chosen = [] if symbols else [column for column in free if _holds_numbers(table, column)]
+    if not chosen:
+        raise InvalidRequest(f"Name the columns to read with --columns. {table.listing()}")
+    if counters := [column for column in chosen if _counts_rows(head, column)]:
+        others = ",".join(table.names[column] for column in chosen if column not in counters)
+        raise InvalidRequest(
+            f"The column {shown(table.names[counters[0]])} only rises, as a time or a row number "
+            f"does. Say which columns to read, as in --columns {shlex.quote(others or 'A,B')}"
+        )
+    if len(chosen) < len(free):
+        say(f"Reading the columns {', '.join(table.names[column] for column in chosen)}.")
+    return chosen
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    """Most of it, so that one mistyped cell is refused and does not drop the whole column."""
+    cells = list(islice((cell for cell in table.cells(column) if cell not in MISSING), 20))
+    return 2 * sum(bool(values_of(cell)) for cell in cells) >= len(cells) > 0
+
+
+def _counts_rows(table: Table, column: int) -> bool:
+    with suppress(InvalidRequest), np.errstate(invalid="ignore"):
+        rises = np.diff(table.numbers([column])[:, 0])
+        enough = len(rises) >= 10 or (len(rises) >= 2 and (rises == rises[0]).all())
+        return bool(enough and (rises >= 0).all() and 2 * (rises > 0).sum() > len(rises))
+    return False
+
+
+def read_readings(table: Table, columns: Sequence[int], symbols: bool) -> Any:
+    if not symbols:
+        return table.numbers(columns)
+    if len(columns) > 1:
+        raise InvalidRequest(f"Symbols are read from one column, not {len(columns)}.")
+    return table.ids(columns[0])
+
+
+def read_labels(table: Table, column: int) -> list[str | None]:
+    """True states, with None where one is unknown."""
+    labels = table.ids(column)
+    # pandas writes 1 as 1.0 in a column that has gaps.
+    meanings = {label: re.sub(r"^(-?\d+)[.,]0$", r"\1", label) for label in set(labels) if label}
+    spellings: dict[str, str] = {}
+    for label in sorted(meanings.values()):
+        if (other := spellings.setdefault(fold(label).rstrip("."), label)) != label:
+            lines = [table.line(labels.index(spelling)) for spelling in (other, label)]
+            raise InvalidRequest(
+                f"The labels {shown(other)} (line {lines[0]}) and {shown(label)} (line {lines[1]}) "
+                "look like one state. Spell them alike, or make them plainly different."
+            )
+    return [label and meanings[label] for label in labels]

@@ -1,0 +1,130 @@
+"""What decode, tune and stream have in common: settings from options, and steps from a table."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from trellisd.cli.columns import choose_columns, find_columns, hints_from, read_readings
+from trellisd.cli.options import (
+    DecoderOptions,
+    FileOptions,
+    RecordOptions,
+    Server,
+    read_document,
+    read_transition,
+    split_list,
+)
+from trellisd.errors import InvalidRequest, shown
+from trellisd.tables import Table
+
+_PASSED_ON = ("transition_weight", "pin_commits", "on_break", "early_commit", "min_duration")
+_EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
+
+
+class Job:
+    """Works on the model's JSON form, so that `stream` need not load the decoders."""
+
+    def __init__(self, options: DecoderOptions, layout: FileOptions, server: Server) -> None:
+        self.settings: dict[str, Any] = {name: getattr(options, name) for name in _PASSED_ON}
+        self.columns: list[int] = []
+        self._probabilities = options.probabilities
+        model: dict[str, Any] = {}
+        self.stored_name = None
+        if options.model:
+            model, self.stored_name = server.find_model(options.model)
+            self.settings["model"] = model
+        elif not (options.transition or options.scores or options.probabilities):
+            raise InvalidRequest(
+                "Give a --model to decode readings, or a --transition such as switch:2 "
+                "to decode columns of scores."
+            )
+        if options.transition:
+            self.settings["transition"] = read_transition(options.transition)
+        if (states := options.states) is not None:
+            listed = states.lstrip().startswith("[") or states.endswith(".json")
+            self.settings["states"] = (
+                read_document(states, "the states") if listed else split_list(states)
+            )
+        emission = model.get("emission")
+        self._emission = emission if isinstance(emission, dict) else {}
+        self.form: Literal["scores", "observations"] = "observations"
+        expected = self._emission.get("features") or model.get("features")
+        if not emission or options.scores or options.probabilities:
+            self.form = "scores"
+            expected = model.get("states") or self.settings.get("states")
+        self.symbols = self.form == "observations" and self._emission.get("type") == "categorical"
+        self.hints = hints_from(layout, _names_in(expected))
+
+    def pick_columns(self, table: Table, taken: Sequence[int] = ()) -> None:
+        names = self.hints.names
+        self.columns = (
+            find_columns(table, names) if names else choose_columns(table, self.symbols, taken)
+        )
+        names = [table.names[column] for column in self.columns]
+        if self.form == "scores" and table.headed and "model" not in self.settings:
+            self.settings.setdefault("states", names)
+        if self.symbols and table.headed and self.hints.header_line is None:
+            known = _names_in(self._emission.get("symbols"))
+            if names[0] in known and names[0] not in self.hints.names:
+                raise InvalidRequest(
+                    f"The header {shown(names[0])} is one of the model's symbols. Give "
+                    "--header-line 0 if the file has no header, or else name it with --columns."
+                )
+
+    def read_steps(self, table: Table) -> Any:
+        steps = read_readings(table, self.columns, self.symbols)
+        if self.form == "observations":
+            return steps
+        empty = np.isnan(steps)
+        no_evidence = empty.all(axis=1)
+        self._refuse(
+            table,
+            empty & ~no_evidence[:, None],
+            "is empty, but others in its row are not. Rule a state out with a score of -inf or a "
+            "probability of 0, or leave the whole row empty",
+        )
+        if self._probabilities:
+            self._refuse(table, (steps < 0) | (steps > 1), "is not a probability from 0 to 1")
+            with np.errstate(divide="ignore"):
+                np.log(steps, out=steps)
+        steps[no_evidence] = 0
+        return steps
+
+    def _refuse(self, table: Table, faulty: Any, fault: str) -> None:
+        if faulty.any():
+            row, at = np.argwhere(faulty)[0]
+            name = shown(table.names[self.columns[at]])
+            raise InvalidRequest(f"Line {table.line(row)}, column {name} {fault}.")
+
+    def local_settings(self) -> dict[str, Any]:
+        """The settings as the decoders in this process take them."""
+        if "model" not in self.settings:
+            return self.settings
+        from trellisd.hmm import HMM
+
+        return self.settings | {"model": HMM.from_dict(self.settings["model"])}
+
+
+def _names_in(listed: Any) -> list[str]:
+    """Of a document that is not validated yet: the decoder or the server will do that."""
+    items = listed if isinstance(listed, list) else []
+    return [str(item.get("id") if isinstance(item, dict) else item) for item in items]
+
+
+def record_settings(options: RecordOptions) -> dict[str, bool]:
+    return {"explain": options.explain or options.confidence, "confidence": options.confidence}
+
+
+def result_names(options: RecordOptions) -> list[str]:
+    return ["state_id", *["confidence"] * options.confidence, *_EXPLANATION * options.explain]
+
+
+def result_columns(result: Any, options: RecordOptions) -> list[Sequence[Any]]:
+    """The cells under `result_names`, from a path or from a stream's commits."""
+    return [result.state_ids] + [
+        [int(record.is_break) for record in result.steps]
+        if name == "break"
+        else [getattr(record, name) for record in result.steps]
+        for name in result_names(options)[1:]
+    ]

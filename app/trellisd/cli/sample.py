@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from trellisd.cli.options import MODEL, Output, Seed, Server
+from trellisd.cli.terminal import check_outputs, opened_output, progress_bar
+
+
+def sample(
+    *,
+    model: Annotated[str, MODEL],
+    length: Annotated[int, Option(min=1, help="The number of steps.")] = 100,
+    seed: Seed = None,
+    output: Output = None,
+    server: Server,
+) -> None:
+    """Draw states and readings from a model.
+
+    Writes CSV with a column for each feature, and the true state as state_id.
+    """
+    import numpy as np
+
+    from trellisd import tables
+    from trellisd.hmm import HMM
+
+    check_outputs([output], [Path(model)])
+    hmm = HMM.from_dict(server.find_model(model)[0])
+    with progress_bar("Sampling"):
+        drawn = hmm.sample(length, seed)
+    columns = np.reshape(drawn.observations, (length, -1)).T.tolist() if hmm.emission else []
+    numbered = [f"observation_{i + 1}" for i in range(len(columns))]
+    names = hmm.features or (["observation"] if len(columns) == 1 else numbered)
+    with opened_output(output) as text:
+        tables.write_header(text, names, ["state_id"])
+        tables.write_rows(text, None, [*columns, drawn.state_ids])

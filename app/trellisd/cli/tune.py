@@ -1,0 +1,86 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from trellisd.cli.options import (
+    DecoderOptions,
+    FileOptions,
+    Input,
+    Labels,
+    Output,
+    Server,
+    plot_option,
+    split_numbers,
+    text_option,
+)
+from trellisd.cli.terminal import check_outputs, opened_output, progress_bar, say, show_table
+
+_NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
+
+
+def tune(
+    file: Input,
+    *,
+    labels: Labels = None,
+    lags: Annotated[str | None, text_option("0,5,20", "The lags to try.")] = None,
+    weights: Annotated[str | None, text_option("1,2,4", "The transition weights to try.")] = None,
+    options: DecoderOptions,
+    output: Output = None,
+    plot: Annotated[Path | None, plot_option("the lag curve")] = None,
+    layout: FileOptions,
+    server: Server,
+) -> None:
+    """Recommend a lag and a weight from a sample file.
+
+    Writes one row for each pair tried: a table on a terminal, and CSV elsewhere.
+    """
+    from trellisd import tables, tuning
+    from trellisd.cli.columns import load_table, naming_lines, read_labels
+    from trellisd.cli.job import Job
+
+    check_outputs([output, plot], [file, Path(options.model) if options.model else None])
+    job = Job(options, layout, server)
+    table = load_table(file, job.hints)
+    taken = table.find([labels] if labels else [])
+    job.pick_columns(table, taken)
+    with progress_bar("Tuning") as show, naming_lines(table):
+        result = tuning.tune(
+            job.read_steps(table),
+            job.form,
+            lags=split_numbers(lags, int, "--lags"),
+            weights=split_numbers(weights, float, "--weights"),
+            labels=read_labels(table, taken[0]) if taken else None,
+            progress=lambda done, total: show("Tuning", done, total),
+            **job.local_settings(),
+        )
+    best = result.recommended
+    if plot:
+        from trellisd.cli.plots import draw_lag_curve
+
+        draw_lag_curve(plot, result)
+    if output is None and sys.stdout.isatty():
+        cells = [
+            [
+                f"{row.transition_weight:g}",
+                str(row.lag),
+                f"{row.agreement:.2%}",
+                "" if row.accuracy is None else f"{row.accuracy:.2%}",
+                str(row.switches),
+                "recommended" * (row == best),
+            ]
+            for row in result.rows
+        ]
+        show_table([*_NAMES, ""], cells, sys.stdout)
+    else:
+        columns = [[getattr(row, name) for row in result.rows] for name in _NAMES]
+        with opened_output(output) as text:
+            tables.write_header(text, [], [*_NAMES, "recommended"])
+            tables.write_rows(text, None, [*columns, [int(row == best) for row in result.rows]])
+    if best.lag is None:
+        say("No lag tried is within 0.5% of the full path. Try longer --lags, or use none.")
+    lag = "" if best.lag is None else f"--lag {best.lag} "
+    accuracy = "" if best.accuracy is None else f", accuracy {best.accuracy:.2%}"
+    say(
+        f"Recommended: {lag}--transition-weight {best.transition_weight:g} "
+        f"(agreement {best.agreement:.2%}{accuracy}, {best.switches:,} switches)"
+    )
