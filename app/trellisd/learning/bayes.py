@@ -1,0 +1,176 @@
+"""Gibbs sampling in several chains, for as long as it takes them to agree."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import Cube, Floats
+from trellisd.errors import InvalidRequest
+from trellisd.hmm.chain import stationary_distributions
+from trellisd.learning.diagnostics import diagnose
+from trellisd.learning.families.family import Family, Parts
+from trellisd.learning.kernels.passes import SAMPLE
+from trellisd.learning.kernels.structs import Run
+from trellisd.learning.options import Options
+from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
+from trellisd.learning.result import Fit, assess, in_order
+from trellisd.learning.task import Task, part_shapes, pass_work
+
+KEPT = 1000  # draws of each chain, unless the caller says otherwise
+_MAX_R_HAT, _MIN_ESS = 1.01, 400
+_MAX_THINNING = 1024
+_BUDGET = 6e10  # nanoseconds, after which no further round starts
+_SUMMARY_WORK = 300  # nanoseconds to align and diagnose one value
+
+
+def least_work(family: Family, count: int, known: bool, options: Options) -> float:
+    """Rough nanoseconds of the first round."""
+    size, values = options.draws or KEPT, sum(map(math.prod, part_shapes(family, count).values()))
+    sweeps = (_warm_up(size) + size) * _sweep_work(family, count, known)
+    return options.chains * (sweeps + size * values * _SUMMARY_WORK)
+
+
+def _sweep_work(family: Family, count: int, known: bool) -> float:
+    proposals = 1 + math.log(len(family.bounds) - 1, 4)
+    return pass_work(family, count, not known) + proposals * count * count * (60 + count / 8)
+
+
+def _warm_up(draws: int) -> int:
+    return min(max(draws // 4, 250), 10_000)
+
+
+@dataclass
+class _Chain:
+    run: Run
+    random: np.random.Generator
+    kept: Floats  # draws x values
+
+
+def sample_posterior(task: Task, starts: list[Run]) -> Fit:
+    """The chains begin at `starts`, EM's best runs.
+
+    Each round doubles the length of the chains and keeps every other draw, so memory stays level.
+    """
+    options = task.options
+    if task.start:
+        _check_irreducible(task.allowed["transitions"])
+    size, work = options.draws or KEPT, _sweep_work(task.family, task.count, task.known)
+    kept = np.empty((options.chains, size, len(starts[0].values)))
+    chains = [
+        _Chain(_begin(task, starts[at % len(starts)]), options.random(3, at), kept[at])
+        for at in range(options.chains)
+    ]
+    sweeps, thinning = _warm_up(size), 1
+    _fill(task, chains, "warming up", sweeps, size - 1, work)
+    _fill(task, chains, "sampling", 1, 0, work)
+    while True:
+        fields, table = _summarise(task, kept)
+        stopped = _verdict(task, table, thinning, (sweeps + size * thinning) * work)
+        if stopped:
+            break
+        thinning *= 2
+        kept[:, : size // 2] = kept[:, 1::2].copy()
+        _fill(task, chains, "sampling", thinning, size // 2, work)
+
+    means = {name: values.mean(axis=(0, 1)) for name, values in fields.items()}
+    fit = assess(task, means, means.pop("transitions"), None, stopped, sweeps + size * thinning)
+    if stopped != "converged":
+        r_hat, ess = max(row["r_hat"] for row in table), min(row["ess"] for row in table)
+        fit.warnings.append(
+            f"The chains have not settled: R-hat is up to {r_hat:.3f} and the effective sample "
+            f"size down to {ess:.0f}. Use more draws, firmer priors or fewer states."
+        )
+    return replace(fit, posterior=table, draws=fields if options.keep_draws else None)
+
+
+def _verdict(task: Task, table: list[dict[str, Any]], thinning: int, spent: float) -> str | None:
+    if all(row["r_hat"] < _MAX_R_HAT and row["ess"] > _MIN_ESS for row in table):
+        return "converged"
+    if task.options.draws:
+        return "draws"
+    summaries = thinning.bit_length() * KEPT * len(table) * _SUMMARY_WORK
+    affordable = min(_BUDGET, task.options.max_work / 2) / task.options.chains
+    return "budget" if thinning >= _MAX_THINNING or 2 * (spent + summaries) > affordable else None
+
+
+def _check_irreducible(allowed: Any) -> None:
+    """Each sequence starts from the stationary law, so that must reach every state."""
+    laws = stationary_distributions(allowed / allowed.sum(axis=1, keepdims=True))
+    if not laws[0].all():
+        raise InvalidRequest(
+            "With method 'bayes' a chain starts from its stationary distribution, so every state "
+            "must lead to every other. Replace some zeros in start's transitions, or use 'em'."
+        )
+
+
+def _begin(task: Task, start: Run) -> Run:
+    parts = task.split(start.values)
+    _, parts = task.family.collapse(parts, start.usage, task.count, task.known)
+    return task.new_run(parts | {"initial": stationary_distributions(parts["transitions"])[0]})
+
+
+def _fill(
+    task: Task, chains: list[_Chain], stage: str, thinning: int, first: int, work: float
+) -> None:
+    """Fill each chain's draws from `first` on, with `thinning` sweeps for each."""
+    size = len(chains[0].kept)
+    total = (size - first) * thinning
+    task.monitor.begin(stage, len(chains) * total, task.count)
+    batch = max(int(BATCH_WORK / work), 1)
+
+    def step(chain: _Chain) -> bool:
+        sweeps = min(batch, total - chain.run.iterations)
+        with task.scratch() as scratch:
+            if task.known:
+                scratch.path[:] = task.labels
+            task.run_passes(chain.run, scratch, SAMPLE, sweeps, random=chain.random)
+        task.monitor.advance(sweeps)
+        return chain.run.iterations == total
+
+    for chain in chains:
+        chain.run.iterations, chain.run.thinning = 0, thinning
+        chain.run.kept = chain.kept[first:].reshape(-1)
+    finish_jobs(step, chains, len(chains) * total * work)
+
+
+def _summarise(task: Task, kept: Cube) -> tuple[Parts, list[dict[str, Any]]]:
+    """The draws by the model's fields, and a row for each of their entries."""
+    chains, size, _ = kept.shape
+    parts = in_order(task, task.split(kept.reshape(chains * size, -1)))
+    fields = {"transitions": parts["transitions"]} | task.family.fields(parts)
+    fields = {name: part.reshape(chains, size, *part.shape[1:]) for name, part in fields.items()}
+    names = [
+        f"{name}[{','.join(map(str, index))}]"
+        for name, part in fields.items()
+        for index in np.ndindex(part.shape[2:])
+    ]
+    columns = np.concatenate([part.reshape(chains * size, -1).T for part in fields.values()])
+    rows = max(200_000 // (chains * size), 1)
+    task.monitor.begin("checking", len(names), task.count)
+
+    def describe(first: int) -> list[list[float]]:
+        block = _describe(columns[first : first + rows].reshape(-1, chains, size))
+        task.monitor.advance(len(block))
+        return block
+
+    blocks = map_jobs(describe, range(0, len(names), rows), columns.size * _SUMMARY_WORK)
+    keys = ("mean", "sd", "low", "high", "r_hat", "ess")
+    figures = (dict(zip(keys, row, strict=True)) for block in blocks for row in block)
+    return fields, [{"name": name} | row for name, row in zip(names, figures, strict=True)]
+
+
+def _describe(draws: Cube) -> list[list[float]]:
+    flat = draws.reshape(len(draws), -1)
+    least, low, high, most = np.quantile(flat, [0, 0.025, 0.975, 1], axis=1)
+    size = np.maximum(np.maximum(most, -least), 1e-300)  # squares of variances could overflow
+    r_hat, ess = np.ones(len(flat)), np.full(len(flat), float(flat.shape[1]))
+    # A fixed value, such as a zero of `start`, has nothing to converge to.
+    if (varies := most - least > 1e-14 * size).any():
+        r_hat[varies], ess[varies] = diagnose(draws[varies])
+    deviation = (flat / size[:, None]).std(axis=1, ddof=1) * size
+    table: list[list[float]] = np.array(
+        [flat.mean(axis=1), deviation, low, high, r_hat, ess]
+    ).T.tolist()
+    return table

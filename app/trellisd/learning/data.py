@@ -1,0 +1,174 @@
+"""Reading sequences and labels, and settling which states a fit has."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import Ints, Matrix, Sizes
+from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.inputs import is_integer, is_list, read_count, read_fields, read_ids
+
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`codes` holds each step's place in `names`, or -1."""
+
+    names: tuple[str, ...]
+    codes: Ints
+
+    @property
+    def complete(self) -> bool:
+        return bool(len(self.codes) and self.codes.min() >= 0)
+
+    def indices(self, states: tuple[str, ...]) -> Ints:
+        places = {state: at for at, state in enumerate(states)}
+        return np.array([*map(places.__getitem__, self.names), -1], np.int32)[self.codes]
+
+
+NO_LABELS = Labels((), np.empty(0, np.int32))
+
+
+def read_lengths(sequences: Any, what: str) -> list[int]:
+    hint = f"Put a single sequence in a list of its own: {what}=[[...]]"
+    if not is_list(sequences) or not len(sequences):
+        raise InvalidRequest(f"{what} must be a list of at least one sequence. {hint}.")
+    if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
+        raise InvalidRequest(
+            f"{what} is one array with two axes, which can be read in two ways. Pass [array] for "
+            "one sequence with a row a step, or list(array) for one sequence a row."
+        )
+    for at, sequence in enumerate(sequences):
+        if not isinstance(sequence, list | tuple) and not getattr(sequence, "ndim", 0):
+            raise InvalidRequest(f"{what}[{at}] is {shown(sequence)}, not a list. {hint}.")
+    lengths = list(map(len, sequences))
+    if not any(lengths):
+        raise InvalidRequest(f"{what} holds no steps. Give some data to learn from.")
+    return lengths
+
+
+def bounds_of(lengths: list[int]) -> Sizes:
+    """Where each sequence that is not empty starts, then the count of all steps."""
+    return np.cumsum([0, *filter(None, lengths)], dtype=np.int64)
+
+
+def stack(sequences: Sequence[Any], read: Callable[[Any], Matrix]) -> Matrix:
+    """Read all sequences into one array. A refusal names the sequence."""
+    parts = []
+    for at, sequence in enumerate(sequences):
+        try:
+            parts += [read(sequence)] if len(sequence) else []
+        except InvalidRequest as error:
+            raise InvalidRequest(f"In sequences[{at}]: {error.detail}", error.step) from None
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def as_list(sequence: Any) -> Sequence[Any]:
+    if isinstance(sequence, list | tuple):
+        return sequence
+    steps: list[Any] = np.asanyarray(sequence).tolist()
+    return steps
+
+
+def id_of(value: Any) -> str | None:
+    """The text of a string or a whole number."""
+    if isinstance(value, str) or (is_integer(value) and abs(int(value)) < 1e300):
+        return str(value)
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return None
+
+
+def sorted_ids(ids: Iterable[str]) -> tuple[str, ...]:
+    """As numbers if all are whole numbers, so that "2" comes before "10"."""
+    texts = sorted(set(ids))
+    return tuple(sorted(texts, key=int) if all(map(_INTEGER.fullmatch, texts)) else texts)
+
+
+def read_labels(labels: Any, lengths: list[int] | None) -> Labels:
+    """`lengths` are those of the sequences of readings. A sequence's labels may be null."""
+    if lengths is not None and is_list(labels):
+        if len(labels) != len(lengths):
+            raise InvalidRequest(
+                f"labels has {len(labels)} items for {len(lengths)} sequences. "
+                "Give one list of labels for each sequence."
+            )
+        labels = [
+            [None] * n if row is None else row for row, n in zip(labels, lengths, strict=True)
+        ]
+    for at, length in enumerate(read_lengths(labels, "labels")):
+        if lengths is not None and length != lengths[at]:
+            raise InvalidRequest(
+                f"labels[{at}] has {length} steps, but sequences[{at}] has {lengths[at]}. "
+                "Give a label for each step, null where it is unknown."
+            )
+    rows = list(map(as_list, labels))
+    cells = list(chain.from_iterable(rows))
+    plain = set(map(type, cells)) <= {str, int, float, type(None)}
+    if not all(map(_is_label, set(cells) if plain else cells)):
+        at, step = next(
+            (at, step)
+            for at, row in enumerate(rows)
+            for step, cell in enumerate(row)
+            if not _is_label(cell)
+        )
+        raise InvalidRequest(
+            f"labels[{at}][{step}] is {shown(rows[at][step])}. "
+            "Use a string or a whole number, or null where the state is unknown.",
+            step,
+        )
+    ids = {cell: id_of(cell) for cell in set(cells)}
+    names = sorted_ids(name for name in ids.values() if name is not None)
+    places: dict[str | None, int] = {name: at for at, name in enumerate(names)}
+    codes = {cell: places.get(name, -1) for cell, name in ids.items()}
+    if not names:
+        return NO_LABELS
+    return Labels(names, np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)))
+
+
+def _is_label(cell: Any) -> bool:
+    unknown = cell is None or (isinstance(cell, float | np.floating) and cell != cell)
+    return unknown or id_of(cell) is not None
+
+
+def read_states(
+    states: Any, labels: Labels, start: tuple[str, ...] | None
+) -> tuple[range, tuple[str, ...] | None]:
+    """The state counts to try, and the states' names if the caller gave them."""
+    names = read_ids(states, "states") if is_list(states) else start
+    if isinstance(states, Mapping):
+        read_fields(states, "states", ("min", "max"), ())
+        least = read_count(states["min"], "states.min", 1)
+        most = read_count(states["max"], "states.max", least)
+    elif states is not None and not is_list(states):
+        least = most = read_count(states, "states", 1)
+    elif not (least := (most := len(names or labels.names))):
+        raise InvalidRequest(
+            'Give states: a count, a list of ids, or {"min": 2, "max": 5} to choose by BIC.'
+        )
+    if start and (names != start or not least == most == len(start)):
+        raise InvalidRequest(f"start has the states {shown(start)}. Leave states out.")
+    if names and (strangers := set(labels.names) - set(names)):
+        raise InvalidRequest(
+            f"The label {shown(min(strangers))} is not among the states {shown(names)}."
+        )
+    if most < len(labels.names):
+        raise InvalidRequest(
+            f"The labels name {len(labels.names)} states, but states allows only {most}."
+        )
+    if most > 10**9:
+        raise InvalidRequest(f"states is {shown(states)}. Use far fewer.")
+    least = max(least, len(labels.names))
+    return range(least, (least if labels.complete else most) + 1), names
+
+
+def name_states(size: int, labels: Labels) -> tuple[str, ...]:
+    """The labels, and as many of "0", "1", ... as it takes."""
+    taken = set(labels.names)
+    spare = (name for name in map(str, count()) if name not in taken)
+    return sorted_ids([*taken, *islice(spare, size - len(taken))])

@@ -1,0 +1,142 @@
+"""The search for the best fit: many starts, of which EM follows the promising ones to the end."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from trellisd.learning.kernels.passes import MAXIMISE
+from trellisd.learning.kernels.structs import Run
+from trellisd.learning.options import Options
+from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
+from trellisd.learning.starts import Starts
+from trellisd.learning.task import Task
+
+_MAX_ITERATIONS = 10_000
+_SEARCH_WORK = 6e8  # nanoseconds that default starts may take, if there are more than a few
+_FINISH_WORK = 3e10  # and a finalist's default iterations, if there are more than 1,000
+_FINALISTS = 2
+_START_WORK = 3e5  # of making a start, beside its passes
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every start gets a `trial` of iterations. It depends on sizes alone, never on a clock."""
+
+    restarts: int
+    trial: int
+    max_iterations: int
+    work: float  # the least that is worth starting on
+    budget: float
+
+    @classmethod
+    def of(cls, options: Options, states: int, work: float, budget: float, single: bool) -> "Plan":
+        """`work` is that of one iteration, and `budget` the most for the whole search."""
+        search = min(_SEARCH_WORK, budget / 8)
+        restarts = options.restarts or int(min(max(search / (30 * work), 6), 12 * states, 96))
+        restarts = 1 if single else restarts
+        finalists = min(restarts, _FINALISTS)
+        most = options.max_iterations or int(min(max(_FINISH_WORK / work, 1000), _MAX_ITERATIONS))
+        trial = min(int(min(max(search / (2 * restarts * work), 8), 40)), most)
+        trials = (restarts > 1) * restarts * (_START_WORK + 1.5 * trial * work)
+        if options.tolerance != 0:
+            most = min(most, max(int(min((budget - trials) / (2 * finalists * work), 1e12)), 30))
+        needed = most if options.tolerance == 0 else min(most, 30)
+        return cls(restarts, trial, most, trials + finalists * needed * work, budget)
+
+
+class Search:
+    def __init__(self, task: Task, plan: Plan) -> None:
+        self.task, self.plan = task, plan
+        self.spent = 0.0
+
+    def best_runs(self) -> list[Run]:
+        """The runs that were followed to the end, best first."""
+        task, plan = self.task, self.plan
+        if task.counted:
+            return [self._count()]
+        if task.start:
+            return self._finish([task.new_run(task.start_parts)])
+        starts = Starts(task)
+        runs = self._contest("searching", starts.fresh, range(plan.restarts))
+        if plan.restarts == 1 or task.count < 3 or task.known:
+            return runs
+        size = max(plan.restarts // 2, 4)
+        for first in range(0, task.count * size, size):
+            if self.spent > plan.budget / 2:
+                break
+            make = partial(starts.rearranged, *starts.survey(runs[0]))
+            bar = self.merit(runs[0]) + 0.01
+            better = self._contest("refining", make, range(first, first + size), bar)
+            if not better:
+                break
+            runs = better + runs
+        return runs
+
+    def merit(self, run: Run) -> float:
+        """The objective, less what collapsed variances add to it."""
+        task = self.task
+        gain, _ = task.family.collapse(task.split(run.values), run.usage, task.count, task.known)
+        return run.objective - gain if math.isfinite(run.objective) else -math.inf
+
+    def _count(self) -> Run:
+        task = self.task
+        task.monitor.begin("counting", 1, task.count)
+        run = task.new_run(task.start_parts if task.start else None)
+        if task.start:
+            first = np.zeros(len(task.labels), bool)
+            first[task.family.bounds[:-1]] = True
+            moves = task.allowed["transitions"][np.roll(task.labels, 1), task.labels]
+            possible = np.where(first, task.allowed["initial"][task.labels], moves)
+            if task.start.emission:
+                scores = task.start.emission.score(task.family.readings)
+                possible &= scores[np.arange(len(scores)), task.labels] > -np.inf
+            if not possible.all():
+                raise task.impossible(int(possible.argmin()))
+        # The second pass takes its moments about the means of the first, which loses no digits.
+        task.count_along(run, task.labels, passes=2 if "means" in task.shapes else 1)
+        run.converged = True
+        return run
+
+    def _contest(
+        self, stage: str, make: Callable[[int], Run], numbers: range, bar: float = -math.inf
+    ) -> list[Run]:
+        """Try starts briefly, the best quarter for longer, and finish the best few above `bar`."""
+        task, trial = self.task, self.plan.trial
+        second = max(len(numbers) // 4, _FINALISTS)
+        task.monitor.begin(stage, len(numbers) * (1 + trial) + 2 * second * trial, task.count)
+        runs = map_jobs(make, numbers, len(numbers) * task.work)
+        if len(runs) > _FINALISTS:
+            runs = self._advance(runs, trial)[:second]
+            runs = self._advance(runs, min(3 * trial, self.plan.max_iterations))[:_FINALISTS]
+        # A run that would not reach the bar in many more iterations at its pace is given up.
+        runs = [run for run in runs if not self.merit(run) + 20 * trial * run.gain < bar]
+        return [run for run in self._finish(runs) if self.merit(run) >= bar]
+
+    def _finish(self, runs: list[Run]) -> list[Run]:
+        most = self.plan.max_iterations
+        left = sum(most - run.iterations for run in runs if not run.converged)
+        if left:
+            self.task.monitor.begin("converging", left, self.task.count)
+        return self._advance(runs, most)
+
+    def _advance(self, runs: list[Run], iterations: int) -> list[Run]:
+        """Take each run to `iterations` or to convergence. Returns them best first."""
+        task = self.task
+        batch = max(int(BATCH_WORK / task.work), 1)
+
+        def step(run: Run) -> bool:
+            before = run.iterations
+            with task.scratch() as scratch:
+                task.run_passes(run, scratch, MAXIMISE, min(batch, iterations - before))
+            task.monitor.advance(run.iterations - before)
+            return run.converged or run.iterations >= iterations
+
+        going = [run for run in runs if not run.converged and run.iterations < iterations]
+        self.spent -= task.work * sum(run.iterations for run in going)
+        finish_jobs(step, going, len(going) * min(iterations, 100) * task.work)
+        self.spent += task.work * sum(run.iterations for run in going)
+        # Rounded, so that rounding noise does not choose among runs that ended on one optimum.
+        return sorted(runs, key=lambda run: -round(self.merit(run), 6)) if len(runs) > 1 else runs

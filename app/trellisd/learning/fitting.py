@@ -1,0 +1,119 @@
+"""`fit`: check what was asked, size it, and run it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from trellisd.errors import InvalidRequest
+from trellisd.hmm import HMM
+from trellisd.learning import bayes
+from trellisd.learning.data import (
+    NO_LABELS,
+    bounds_of,
+    name_states,
+    read_labels,
+    read_lengths,
+    read_states,
+)
+from trellisd.learning.em import Search
+from trellisd.learning.families import read_family
+from trellisd.learning.limits import plan_fit
+from trellisd.learning.options import Options, read_options
+from trellisd.learning.progress import Monitor, Progress
+from trellisd.learning.result import Fit, em_result
+from trellisd.learning.task import Task
+
+# Optima within this much log-likelihood of the best hold enough of the posterior to get a chain.
+_RIVAL = 5.0
+
+
+def fit(
+    sequences: Any = None,
+    *,
+    labels: Any = None,
+    emission: Any = None,
+    states: Any = None,
+    method: str | None = None,
+    start: Any = None,
+    smoothing: float | None = None,
+    priors: Any = None,
+    seed: int | None = None,
+    restarts: int | None = None,
+    max_iterations: int | None = None,
+    tolerance: float | None = None,
+    chains: int | None = None,
+    draws: int | None = None,
+    keep_draws: bool | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    max_work: float | None = None,
+    max_memory: float | None = None,
+) -> Fit:
+    """Learn a model from a list of sequences of readings, from their known states, or from both.
+
+    `emission` is a family's name or `{"type": ..., options}`. `states` is a count, a list of ids,
+    or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". None is always the default.
+
+    `progress` is called about ten times a second, maybe from other threads. If it raises, the fit
+    stops and raises the same. A fit that needs more than `max_work` (rough nanoseconds of CPU) or
+    `max_memory` (bytes) is refused before it starts.
+    """
+    options = read_options(
+        method=method,
+        smoothing=smoothing,
+        priors=priors,
+        seed=seed,
+        restarts=restarts,
+        max_iterations=max_iterations,
+        tolerance=tolerance,
+        chains=chains,
+        draws=draws,
+        keep_draws=keep_draws,
+        max_work=max_work,
+        max_memory=max_memory,
+    )
+    monitor = Monitor(progress)
+    start = _read_start(start, options)
+    if sequences is None and labels is None:
+        raise InvalidRequest("There is nothing to learn from. Give sequences, labels or both.")
+    lengths = None if sequences is None else read_lengths(sequences, "sequences")
+    known = NO_LABELS if labels is None else read_labels(labels, lengths)
+    if sequences is None and not known.names:
+        raise InvalidRequest("Every label is null, so there is nothing to learn from.")
+    family = read_family(emission, sequences, bounds_of(lengths or list(map(len, labels))), start)
+    counts, names = read_states(states, known, start.states if start else None)
+
+    results = []
+    for count, plan in plan_fit(family, counts, known, start is not None, options).items():
+        ids = names or name_states(count, known)
+        task = Task(family, ids, known.indices(ids), start, options, monitor)
+        search = Search(task, plan)
+        runs = search.best_runs()
+        result, gain = em_result(task, runs[0])
+        results.append((result, result.bic + 2 * gain, search, runs))
+        task.release()
+    best, _, search, runs = min(results, key=lambda entry: entry[1])
+    if options.bayes:
+        rivals = [run for run in runs if search.merit(run) >= search.merit(runs[0]) - _RIVAL]
+        best = bayes.sample_posterior(search.task, rivals)
+    if len(counts) == 1:
+        return best
+    return replace(best, selection=[_selection_row(entry[0]) for entry in results])
+
+
+def _read_start(start: Any, options: Options) -> HMM | None:
+    if start is None:
+        return None
+    try:
+        model = start if isinstance(start, HMM) else HMM.from_dict(start)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"In start: {error.detail}") from None
+    if options.restarts not in (None, 1):
+        raise InvalidRequest(
+            "start gives one run, so restarts cannot apply. Leave one of them out."
+        )
+    return model
+
+
+def _selection_row(result: Fit) -> dict[str, Any]:
+    figures = ("log_likelihood", "aic", "bic", "converged")
+    return {"states": len(result.model.states)} | {name: getattr(result, name) for name in figures}

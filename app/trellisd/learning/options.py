@@ -1,0 +1,105 @@
+"""The settings of a fit that do not depend on its data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trellisd.compiled import Floats
+from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.inputs import is_list, read_amount, read_count, read_fields, read_numbers
+
+DEFAULT_SMOOTHING = 0.01
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves the choice to the fit."""
+
+    bayes: bool
+    smoothing: float
+    priors: Mapping[str, Any]
+    seed: int
+    restarts: int | None
+    max_iterations: int | None
+    tolerance: float | None
+    chains: int
+    draws: int | None
+    keep_draws: bool
+    max_work: float
+    max_memory: float
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        """A stream of its own for each job, so that no result depends on which core ran it."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
+
+
+def read_options(**given: Any) -> Options:
+    given = {name: value for name, value in given.items() if value is not None}
+
+    def count(name: str, least: int) -> int | None:
+        if name not in given:
+            return None
+        if read_count(given[name], name, least) > 10**12:
+            raise InvalidRequest(f"{name} is {shown(given[name])}. Use at most 10^12.")
+        return int(given[name])
+
+    def amount(name: str, default: float) -> float:
+        return read_amount(given[name], name) if name in given else default
+
+    if not isinstance(given.get("keep_draws", False), bool):
+        raise InvalidRequest(f"keep_draws is {shown(given['keep_draws'])}. Use true or false.")
+    bayes = read_choice(given.get("method", "em"), "method", ("em", "bayes")) == "bayes"
+    for name in () if bayes else ("priors", "chains", "draws", "keep_draws"):
+        if given.get(name, False) is not False:
+            raise InvalidRequest(f"{name} belongs to method 'bayes'. Set that, or leave it out.")
+    smoothing = amount("smoothing", DEFAULT_SMOOTHING)
+    if smoothing and not 1e-100 <= smoothing <= 1e15:
+        raise InvalidRequest(f"smoothing is {smoothing:g}. Use 0, or 1e-100 to 1e15.")
+    if bayes and smoothing not in (0, DEFAULT_SMOOTHING):
+        raise InvalidRequest("smoothing belongs to method 'em'. With 'bayes', set priors.")
+    read_fields(given.get("priors", {}), "priors", (), ("transitions", "emission"))
+    return Options(
+        bayes=bayes,
+        smoothing=smoothing,
+        priors=given.get("priors", {}),
+        seed=read_count(given.get("seed", 0), "seed"),
+        restarts=count("restarts", 1),
+        max_iterations=count("max_iterations", 1),
+        tolerance=amount("tolerance", 0) if "tolerance" in given else None,
+        chains=count("chains", 1) or 4,
+        draws=count("draws", 4),
+        keep_draws=given.get("keep_draws", False),
+        max_work=amount("max_work", math.inf),
+        max_memory=amount("max_memory", 8 << 30),
+    )
+
+
+def read_choice(value: Any, what: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidRequest(f"{what} is {shown(value)}. Use one of {', '.join(choices)}.")
+    return value
+
+
+def read_prior(
+    value: Any,
+    what: str,
+    default: float | Floats,
+    shape: tuple[int, ...] = (),
+    within: tuple[float, float] = (1e-6, 1e12),
+) -> Floats:
+    """An array of `shape`, given whole, as one row for all, or as one number for all."""
+    if value is None:
+        return np.full(shape, default, np.float64)
+    depth, inner = 0, value
+    while depth < len(shape) and is_list(inner) and len(inner):
+        depth, inner = depth + 1, inner[0] if isinstance(inner, list | tuple) else inner[0, ...]
+    array = read_numbers(value, what, depth)
+    if array.shape != shape[len(shape) - depth :]:
+        size = " x ".join(map(str, shape))
+        raise InvalidRequest(f"{what} must be one number or {size} numbers, not {shown(value)}.")
+    if array.min() < within[0] or array.max() > within[1]:
+        raise InvalidRequest(f"{what} is {shown(value)}. Use {within[0]:g} to {within[1]:g}.")
+    return np.full(shape, array)

@@ -1,0 +1,130 @@
+"""Where EM starts. Each start is a guess at the state of every step, which is then counted.
+
+No one kind of guess suits all data, so they take turns: readings that are alike, stretches whose
+readings are alike in distribution, and chance.
+"""
+
+import math
+
+import numpy as np
+
+from trellisd.compiled import Ints, Matrix
+from trellisd.hmm.chain import choose
+from trellisd.learning.kernels.clusters import cluster
+from trellisd.learning.kernels.passes import MAXIMISE
+from trellisd.learning.kernels.structs import Run
+from trellisd.learning.task import Task
+
+Random = np.random.Generator
+
+
+class Starts:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.points = task.family.points()
+        if self.points is None:
+            self.codes = task.family.symbols_seen()
+        else:
+            kinds = min(4 * task.count * task.family.components, 32)
+            self.codes = cluster(self.points, kinds, task.options.random(0), careful=False)
+        self.kinds = int(self.codes.max()) + 1
+
+    def fresh(self, number: int) -> Run:
+        task = self.task
+        random = task.options.random(1, task.count, number)
+        if number == 0 and np.isin(np.arange(task.count), task.labels).all():
+            return self._count(task.labels, random)
+        path = self._divide(slice(None), task.count, number, random)
+        return self._count(_renamed(path, task.labels, task.count), random)
+
+    def rearranged(self, path: Ints, runner_up: Ints, order: Ints, number: int) -> Run:
+        """Give up one state of a fitted `path`, and use it to split another.
+
+        EM cannot do that itself, so it often ends with two states on one cluster and one on two.
+        """
+        task = self.task
+        random = task.options.random(2, task.count, number)
+        spare = order[min(random.geometric(0.6), task.count) - 1]
+        path = np.where(path == spare, runner_up, path)
+        sizes = np.bincount(path, minlength=task.count).astype(np.float64)
+        if self.points is not None and number % 4 < 3:
+            sizes *= _variances(self.points, path, sizes) + 1e-300
+        steps = np.flatnonzero(path == random.choice(task.count, p=sizes / sizes.sum()))
+        path[steps[self._divide(steps, 2, number, random) == 1]] = spare
+        return self._count(path, random)
+
+    def survey(self, run: Run) -> tuple[Ints, Ints, Ints]:
+        """Each step's likeliest state and the next best, and states by how little they add."""
+        task = self.task
+        with task.scratch() as scratch:
+            task.run_passes(task.new_run(task.split(run.values)), scratch, MAXIMISE, 1)
+            scores = scratch.scores.reshape(-1, task.count)
+            path = scratch.weights.reshape(scores.shape).argmax(axis=1)
+            steps = np.arange(len(path))
+            own = scores[steps, path]
+            scores[steps, path] = -np.inf
+            runner_up = scores.argmax(axis=1)
+            losses = np.bincount(path, np.minimum(own - scores[steps, runner_up], 50), task.count)
+        order = np.argsort(losses, kind="stable")
+        return path.astype(np.int32), runner_up.astype(np.int32), order.astype(np.int32)
+
+    def _divide(self, steps: slice | Ints, count: int, number: int, random: Random) -> Ints:
+        """Deal `steps` into `count` groups, in the way whose turn `number` is."""
+        codes = self.codes[steps]
+        if self.points is not None and number % 2 == 0:
+            points = self.points[steps]
+            if number % 4 == 2:
+                points = points * random.exponential(size=points.shape[1])
+            return cluster(points, count, random, careful=number % 8 < 4)
+        longest = min(len(codes) // (3 * count), 2000)
+        if number % 2 == 0 or number % 8 == 7 or longest < 2:
+            return choose(random.dirichlet(np.full(count, 0.5), self.kinds), codes, random)
+        length = round(math.exp(random.uniform(math.log(2), math.log(longest))))
+        length = max(min(12, longest) if number == 1 else length, len(codes) // 50_000)
+        stretches = (np.arange(len(codes)) + random.integers(length)) // length
+        size = (stretches[-1] + 1) * self.kinds
+        counts = np.bincount(stretches * self.kinds + codes, minlength=size).reshape(-1, self.kinds)
+        return cluster(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), count, random)[
+            stretches
+        ]
+
+    def _count(self, path: Ints, random: Random) -> Run:
+        task, size = self.task, self.task.family.components
+        if len(task.labels):
+            path = np.where(task.labels < 0, path, task.labels)
+        members = None
+        if size > 1 and self.points is not None:
+            members = path * size
+            for state in np.unique(path[path >= 0]):
+                steps = path == state
+                members[steps] += cluster(self.points[steps], size, random, random.random() < 0.5)
+        run = task.new_run()
+        task.count_along(run, path, members)
+        run.initial[:] = 1 / task.count
+        run.transitions[:] += 0.1 * (1 / task.count - run.transitions)
+        task.family.soften(task.split(run.values))
+        task.monitor.advance(1)
+        return run
+
+
+def _variances(points: Matrix, path: Ints, sizes: Matrix) -> Matrix:
+    """Of the points of each state, summed over the axes."""
+    total = np.zeros(len(sizes))
+    for column in points.T:
+        means = np.bincount(path, column, len(sizes)) / np.maximum(sizes, 1)
+        total += np.bincount(path, (column - means[path]) ** 2, len(sizes))
+    return total / np.maximum(sizes, 1)
+
+
+def _renamed(path: Ints, labels: Ints, count: int) -> Ints:
+    """Renumber the groups of `path` to agree with the labels as far as they can."""
+    if not len(labels):
+        return path
+    shared = np.zeros((count, count))
+    np.add.at(shared, (path[labels >= 0], labels[labels >= 0]), 1)
+    names = np.empty(count, np.int32)
+    for _ in range(count):
+        group, state = divmod(int(shared.argmax()), count)
+        names[group] = state
+        shared[group] = shared[:, state] = -1
+    return names[path]
