@@ -7,10 +7,38 @@ if TYPE_CHECKING:
     from trellisd.errors import InvalidRequest as InvalidRequest
     from trellisd.errors import NoPath as NoPath
     from trellisd.errors import TrellisError as TrellisError
+    from trellisd.trellis import Candidate as Candidate
+    from trellisd.trellis import Commits as Commits
+    from trellisd.trellis import DistanceCost as DistanceCost
+    from trellisd.trellis import FixedLagDecoder as FixedLagDecoder
+    from trellisd.trellis import GivenCost as GivenCost
+    from trellisd.trellis import GraphCost as GraphCost
+    from trellisd.trellis import MatrixCost as MatrixCost
+    from trellisd.trellis import Path as Path
+    from trellisd.trellis import Record as Record
+    from trellisd.trellis import SwitchCost as SwitchCost
+    from trellisd.trellis import decode_batch as decode_batch
+    from trellisd.trellis import decode_path as decode_path
+    from trellisd.trellis import decode_path_fixed_lag as decode_path_fixed_lag
 
 # Names load on first use, so that the client and `trellisd --help` do not wait for Numba.
 _EXPORTS = {
     "errors": ["InvalidRequest", "NoPath", "TrellisError"],
+    "trellis": [
+        "Candidate",
+        "Commits",
+        "DistanceCost",
+        "FixedLagDecoder",
+        "GivenCost",
+        "GraphCost",
+        "MatrixCost",
+        "Path",
+        "Record",
+        "SwitchCost",
+        "decode_batch",
+        "decode_path",
+        "decode_path_fixed_lag",
+    ],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -4,8 +4,8 @@ Compiling waits for the first call, or for `warm`. After it, arguments of any ot
 TypeError, so no input can start another compile.
 
 Compiled code borrows its arrays and counts no references, which would cost more than a small
-step does. So it cannot allocate, return an array to Python or assign one slice to another, unless
-it is declared with `allocates=True`. Such code must not call a borrower that returns an array.
+step does. So it cannot allocate, return an array or assign one slice to another, unless it is
+declared with `allocates=True`.
 """
 
 import inspect

@@ -1,1 +1,45 @@
 """The decoders: scores and a transition in, a path out."""
+
+from trellisd.trellis.api import (
+    decode,
+    decode_batch,
+    decode_many,
+    decode_path,
+    decode_path_fixed_lag,
+)
+from trellisd.trellis.candidates import Candidate
+from trellisd.trellis.checkpoint import Checkpoint, checkpoint_model_version
+from trellisd.trellis.estimate import Estimate, estimate, table_bytes
+from trellisd.trellis.fixed_lag import FixedLagDecoder
+from trellisd.trellis.path import Commits, Path, Record
+from trellisd.trellis.scores import Form
+from trellisd.trellis.settings import Settings
+from trellisd.trellis.smoothing import Smoothing, forward_backward
+from trellisd.trellis.transitions import DistanceCost, GivenCost, GraphCost, MatrixCost, SwitchCost
+
+__all__ = [
+    "Candidate",
+    "Checkpoint",
+    "Commits",
+    "DistanceCost",
+    "Estimate",
+    "FixedLagDecoder",
+    "Form",
+    "GivenCost",
+    "GraphCost",
+    "MatrixCost",
+    "Path",
+    "Record",
+    "Settings",
+    "Smoothing",
+    "SwitchCost",
+    "checkpoint_model_version",
+    "decode",
+    "decode_batch",
+    "decode_many",
+    "decode_path",
+    "decode_path_fixed_lag",
+    "estimate",
+    "forward_backward",
+    "table_bytes",
+]

@@ -1,0 +1,123 @@
+"""Checkpoint tokens: all that another process needs to go on with a stream.
+
+A token is URL-safe base64 of a format byte, a checksum, and a MessagePack array. It is not signed,
+as replicas share no secret, so its reader must trust none of it.
+"""
+
+import base64
+import hashlib
+from dataclasses import astuple, is_dataclass
+from typing import Annotated, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.errors import InvalidRequest
+from trellisd.trellis.settings import NAMES, Settings
+from trellisd.trellis.transitions import GraphCost, MatrixCost
+
+_FORMAT = b"\x01"
+_CHECKSUM = 8
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_fingerprints: WeakKeyDictionary[Settings, bytes] = WeakKeyDictionary()
+
+
+class Checkpoint(NamedTuple):
+    """Resume with `token`, then send the steps from `next_index` on again."""
+
+    next_index: int
+    token: str
+
+
+class Snapshot(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """A stream just after its last commit. Arrays are little-endian float64."""
+
+    settings: bytes
+    model_version: str | None
+    next_index: _Count = 0
+    node: _Count = 0
+    total: float = 0.0
+    carry: float = 0.0
+    row: bytes = b""
+    sums: bytes = b""
+    readings: bytes = b""
+    # [id, score, value] for each candidate of that step, or None for fixed states.
+    candidates: list[tuple[str, float, float | list[float] | None]] | None = None
+
+
+def blank_snapshot(settings: Settings) -> Snapshot:
+    if settings not in _fingerprints:
+        described = [_describe(settings, name) for name in NAMES]
+        _fingerprints[settings] = _checksum(msgspec.msgpack.encode(described))
+    return Snapshot(_fingerprints[settings], settings.model and settings.model.version)
+
+
+def _describe(settings: Settings, name: str) -> Any:
+    """A setting, in a form that is the same however it was spelt."""
+    value = getattr(settings, name)
+    if name == "on_break":
+        return settings.restarts
+    if name == "states":
+        return settings.state_set and (settings.state_set.ids, settings.state_set.values)
+    if name == "model":
+        return value and value.version
+    if isinstance(value, MatrixCost):
+        return pack(value.costs)
+    if isinstance(value, GraphCost):
+        return value.edges
+    if callable(value):
+        return "function"
+    return (type(value).__name__, astuple(value)) if is_dataclass(value) else value  # type: ignore[arg-type]
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_CHECKSUM]
+
+
+def pack(array: Any) -> bytes:
+    return np.asarray(array, "<f8").tobytes()
+
+
+def unpack(data: bytes) -> NDArray[np.float64]:
+    if len(data) % 8:
+        raise damaged()
+    return np.frombuffer(data, "<f8").astype(np.float64)
+
+
+def damaged() -> InvalidRequest:
+    return InvalidRequest(
+        "The checkpoint is damaged. Send the token exactly as it came, or start over without one."
+    )
+
+
+def write_token(snapshot: Snapshot) -> str:
+    body = msgspec.msgpack.encode(snapshot)
+    return base64.urlsafe_b64encode(_FORMAT + _checksum(body) + body).decode()
+
+
+def read_token(token: Any) -> Snapshot:
+    try:
+        data = base64.urlsafe_b64decode(token)
+        body = data[1 + _CHECKSUM :]
+        # Base64 decoders skip stray characters, so compare with the one right spelling.
+        intact = base64.urlsafe_b64encode(data).decode() == token
+        if intact and data[1 : 1 + _CHECKSUM] == _checksum(body):
+            if data[:1] == _FORMAT:
+                return msgspec.msgpack.decode(body, type=Snapshot)
+            raise InvalidRequest(
+                f"The checkpoint has format {data[0]}, which this version cannot read. "
+                "Upgrade the server, or start over without the checkpoint."
+            )
+    except InvalidRequest:
+        raise
+    except (TypeError, ValueError, msgspec.DecodeError):
+        pass
+    raise damaged()
+
+
+def checkpoint_model_version(token: Any) -> str | None:
+    """The version of the model that a token was made under, if there was one."""
+    return read_token(token).model_version

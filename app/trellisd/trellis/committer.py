@@ -1,0 +1,163 @@
+"""The memory of a fixed-lag decoder: a window of steps that slides as they are committed."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.trellis.checkpoint import Snapshot
+from trellisd.trellis.kernels.commit import FINISH, PREVIEW, TAKE, run
+from trellisd.trellis.kernels.forward import HUGE, scratch_size
+from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, SCORE, SLOT, Ledger
+from trellisd.trellis.kernels.window import Window
+from trellisd.trellis.layout import Layout
+from trellisd.trellis.path import Path
+from trellisd.trellis.sequence import failure
+from trellisd.trellis.settings import Settings
+
+_NO_SCORES = np.empty(0)
+_SLACK = 512  # spare nodes, so that a short window need not slide at every step
+_CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
+
+# The window's arrays, and what each has one entry for.
+_STEP, _CELL, _NODE = range(3)
+_Arrays = list[tuple[str, int, type]]
+_ALWAYS: _Arrays = [
+    ("scores", _CELL, np.float64),
+    ("rows", _NODE, np.float64),
+    ("spare", _NODE, np.float64),
+    ("path", _STEP, np.int32),
+    ("detour", _STEP, np.int32),
+]
+_EARLY: _Arrays = [
+    ("parents", _NODE, np.int32),
+    ("children", _NODE, np.int32),
+    ("alive", _STEP, np.int32),
+]
+_CONFIDENT: _Arrays = [("sums", _NODE, np.float64), ("backs", _NODE, np.float64)]
+
+
+class Committer:
+    """Scores in, tables of records out. Steps are counted from the start of the stream."""
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        self.layout = layout
+        self.origin = 0  # the step at place 0 of the window
+        self.ledger = Ledger(node=-1)
+        self.window = Window(
+            lag=settings.lag,
+            restart=settings.restarts,
+            pinned=settings.pin_commits,
+            early=settings.early_commit,
+            confident=settings.confidence,
+        )
+        self._arrays = _ALWAYS + _EARLY * settings.early_commit + _CONFIDENT * settings.confidence
+        self._room = (0, 0, 0)  # steps, cells, and candidates in one step
+        self.nbytes = 0
+
+    @property
+    def widest(self) -> int:
+        """No step in the window has more candidates."""
+        return self._room[2]
+
+    def restore(
+        self, snapshot: Snapshot, row: NDArray[np.float64], sums: NDArray[np.float64]
+    ) -> None:
+        """Begin just after a commit, whose step is the only one that the layout holds."""
+        window, ledger = self.window, self.ledger
+        self.slide(1)
+        window.rows[: len(row)] = row
+        if window.confident:
+            window.sums[: len(sums)] = sums
+        window.first = window.end = 1
+        ledger.node, ledger.total, ledger.carry = snapshot.node, snapshot.total, snapshot.carry
+        self.origin = snapshot.next_index - 1
+
+    def take(self, scores: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
+        """Take in steps that the layout already holds."""
+        window, layout, (most_steps, most_cells, widest) = self.window, self.layout, self._room
+        end = window.end + steps
+        if end > most_steps or (
+            not layout.moves.width
+            and (layout.start(end) > most_cells or layout.widest(window.end, end) > widest)
+        ):
+            self.slide(steps)
+        due = window.end + steps - window.first - (0 if window.early else window.lag)
+        return self._run(TAKE, scores, steps, max(due, 0))
+
+    def preview(self) -> NDArray[np.float64]:
+        return self._run(PREVIEW, _NO_SCORES, 0, self.window.end - self.window.first)
+
+    def finish(self) -> NDArray[np.float64]:
+        return self._run(FINISH, _NO_SCORES, 0, self.window.end - self.window.first)
+
+    def _run(
+        self, action: int, scores: NDArray[np.float64], steps: int, rows: int
+    ) -> NDArray[np.float64]:
+        window, table = self.window, np.empty((rows, COLUMNS))
+        first = window.first
+        t, outcome = run(action, self.layout.moves, window, self.ledger, scores, steps, table)
+        if outcome > HUGE:
+            raise failure(outcome, self.origin + t)
+        return table[: window.first - first] if window.early and action == TAKE else table
+
+    def slide(self, steps: int) -> None:
+        """Drop all committed steps but the last, and make room for `steps` more and some spare."""
+        window, layout, layers = self.window, self.layout, self.layout.moves.layers
+        drop, end = max(window.first - 1, 0), window.end
+        low, high = layout.start(drop), layout.start(end)
+        widest = max(layout.widest(drop, end + steps), 1)
+        spare = max(end - drop, _SLACK // (widest * layers))
+        room_steps = end - drop + steps + spare
+        room_cells = layout.start(end + steps) - low + max(high - low, _SLACK // layers)
+        if layout.moves.width:
+            room_cells = room_steps * widest
+        spans = {
+            _STEP: (drop, end, room_steps),
+            _CELL: (low, high, room_cells),
+            _NODE: (low * layers, high * layers, room_cells * layers),
+        }
+        # Allocate everything before changing anything, in case memory runs out.
+        arrays: dict[str, NDArray[Any]] = {
+            "anchor": np.empty(widest * layers * window.pinned),
+            "scratch": np.empty(scratch_size(widest * layers)),
+        }
+        for name, unit, dtype in self._arrays:
+            first, last, room = spans[unit]
+            arrays[name] = np.empty(room, dtype)
+            if last:
+                arrays[name][: last - first] = getattr(window, name)[first:last]
+        for name, array in arrays.items():
+            setattr(window, name, array)
+        layout.drop(drop)
+        window.first, window.end = window.first - drop, end - drop
+        window.traced, window.backed = max(window.traced - drop, 0), max(window.backed - drop, 0)
+        self.origin += drop
+        self._room = room_steps, room_cells, widest
+        self.nbytes = sum(array.nbytes for array in arrays.values())
+
+
+def fixed_lag_path(
+    settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int
+) -> Path:
+    """What a stream would commit for a whole sequence."""
+    committer, width = Committer(settings, layout), layout.moves.width
+    # A lattice goes in whole, since sliding would make it forget the steps that the path needs.
+    chunk = max(_CHUNK // (width * layout.moves.layers), 1) if width else steps
+    slots, picked = np.empty(steps, np.int32 if width else np.int64), np.empty(steps)
+    confidences, done = np.empty(steps if settings.confidence else 0), 0
+    for first in range(0, steps + chunk, chunk):
+        if first < steps:
+            end = min(first + chunk, steps)
+            table = committer.take(scores[layout.start(first) : layout.start(end)], end - first)
+        else:
+            table = committer.finish()
+        span = slice(done, done := done + len(table))
+        slots[span], picked[span] = table[:, SLOT], table[:, SCORE]
+        if settings.confidence:
+            confidences[span] = table[:, CONFIDENCE]
+    indices = slots if width else (slots - layout.starts(steps)).astype(np.int32)
+    path = Path(settings, layout, indices, picked)
+    if settings.confidence:
+        path.confidences = confidences
+    return path

@@ -1,0 +1,86 @@
+"""Collecting the allowed moves into each candidate, from a graph, `costs_from` or a function."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.candidates import Candidate
+from trellisd.trellis.inputs import as_floats, read_ids
+from trellisd.trellis.transitions import CostFunction, GraphCost
+
+
+class Edges:
+    """Each `add` method takes one step. `before` gives the place of each id of the step before."""
+
+    def __init__(self) -> None:
+        self._sources: list[int] = []
+        self._costs: list[Any] = []
+        self._ends: list[int] = []  # by candidate
+        self._steps: list[tuple[int, int]] = []  # the first edge and number of steps to be checked
+
+    def add_graph(self, graph: GraphCost, ids: list[str], before: dict[str, int]) -> None:
+        for target in ids:
+            incoming = graph.incoming.get(target, {})
+            for source in incoming.keys() & before.keys():
+                self._sources.append(before[source])
+                self._costs.append(incoming[source])
+            self._ends.append(len(self._costs))
+
+    def add_calls(
+        self, cost: CostFunction, before: list[Candidate], step: list[Candidate], t: int
+    ) -> None:
+        self._steps.append((len(self._costs), t))
+        possible = [i for i, source in enumerate(before) if source.score > -math.inf]
+        for target in step:
+            if target.score > -math.inf:
+                self._sources += possible
+                self._costs += [cost(before[i], target, t) for i in possible]
+            self._ends.append(len(self._costs))
+
+    def add_given(self, step: list[Candidate], before: dict[str, int], t: int) -> None:
+        self._steps.append((len(self._costs), t))
+        for candidate in step:
+            costs = candidate.costs_from
+            if costs is not None and type(costs) is not dict and not isinstance(costs, Mapping):
+                raise InvalidRequest(
+                    f"costs_from at step {t} is {shown(costs)}. Use an object from ids to costs.", t
+                )
+            if costs and before:  # a sequence's first step has nothing to come from
+                try:
+                    self._sources += [before[source] for source in costs]
+                except KeyError:
+                    self._sources += _places(read_ids(list(costs), "costs_from", t), before, t)
+                self._costs += costs.values()
+            self._ends.append(len(self._costs))
+
+    def allowed(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float64]]:
+        """Where each candidate's edges end, and their sources and costs. None is forbidden."""
+        costs, ends = as_floats(self._costs, math.inf), np.array(self._ends, np.int64)
+        sources, allowed = np.array(self._sources, np.int32), np.isfinite(costs)
+        if allowed.all():
+            return ends, sources, costs
+        if not (good := costs > -math.inf).all():
+            bad = int(good.argmin())
+            t = self._steps[bisect_right(self._steps, (bad, math.inf)) - 1][1]
+            raise InvalidRequest(
+                f"A move into step {t} has the cost {shown(self._costs[bad])}. "
+                "Use a finite number, or null to forbid the move.",
+                t,
+            )
+        return np.append(0, allowed.cumsum())[ends], sources[allowed], costs[allowed]
+
+
+def _places(ids: tuple[str, ...], before: dict[str, int], t: int) -> list[int]:
+    for source in ids:
+        if source not in before:
+            raise InvalidRequest(
+                f"costs_from at step {t} names {shown(source)}, which is not a candidate of "
+                f"step {t - 1}. Mend the id, or leave it out.",
+                t,
+            )
+    return [before[source] for source in ids]

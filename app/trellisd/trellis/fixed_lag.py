@@ -1,0 +1,211 @@
+"""The fixed-lag decoder as a state machine: steps in, commits out, and no I/O."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.errors import InvalidRequest, NoPath
+from trellisd.trellis import checkpoint as tokens
+from trellisd.trellis.candidates import Candidate
+from trellisd.trellis.checkpoint import Checkpoint, Snapshot
+from trellisd.trellis.committer import Committer
+from trellisd.trellis.estimate import Estimate, estimate
+from trellisd.trellis.history import History
+from trellisd.trellis.lattice import Lattice, as_candidates
+from trellisd.trellis.layout import fixed_layout
+from trellisd.trellis.path import Commits, read_breaks, read_ids_of, read_records
+from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
+from trellisd.trellis.settings import Settings
+
+_LARGE_MESSAGE = 1 << 14  # scores; the window shrinks again after more than this
+
+
+class FixedLagDecoder:
+    """Commits step `t - lag` when step `t` arrives, and never revises it.
+
+    A call that raises leaves the decoder as it was. Use one decoder from one thread at a time.
+    """
+
+    def __init__(self, lag: int, *, checkpoint: str | None = None, **settings: Any) -> None:
+        self._open(Settings.from_dict({"lag": lag, **settings}), checkpoint)
+
+    @classmethod
+    def from_settings(cls, settings: Settings, checkpoint: str | None = None) -> Self:
+        decoder = cls.__new__(cls)
+        decoder._open(settings, checkpoint)
+        return decoder
+
+    def _open(self, settings: Settings, checkpoint: str | None) -> None:
+        if settings.lag is None:
+            raise InvalidRequest("A stream needs a lag. Set lag to a whole number, 0 or more.")
+        self.settings = settings
+        self.first_index = 0  # the first step not committed
+        self.next_index = 0  # the number of steps taken in
+        self._committer: Committer | None = None  # made for the form of the first step
+        self._width = len(settings.state_set.ids) if settings.state_set else 0
+        emission = settings.model and settings.model.emission
+        self._history = History(emission) if emission and emission.history else None
+        self._finished = False
+        if checkpoint is not None:
+            self._resume(tokens.read_token(checkpoint))
+
+    @property
+    def total_score(self) -> float:
+        """Of the commits so far."""
+        ledger = self._committer and self._committer.ledger
+        return ledger.total + ledger.carry if ledger else 0.0
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that this decoder holds, apart from what its settings share."""
+        if self._committer is None:
+            return 0
+        layout = self._committer.layout
+        own = layout.nbytes if isinstance(layout, Lattice) else 0
+        return self._committer.nbytes + own + (self._history.nbytes if self._history else 0)
+
+    def estimate(self, steps: Any, form: Form | None = None) -> Estimate:
+        """What `extend` would take, at most."""
+        held = self.next_index - self.first_index
+        layout = self._committer and self._committer.layout
+        width = self._width
+        if isinstance(layout, Lattice) and self._committer:
+            width = self._committer.widest
+        return estimate(self.settings, steps, form, held=held, width=width)
+
+    def push(self, step: Any, form: Form | None = None) -> Commits:
+        """Take in one step: a list of candidates, a row of scores or a reading."""
+        if type(step) is np.ndarray:
+            return self.extend(step[np.newaxis], form)
+        return self.extend([step], form)
+
+    def extend(self, steps: Any, form: Form | None = None) -> Commits:
+        """Take in many steps. How a stream is cut into calls never changes its commits."""
+        if self._finished:
+            raise InvalidRequest("The stream has ended. Start another for more steps.")
+        if type(steps) is not list:
+            steps = as_steps(steps)
+        if not (count := len(steps)):
+            return self._report(None)
+        settings, readings, width = self.settings, None, self._width
+        form = form or guess_form(settings, steps)
+        if form == "observations":
+            scorer = scorer_of(settings)
+            readings = scorer.read(steps, self.next_index)
+            scores = self._history.score(readings) if self._history else scorer.score(readings)
+        elif form == "scores":
+            scores = read_scores(steps, width, self.next_index)
+            width = scores.shape[1]
+
+        if form == "steps" or callable(settings.transition):
+            committer = self._committer or Committer(settings, Lattice(settings))
+            if not isinstance(committer.layout, Lattice):
+                raise self._wrong_form("scores or observations", "candidates")
+            if form != "steps":
+                steps = as_candidates(scores, settings.state_set)
+            scores = committer.layout.write(steps, committer.window.end, self.next_index)
+        else:
+            committer = self._committer or Committer(settings, fixed_layout(settings, width))
+            if not committer.layout.moves.width:
+                raise self._wrong_form("candidates", form)
+
+        breaks = committer.ledger.breaks
+        try:
+            table = committer.take(scores.ravel(), count)
+            self._committer, self._width = committer, width
+            self.next_index += count
+            commits = self._report(table, committer.ledger.breaks > breaks)
+        finally:
+            if scores.size > _LARGE_MESSAGE and count > committer.window.lag:
+                committer.slide(0)
+        if self._history:
+            self._history.add(readings, count, self.next_index - self.first_index)
+        return commits
+
+    def finish(self) -> Commits:
+        """End the stream, and commit the remaining steps together."""
+        table = self._committer and self._committer.finish()
+        self._finished = True
+        return self._report(table, True)
+
+    def _wrong_form(self, began: str, sent: str) -> InvalidRequest:
+        return InvalidRequest(
+            f"This stream began with {began}, so it cannot take {sent}. Keep to one form.",
+            self.next_index,
+        )
+
+    def _report(self, table: NDArray[np.float64] | None, may_break: bool = False) -> Commits:
+        settings, first, committer = self.settings, self.first_index, self._committer
+        commits = Commits(first, [], [] if settings.explain else None, [], self.next_index, None)
+        if committer and table is not None and len(table):
+            layout = committer.layout
+            commits.state_ids = ids = read_ids_of(layout, table)
+            if may_break:
+                commits.breaks = read_breaks(table, first)
+            if settings.explain:
+                breaks, confident = commits.breaks, settings.confidence
+                commits.steps = read_records(layout, table, first, ids, breaks, confident)
+            self.first_index += len(ids)
+        if settings.preview:
+            commits.preview = (
+                read_ids_of(committer.layout, committer.preview()) if committer else []
+            )
+        return commits
+
+    def checkpoint(self) -> Checkpoint:
+        """A token from which any process, under the same settings, continues bit for bit."""
+        snapshot, committer = tokens.blank_snapshot(self.settings), self._committer
+        if committer and self.first_index:
+            layout, window, ledger = committer.layout, committer.window, committer.ledger
+            layers, t = layout.moves.layers, window.first - 1
+            nodes = slice(layout.start(t) * layers, layout.start(t + 1) * layers)
+            snapshot.next_index, snapshot.node = self.first_index, ledger.node
+            snapshot.total, snapshot.carry = ledger.total, ledger.carry
+            snapshot.row = tokens.pack(window.rows[nodes])
+            if window.confident:
+                snapshot.sums = tokens.pack(window.sums[nodes])
+            if self._history:
+                snapshot.readings = tokens.pack(
+                    self._history.before(self.next_index - self.first_index)
+                )
+            if isinstance(layout, Lattice):
+                snapshot.candidates = [(c.id, c.score, c.value) for c in layout.step(t)]
+        return Checkpoint(snapshot.next_index, tokens.write_token(snapshot))
+
+    def _resume(self, snapshot: Snapshot) -> None:
+        settings = self.settings
+        if snapshot.settings != tokens.blank_snapshot(settings).settings:
+            raise InvalidRequest(
+                "The checkpoint was made under other settings, or another version of the model. "
+                "Send the settings that the stream started with."
+            )
+        if not snapshot.next_index:
+            return
+        row, sums = tokens.unpack(snapshot.row), tokens.unpack(snapshot.sums)
+        width, uneven = divmod(len(row), settings.min_duration)
+        listed = snapshot.candidates
+        if (
+            uneven
+            or snapshot.node >= len(row)
+            or len(sums) != len(row) * settings.confidence
+            or any(len(each) and each.max() != 0 for each in (row, sums))
+            or not math.isfinite(snapshot.total + snapshot.carry)
+            or width != (self._width or width if listed is None else len(listed))
+            or (listed is None and callable(settings.transition))
+        ):
+            raise tokens.damaged()
+        try:
+            if listed is None:
+                committer, self._width = Committer(settings, fixed_layout(settings, width)), width
+            else:
+                committer = Committer(settings, lattice := Lattice(settings))
+                lattice.write([[Candidate(*candidate) for candidate in listed]], 0, 0)
+        except (InvalidRequest, NoPath):
+            raise tokens.damaged() from None
+        if self._history and not self._history.restore(tokens.unpack(snapshot.readings)):
+            raise tokens.damaged()
+        committer.restore(snapshot, row, sums)
+        self._committer = committer
+        self.first_index = self.next_index = snapshot.next_index

@@ -1,0 +1,82 @@
+"""The full-path decoder, and the n best paths."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.trellis.kernels.forward import HUGE, advance, scratch_size
+from trellisd.trellis.kernels.rivals import rank_paths
+from trellisd.trellis.kernels.search import best_paths
+from trellisd.trellis.layout import Layout
+from trellisd.trellis.path import Path
+from trellisd.trellis.sequence import failure
+from trellisd.trellis.settings import Settings
+from trellisd.trellis.smoothing import sum_paths
+
+_NO_CUTS = np.empty(0, np.int64)
+
+
+def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int) -> Path:
+    if settings.n_best > 1:
+        path, *others = _ranked_paths(settings, layout, scores, steps)
+        path.alternatives = sorted(others, key=lambda other: -other.total_score)
+    else:
+        path = _search(settings, layout, scores, steps, _NO_CUTS)[0]
+    if settings.confidence:
+        path.confidences = sum_paths(layout, scores, steps, True, path.indices).confidences
+    return path
+
+
+def full_paths(
+    settings: Settings, layout: Layout, scores: NDArray[np.float64], lengths: list[int]
+) -> list[Path]:
+    """The best paths of several sequences over fixed states, laid end to end."""
+    ends = np.cumsum(lengths)
+    return _search(settings, layout, scores, int(ends[-1]), ends[:-1])
+
+
+def _search(
+    settings: Settings,
+    layout: Layout,
+    scores: NDArray[np.float64],
+    steps: int,
+    cuts: NDArray[np.int64],
+) -> list[Path]:
+    indices, picked = np.empty(steps, np.int32), np.empty(steps)
+    t, outcome = best_paths(layout.moves, scores, cuts, settings.restarts, indices, picked)
+    if outcome > HUGE:
+        raise failure(outcome, t)
+    if cuts is _NO_CUTS:
+        paths = [Path(settings, layout, indices, picked)]
+    else:
+        spans = pairwise([0, *cuts.tolist(), steps])
+        paths = [Path(settings, layout, indices[a:b], picked[a:b]) for a, b in spans]
+    if outcome == HUGE:
+        for path in paths:
+            path.check_total()
+    return paths
+
+
+def paths_wanted(n_best: int, widest: int, steps: int) -> int:
+    """`n_best`, unless a trellis of this size cannot have that many paths."""
+    return min(n_best, max(widest, 1) ** min(steps, 64))
+
+
+def _ranked_paths(
+    settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int
+) -> list[Path]:
+    moves, widest = layout.moves, layout.widest(0, steps)
+    rows = np.empty(len(scores) * moves.layers)
+    scratch = np.empty(scratch_size(widest * moves.layers))
+    t, outcome = advance(moves, scores, rows, 0, steps, scratch, settings.restarts)
+    if outcome > HUGE:
+        raise failure(outcome, t)
+    wanted = paths_wanted(settings.n_best, widest, steps)
+    found = np.empty((wanted, steps), np.int32)
+    count = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
+    starts = layout.starts(steps)
+    paths = [Path(settings, layout, each, scores[starts + each]) for each in found[:count]]
+    paths[0].check_total()
+    return paths

@@ -1,0 +1,195 @@
+"""The rules of the fixed-lag decoder: when a step is committed, and to which candidate."""
+
+import math
+
+from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
+from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, advance
+from trellisd.trellis.kernels.ledger import CONFIDENCE, SLOT, Ledger, book
+from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
+from trellisd.trellis.kernels.nodes import follow
+from trellisd.trellis.kernels.rows import copy
+from trellisd.trellis.kernels.sums import confidence_of, sum_backward, sum_forward
+from trellisd.trellis.kernels.survivors import first_node, grow, sole_survivor
+from trellisd.trellis.kernels.window import Window, bridge, forbidden, search_from, trace_window
+
+_AHEAD = 256  # rows computed in one go; without pins they do not depend on commits
+
+# What `run` does.
+TAKE = 0  # take in steps, and commit those that are due
+PREVIEW = 1  # give the slots that FINISH would commit
+FINISH = 2  # commit the rest
+
+
+@routine
+def _commit(
+    moves: Moves, window: Window, ledger: Ledger, node: int, out: OutMatrix, at: int
+) -> bool:
+    t = window.first
+    j = candidate_of(moves, t, node)
+    if window.confident:
+        sums, backs, end = window.sums, window.backs, window.end
+        if window.backed < end:
+            sum_backward(moves, window.scores, sums, backs, t, window.backed, end, window.scratch)
+            window.backed = end
+        out[at, CONFIDENCE] = confidence_of(moves, sums, backs, t, j)
+    window.first += 1
+    return book(moves, ledger, t, j, window.scores[start(moves, t) + j], out, at)
+
+
+@routine
+def _pin(moves: Moves, window: Window, ledger: Ledger) -> tuple[int, int]:
+    """Search the window again, among the paths through the last commit only."""
+    t, outcome = search_from(moves, window, window.rows, ledger.node, window.end, window.restart)
+    window.traced = 0
+    for step in range(window.first, t if window.early else 0):
+        grow(moves, window, step)
+    return t, outcome
+
+
+@inline
+def _find_path(moves: Moves, window: Window, ledger: Ledger) -> tuple[int, int]:
+    """Rule 1. The best of all paths is the best pinned path too, unless it misses the pin."""
+    t, outcome = window.end, DONE
+    trace_window(moves, window)
+    if window.pinned and window.first and window.path[window.first - 1] != ledger.node:
+        t, outcome = _pin(moves, window, ledger)
+        if outcome <= HUGE:
+            trace_window(moves, window)
+    return t, outcome
+
+
+@inline
+def _settled(moves: Moves, window: Window, ledger: Ledger) -> int:
+    """The node that the first open step is certain to get, or -1."""
+    t = window.first
+    if window.alive[t] > 1:
+        return -1
+    node = sole_survivor(moves, window, t)
+    if forbidden(moves, t, ledger.node, node):
+        # A bridge depends on steps still to come. But no bridge crosses a restart.
+        parent = window.parents[first_node(moves, t) + node]
+        return node if forbidden(moves, t, parent, node) else -1
+    return node
+
+
+@routine
+def _would_overflow(moves: Moves, window: Window, ledger: Ledger) -> bool:
+    trace_window(moves, window)
+    node, total = ledger.node, ledger.total
+    for t in range(window.first, window.end):
+        j = candidate_of(moves, t, window.path[t])
+        cost, node = follow(moves, t, node, j)
+        total += window.scores[start(moves, t) + j] - (0.0 if cost == INF else moves.weight * cost)
+    return not math.isfinite(total)
+
+
+@routine
+def _take(
+    moves: Moves, window: Window, ledger: Ledger, end: int, out: OutMatrix, committing: bool
+) -> tuple[int, int]:
+    origin, ready, outcome = window.first, window.end, DONE
+    scores, scratch = window.scores, window.scratch
+    for t in range(window.end, end):
+        if t == ready:
+            stop = t + 1 if window.pinned else min(t + _AHEAD, end)
+            ready, outcome = advance(moves, scores, window.rows, t, stop, scratch, window.restart)
+            if outcome > HUGE:
+                return ready, outcome
+        window.end = t + 1
+        if window.confident and sum_forward(moves, scores, window.sums, t, scratch, True)[0] > HUGE:
+            return t, OVERFLOW
+        if window.early:
+            grow(moves, window, t)
+        if not committing:
+            continue
+        # Refuse the step that is at fault, or the stream could never get past its commit.
+        if outcome == HUGE and _would_overflow(moves, window, ledger):
+            return t, OVERFLOW
+
+        if t - window.first >= window.lag:
+            step, found = _find_path(moves, window, ledger)
+            if found > HUGE:
+                return step, found
+            k = window.first
+            node = window.path[k]
+            if forbidden(moves, k, ledger.node, node) and bridge(moves, window, ledger.node):
+                node = window.detour[k]
+            if not _commit(moves, window, ledger, node, out, k - origin):
+                return t, OVERFLOW
+            if window.pinned and window.early and window.alive[k] > 1:
+                step, found = _pin(moves, window, ledger)  # the paths that miss it must not count
+                if found > HUGE:
+                    return step, found
+        while window.early and window.first <= t:
+            settled = _settled(moves, window, ledger)
+            if settled < 0:
+                break
+            if not _commit(moves, window, ledger, settled, out, window.first - origin):
+                return t, OVERFLOW
+    return end, DONE
+
+
+@inline
+def _needs_bridge(moves: Moves, window: Window, node: int) -> bool:
+    """Whether `path`, taken from committed `node`, makes a forbidden move before it restarts."""
+    path = window.path
+    for t in range(window.first, window.end if node >= 0 else 0):
+        cost, node = follow(moves, t, node, candidate_of(moves, t, path[t]))
+        if cost == INF:
+            return not forbidden(moves, t, path[t - 1], path[t])
+    return False
+
+
+@inline
+def _close(
+    moves: Moves, window: Window, ledger: Ledger, out: OutMatrix, committing: bool
+) -> tuple[int, int]:
+    origin = window.first
+    if origin == window.end:
+        return origin, DONE
+    if committing:
+        t, outcome = _find_path(moves, window, ledger)
+        if outcome > HUGE:
+            return t, outcome
+    trace_window(moves, window)
+    bridged = _needs_bridge(moves, window, ledger.node) and bridge(moves, window, ledger.node)
+    path = window.detour if bridged else window.path
+    for t in range(origin, window.end):
+        out[t - origin, SLOT] = slot(moves, t, candidate_of(moves, t, path[t]))
+        if committing and not _commit(moves, window, ledger, path[t], out, t - origin):
+            return t, OVERFLOW
+    return window.end, DONE
+
+
+@kernel
+def run(
+    action: int,
+    moves: Moves,
+    window: Window,
+    ledger: Ledger,
+    scores: Floats,
+    steps: int,
+    out: OutMatrix,
+) -> tuple[int, int]:
+    """Act on the window, which has room for the `steps` new steps in `scores`.
+
+    Records go to `out`. Gives the step it stopped at, and why. A failure changes nothing.
+    """
+    first, end = window.first, window.end
+    booked = ledger.node, ledger.total, ledger.carry, ledger.breaks
+    if window.pinned and first:
+        copy(window.rows[nodes_of(moves, first - 1)], window.anchor)
+    if action == TAKE:
+        copy(scores, window.scores[start(moves, end) :])
+        t, outcome = _take(moves, window, ledger, end + steps, out, True)
+    else:
+        t, outcome = _close(moves, window, ledger, out, action == FINISH)
+    if outcome > HUGE:
+        ledger.node, ledger.total, ledger.carry, ledger.breaks = booked
+        if window.pinned and first:
+            row = window.rows[nodes_of(moves, first - 1)]
+            copy(window.anchor[: len(row)], row)
+        window.first = window.end = first
+        window.traced = window.backed = 0
+        _take(moves, window, ledger, end, out, False)
+    return t, outcome

@@ -1,0 +1,157 @@
+"""What each kind of transition supplies: the best entry into each candidate, and its source.
+
+`before` holds the scores of the candidates of step `t - 1`, none of them above 0. An *offer* is
+such a score less the weighted cost of a move.
+"""
+
+from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled.simd import LANES
+from trellisd.trellis.kernels.line import enter_line, line_offers
+from trellisd.trellis.kernels.moves import (
+    DISTANCE,
+    EDGES,
+    INF,
+    LINE,
+    SWITCH,
+    TABLE,
+    Moves,
+    cost_of,
+    same,
+    slot,
+    weigh,
+)
+from trellisd.trellis.kernels.rows import fill, first_best, top_of
+from trellisd.trellis.kernels.table import enter_table, table_sources
+
+
+@routine
+def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats) -> None:
+    """The offer of every candidate of step `t - 1` to candidate `j`."""
+    zero = simd.splat(0.0)
+    if moves.kind == TABLE:
+        column = j * moves.padded
+        for i in range(0, len(before), LANES):
+            cost = simd.load(moves.columns, column + i, zero)
+            simd.store(offers, i, simd.load(before, i, zero) - cost)
+    elif moves.kind == SWITCH:
+        for i in range(0, len(before), LANES):
+            simd.store(offers, i, simd.load(before, i, zero) - weigh(moves, moves.switch_cost))
+        i = same(moves, t, j)
+        if i >= 0:
+            offers[i] = before[i]
+    elif moves.kind == LINE:
+        line_offers(moves, t, before, j, offers)
+    elif moves.kind == EDGES:
+        fill(offers, -INF)
+        at = slot(moves, t, j)
+        for edge in range(moves.edge_starts[at], moves.edge_starts[at + 1]):
+            i = moves.edge_sources[edge]
+            offers[i] = before[i] - moves.weight * moves.costs[edge]
+    else:
+        for i in range(len(before)):
+            offers[i] = before[i] - weigh(moves, cost_of(moves, t, i, j))
+
+
+@routine
+def best_source(moves: Moves, t: int, before: Floats, j: int, scratch: OutFloats) -> int:
+    """The first candidate of step `t - 1` with the best offer to `j`, or -1 if none has one."""
+    if moves.kind == EDGES:
+        best, top, at = -1, -INF, slot(moves, t, j)
+        for edge in range(moves.edge_starts[at], moves.edge_starts[at + 1]):
+            i = int(moves.edge_sources[edge])
+            offer = before[i] - moves.weight * moves.costs[edge]
+            if offer > top or (offer == top and i < best):
+                best, top = i, offer
+        return best
+    # Staying wins outright when it beats what a score of 0 could offer from elsewhere.
+    if moves.kind == TABLE and before[j] - moves.stay[j] > -moves.cheapest_entry[j]:
+        return j
+    if moves.kind == SWITCH:
+        i = same(moves, t, j)
+        if i >= 0 and before[i] > -weigh(moves, moves.switch_cost):
+            return i
+    list_offers(moves, t, before, j, scratch[: len(before)])
+    return first_best(scratch[: len(before)])
+
+
+@routine
+def best_sources(
+    moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
+) -> None:
+    """`best_source` of every candidate."""
+    if moves.kind == TABLE and moves.width >= LANES:
+        table_sources(moves, before, sources, scratch)
+        return
+    lead, change = -1, -INF
+    if moves.kind == SWITCH:
+        for i in range(len(before)):
+            if before[i] - weigh(moves, moves.switch_cost) > change:
+                lead, change = i, before[i] - weigh(moves, moves.switch_cost)
+    for j in range(len(sources)):
+        i = same(moves, t, j)
+        if moves.kind != SWITCH or (i == lead and i >= 0):
+            sources[j] = best_source(moves, t, before, j, scratch)
+        elif i >= 0 and (before[i] > change or (before[i] == change and i < lead)):
+            sources[j] = i
+        else:
+            sources[j] = lead
+
+
+@inline
+def _enter_switch(
+    moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats
+) -> None:
+    top = top_of(before)
+    change = top - weigh(moves, moves.switch_cost)
+    if moves.width:
+        for j in range(0, len(entry), LANES):
+            simd.store(entry, j, simd.maximum(simd.load(before, j, simd.splat(0.0)), change))
+    else:
+        for j in range(len(entry)):
+            i = same(moves, t, j)
+            entry[j] = max(before[i], change) if i >= 0 else change
+    if change > top:  # changing earns a reward, which the best candidate cannot pay to itself
+        lead = first_best(before)
+        for j in range(len(entry)):
+            if same(moves, t, j) == lead:
+                list_offers(moves, t, before, j, scratch[: len(before)])
+                entry[j] = top_of(scratch[: len(before)])
+
+
+@inline
+def _enter_edges(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
+    starts = moves.edge_starts[slot(moves, t, 0) :]
+    sources, costs, weight = moves.edge_sources, moves.costs, moves.weight
+    edge = starts[0]
+    for j in range(len(entry)):
+        top = -INF
+        while edge < starts[j + 1]:  # too short a loop to gain from being vectorised
+            top = max(top, before[sources[edge]] - weight * costs[edge])
+            edge += 1
+        entry[j] = top
+
+
+@inline
+def _enter_pairs(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
+    lead = max(first_best(before), 0)
+    for j in range(len(entry)):
+        top = before[lead] - weigh(moves, cost_of(moves, t, lead, j))
+        for i in range(len(before)):
+            if before[i] > top or moves.kind != DISTANCE:  # a distance is never negative
+                top = max(top, before[i] - weigh(moves, cost_of(moves, t, i, j)))
+        entry[j] = top
+
+
+@routine
+def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
+    """The best offer to each candidate of step `t`."""
+    if moves.kind == TABLE and moves.width >= LANES:
+        enter_table(moves, before, entry, scratch)
+    elif moves.kind == SWITCH:
+        _enter_switch(moves, t, before, entry, scratch)
+    elif moves.kind == EDGES:
+        _enter_edges(moves, t, before, entry)
+    elif moves.kind == LINE:
+        enter_line(moves, t, before, entry, scratch)
+    else:
+        _enter_pairs(moves, t, before, entry)

@@ -1,0 +1,132 @@
+"""The forward pass of every decoder: enter a step, add its scores, subtract the maximum."""
+
+import math
+
+from trellisd.compiled import Floats, OutFloats, kernel, routine, simd
+from trellisd.compiled.simd import LANES
+from trellisd.trellis.kernels.entry import enter
+from trellisd.trellis.kernels.few import ORDINARY, advance_few, is_few
+from trellisd.trellis.kernels.moves import (
+    INF,
+    Moves,
+    cells_of,
+    initial_cost,
+    nodes_of,
+    weigh,
+    width,
+)
+from trellisd.trellis.kernels.nodes import enter_layers
+from trellisd.trellis.kernels.rows import fill, top_of
+
+# Outcomes. Those above HUGE are failures.
+DONE = 0
+HUGE = 1  # done, but with numbers so large that a total might overflow
+UNREACHED = 2
+NO_CANDIDATE = 3
+BAD_SCORE = 4
+OVERFLOW = 5
+
+_HARMLESS = 1e280  # no feasible number of steps this large can overflow a total
+
+
+@kernel
+def scratch_size(nodes: int) -> int:
+    """The scratch space that kernels need for steps of up to `nodes` nodes."""
+    return 4 * nodes + LANES
+
+
+@routine
+def _settle_with_care(scores: Floats, row: OutFloats) -> tuple[int, float]:
+    possible = False
+    for score in scores:
+        if not score < INF:
+            return BAD_SCORE, 0.0
+        possible |= score > -INF
+    if not possible:
+        return NO_CANDIDATE, 0.0
+
+    # Measure entries and scores against the winner's before adding them, so that a huge offset in
+    # one does not round away the differences in the other.
+    best = entry = score = -INF
+    for node in range(len(row)):
+        if row[node] / 2 + scores[node % len(scores)] / 2 > best:
+            entry, score = row[node], scores[node % len(scores)]
+            best = entry / 2 + score / 2
+    if best == -INF:
+        return UNREACHED, 0.0
+    for node in range(len(row)):
+        own = scores[node % len(scores)]
+        if row[node] + own == -INF:
+            row[node] = -INF
+        else:
+            row[node] = (row[node] - entry) + (own - score)
+            if not math.isfinite(row[node]):
+                return OVERFLOW, 0.0
+    top = top_of(row)
+    for node in range(len(row)):
+        row[node] -= top
+    top += entry + score
+    return (DONE if abs(top) < _HARMLESS else HUGE if abs(top) < INF else OVERFLOW), top
+
+
+@routine
+def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
+    """Turn the entries in `row` into a row. Gives the outcome and the maximum taken off."""
+    none = tops = simd.splat(-INF)
+    valid = all_lanes = (1 << LANES) - 1
+    for layer in range(0, len(row), len(scores)):
+        for j in range(0, len(scores), LANES):
+            step = simd.load(scores, j, none)
+            valid &= simd.lanes_below(step, INF)
+            tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
+    top = simd.largest(tops)
+    if valid != all_lanes or abs(top) > ORDINARY:
+        return _settle_with_care(scores, row)
+    for layer in range(0, len(row), len(scores)):
+        part = row[layer : layer + len(scores)]
+        for j in range(0, len(scores), LANES):
+            simd.store(part, j, (simd.load(part, j, none) + simd.load(scores, j, none)) - top)
+    return DONE, top
+
+
+@routine
+def enter_afresh(moves: Moves, t: int, row: OutFloats) -> None:
+    """The entries into step 0, or into a later step that restarts."""
+    size = width(moves, t)
+    fill(row, -INF)
+    for j in range(size):
+        row[len(row) - size + j] = 0.0 if t else -weigh(moves, initial_cost(moves, j))
+
+
+@kernel
+def advance(
+    moves: Moves,
+    scores: Floats,
+    rows: OutFloats,
+    first: int,
+    last: int,
+    scratch: OutFloats,
+    restart: bool,
+) -> tuple[int, int]:
+    """Fill the rows of steps `first` to `last - 1`. Gives the step it stopped at, and why."""
+    t, worst = first, DONE
+    while t < last:
+        if t and is_few(moves):
+            t = advance_few(moves, scores, rows, t, last)
+            if t == last:
+                break
+        row = rows[nodes_of(moves, t)]
+        if t == 0:
+            enter_afresh(moves, t, row)
+        elif moves.layers == 1:
+            enter(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
+        else:
+            enter_layers(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
+        outcome, _ = settle(scores[cells_of(moves, t)], row)
+        if outcome == UNREACHED and restart and t:
+            enter_afresh(moves, t, row)
+            outcome, _ = settle(scores[cells_of(moves, t)], row)
+        if outcome > HUGE:
+            return t, outcome
+        t, worst = t + 1, max(worst, outcome)
+    return last, worst

@@ -1,0 +1,161 @@
+"""A transition as kernels see it: the shape of the steps, and the cost of any one move."""
+
+import math
+
+from trellisd.compiled import Floats, Ints, Sizes, inline, routine
+from trellisd.compiled.struct import Struct
+
+INF = math.inf
+
+# Kinds of transition.
+TABLE = 0  # a dense table over fixed states
+SWITCH = 1
+EDGES = 2  # a list of the moves into each candidate
+LINE = 3  # a distance between plain numbers
+DISTANCE = 4  # a distance between vectors
+LOOKUP = 5  # a dense table, of which each step uses some states
+
+METRICS = ("absolute", "squared", "euclidean", "haversine")
+ABSOLUTE, SQUARED, EUCLIDEAN, HAVERSINE = range(len(METRICS))
+EARTH_RADIUS = 6_371_008.8
+
+
+class Moves(Struct):
+    """Arrays "by slot" have one entry a state if `width` is set, and else one a candidate."""
+
+    kind: int
+    weight: float
+    width: int  # 0 when candidates change from step to step
+    layers: int  # min_duration
+    distinct: bool  # a path may not enter the id that it is in, so it has one sequence of nodes
+    initial: Floats  # by state: the cost of starting there; empty when that is free
+
+    # Candidates that change.
+    starts: Sizes  # by step, and one more: its first slot
+    same: Ints  # by slot: the place of its id in the step before, or -1
+    keys: Ints  # by slot: its state
+
+    switch_cost: float
+    costs: Floats  # TABLE and LOOKUP: [from, to], `stride` apart. EDGES: by edge
+    stride: int
+
+    # TABLE, all weighted. Rows are padded with infinities.
+    padded: int  # the length of a row
+    table: Floats  # [from, to]
+    columns: Floats  # [to, from]
+    stay: Floats
+    cheapest_exit: Floats  # to any other state
+    cheapest_entry: Floats  # from any other state
+
+    edge_starts: Sizes  # by slot, and one more: its first edge
+    edge_sources: Ints
+
+    metric: int
+    cap: float
+    max_jump: float
+    parts: int  # of each value
+    values: Floats  # by slot
+    order: Ints  # LINE, by slot: each step's candidates by rising value
+
+    # For sums over paths: exp(least - weighted cost), or empty. Laid out as `table` and `columns`.
+    factors: Floats
+    back_factors: Floats
+    least: float
+
+
+@inline
+def start(moves: Moves, t: int) -> int:
+    """Where the scores of step `t` begin."""
+    return t * moves.width if moves.width else moves.starts[t]
+
+
+@inline
+def width(moves: Moves, t: int) -> int:
+    return moves.width or moves.starts[t + 1] - moves.starts[t]
+
+
+@inline
+def slot(moves: Moves, t: int, candidate: int) -> int:
+    return candidate if moves.width else moves.starts[t] + candidate
+
+
+@inline
+def same(moves: Moves, t: int, candidate: int) -> int:
+    return candidate if moves.width else moves.same[moves.starts[t] + candidate]
+
+
+@inline
+def candidate_of(moves: Moves, t: int, node: int) -> int:
+    return node if moves.layers == 1 else node % width(moves, t)
+
+
+@inline
+def cells_of(moves: Moves, t: int) -> slice:
+    """Step `t` in an array with one entry for each candidate."""
+    return slice(start(moves, t), start(moves, t + 1))
+
+
+@inline
+def nodes_of(moves: Moves, t: int) -> slice:
+    """Step `t` in an array with one entry for each node."""
+    return slice(start(moves, t) * moves.layers, start(moves, t + 1) * moves.layers)
+
+
+@inline
+def weigh(moves: Moves, cost: float) -> float:
+    return INF if cost == INF else moves.weight * cost
+
+
+@inline
+def line_cost(moves: Moves, a: float, b: float) -> float:
+    gap = abs(a - b)
+    if gap > moves.max_jump:
+        return INF
+    return min(gap * gap if moves.metric == SQUARED else gap, moves.cap)
+
+
+@routine
+def _distance_cost(moves: Moves, a: int, b: int) -> float:
+    values, a, b = moves.values, a * moves.parts, b * moves.parts
+    if moves.metric == HAVERSINE:
+        north = math.sin(math.radians(values[b] - values[a]) / 2)
+        east = math.sin(math.radians(values[b + 1] - values[a + 1]) / 2)
+        shrink = math.cos(math.radians(values[a])) * math.cos(math.radians(values[b]))
+        chord = math.sqrt(north * north + shrink * east * east)
+        cost = jump = 2 * EARTH_RADIUS * math.asin(min(chord, 1.0))
+    else:
+        cost = 0.0
+        for part in range(moves.parts):
+            gap = values[a + part] - values[b + part]
+            cost += abs(gap) if moves.metric == ABSOLUTE else gap * gap
+        jump = cost if moves.metric == ABSOLUTE else math.sqrt(cost)
+        if moves.metric == EUCLIDEAN:
+            cost = jump
+    return INF if jump > moves.max_jump else min(cost, moves.cap)
+
+
+@routine
+def cost_of(moves: Moves, t: int, i: int, j: int) -> float:
+    """The cost, before the weight, from candidate `i` of step `t - 1` to candidate `j` of `t`."""
+    if moves.kind == TABLE:
+        return float(moves.costs[i * moves.stride + j])
+    if moves.kind == SWITCH:
+        return 0.0 if same(moves, t, j) == i else moves.switch_cost
+    a, b = slot(moves, t - 1, i), slot(moves, t, j)
+    if moves.kind == LOOKUP:
+        return float(moves.costs[moves.keys[a] * moves.stride + moves.keys[b]])
+    if moves.kind == LINE:
+        return line_cost(moves, moves.values[a], moves.values[b])
+    if moves.kind == DISTANCE:
+        return _distance_cost(moves, a, b)
+    for edge in range(moves.edge_starts[b], moves.edge_starts[b + 1]):
+        if moves.edge_sources[edge] == i:
+            return float(moves.costs[edge])
+    return INF
+
+
+@inline
+def initial_cost(moves: Moves, j: int) -> float:
+    if len(moves.initial) == 0:
+        return 0.0
+    return float(moves.initial[j if moves.width else moves.keys[j]])

@@ -1,0 +1,87 @@
+"""Moves between nodes, which add `min_duration` to the moves between candidates.
+
+A path enters a candidate in the last layer, sinks one layer each step that it stays, and may
+leave only from layer 0.
+"""
+
+from trellisd.compiled import Floats, OutFloats, inline, routine
+from trellisd.trellis.kernels.entry import best_source, enter, list_offers
+from trellisd.trellis.kernels.moves import INF, Moves, cost_of, initial_cost, same, weigh, width
+from trellisd.trellis.kernels.rows import fill, first_best, top_of
+
+
+@routine
+def stay_cost(moves: Moves, t: int, j: int) -> float:
+    """The weighted cost of entering candidate `j` from its own id."""
+    i = same(moves, t, j)
+    return INF if i < 0 else weigh(moves, cost_of(moves, t, i, j))
+
+
+@routine
+def list_node_offers(moves: Moves, t: int, before: Floats, node: int, offers: OutFloats) -> None:
+    """The offer of every node of step `t - 1` to `node`."""
+    size, earlier = width(moves, t), width(moves, t - 1)
+    wait, j = node // size, node % size
+    i = same(moves, t, j)
+    if moves.layers > 1:
+        fill(offers, -INF)
+    if wait == moves.layers - 1:
+        list_offers(moves, t, before[:earlier], j, offers[:earlier])
+        if moves.distinct and i >= 0:
+            offers[i] = -INF
+    elif i >= 0:
+        offers[(wait + 1) * earlier + i] = before[(wait + 1) * earlier + i] - stay_cost(moves, t, j)
+        if wait == 0:
+            offers[i] = before[i] - stay_cost(moves, t, j)
+
+
+@routine
+def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: OutFloats) -> None:
+    """`enter` for every node. Entering one's own id anew is harmless unless paths are counted."""
+    size, earlier, last = width(moves, t), width(moves, t - 1), moves.layers - 1
+    enter(moves, t, before[:earlier], row[last * size :], scratch)
+    for j in range(size):
+        i, stay = max(same(moves, t, j), 0), stay_cost(moves, t, j)
+        row[j] = max(before[i], before[earlier + i]) - stay
+        for wait in range(1, last):
+            row[wait * size + j] = before[(wait + 1) * earlier + i] - stay
+        if moves.distinct and row[last * size + j] > -INF:
+            list_node_offers(moves, t, before, last * size + j, scratch[: len(before)])
+            row[last * size + j] = top_of(scratch[:earlier])
+
+
+@routine
+def previous(moves: Moves, t: int, before: Floats, node: int, scratch: OutFloats) -> int:
+    """The node of step `t - 1` on the best path to `node`, which some path reaches."""
+    if moves.layers == 1:
+        source = best_source(moves, t, before, node, scratch)
+    elif moves.distinct:
+        list_node_offers(moves, t, before, node, scratch[: len(before)])
+        source = first_best(scratch[: len(before)])
+    else:
+        size, earlier = width(moves, t), width(moves, t - 1)
+        wait, j = node // size, node % size
+        if wait < moves.layers - 1:
+            i = same(moves, t, j)
+            return i if wait == 0 and before[i] >= before[earlier + i] else (wait + 1) * earlier + i
+        source = best_source(moves, t, before[:earlier], j, scratch)
+    # A node with no offer was entered by a restart, which comes from the best node.
+    return source if source >= 0 else first_best(before)
+
+
+@inline
+def follow(moves: Moves, t: int, node: int, j: int) -> tuple[float, int]:
+    """Go from `node`, or from the start if it is -1, to candidate `j` of step `t`.
+
+    Gives the cost, which is infinite for a forbidden move, and the node that the move leads to.
+    """
+    if node < 0:
+        return initial_cost(moves, j), (moves.layers - 1) * width(moves, t) + j
+    if moves.layers == 1:
+        return cost_of(moves, t, node, j), j
+    earlier = width(moves, t - 1)
+    wait, i = node // earlier, node % earlier
+    stays = same(moves, t, j) == i
+    cost = cost_of(moves, t, i, j) if stays or wait == 0 else INF
+    wait = max(wait - 1, 0) if stays and cost < INF else moves.layers - 1
+    return cost, wait * width(moves, t) + j

@@ -1,0 +1,56 @@
+"""The n best paths.
+
+Read backward, every path follows best predecessors except at some *turns*, each of which loses a
+known amount. A path's children add one turn before all of its own. So each path has one parent,
+which is no worse, and taking the least loss each time lists them in order, none twice.
+"""
+
+from trellisd.compiled import OutFloats, OutInts, OutMatrix, inline, kernel
+from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of
+from trellisd.trellis.kernels.nodes import list_node_offers, previous
+from trellisd.trellis.kernels.rows import copy, first_best
+
+# The columns of the queue: a path that leaves its parent by going to NODE at STEP.
+LOSS, PARENT, STEP, NODE = range(4)
+
+
+@inline
+def _enqueue(queue: OutMatrix, first: int, loss: float, parent: int, step: int, node: int) -> None:
+    """Insert into the sorted rows from `first` on, dropping the last."""
+    at = len(queue) - 1
+    while at > first and queue[at - 1, LOSS] > loss:
+        copy(queue[at - 1], queue[at])
+        at -= 1
+    queue[at, LOSS], queue[at, PARENT], queue[at, STEP], queue[at, NODE] = loss, parent, step, node
+
+
+@kernel
+def rank_paths(
+    moves: Moves, rows: OutFloats, queue: OutMatrix, paths: OutInts, scratch: OutFloats
+) -> int:
+    """Fill `paths` with as many paths as `queue`, all infinite, has rows. Gives how many exist."""
+    steps, found = len(paths) // len(queue), 0
+    _enqueue(queue, 0, 0.0, 0, steps - 1, first_best(rows[nodes_of(moves, steps - 1)]))
+    while found < len(queue) and queue[found, LOSS] < INF:
+        path, parent = paths[found * steps :], paths[int(queue[found, PARENT]) * steps :]
+        turn = int(queue[found, STEP])
+        for t in range(turn + 1, steps):
+            path[t] = parent[t]
+        path[turn] = queue[found, NODE]
+        for t in range(turn, 0, -1):
+            path[t - 1] = previous(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
+
+        for t in range(turn if found else steps, 0 if found + 1 < len(queue) else steps, -1):
+            offers = rows[nodes_of(moves, t - 1)]
+            if t < steps:
+                list_node_offers(moves, t, offers, path[t], scratch[: len(offers)])
+                offers = scratch[: len(offers)]
+            for node in range(len(offers)):
+                if offers[node] > -INF and node != path[t - 1]:
+                    loss = queue[found, LOSS] + (offers[path[t - 1]] - offers[node])
+                    if loss < queue[-1, LOSS]:
+                        _enqueue(queue, found + 1, loss, found, t - 1, node)
+        found += 1
+    for at in range(found * steps):
+        paths[at] = candidate_of(moves, at % steps, paths[at])
+    return found

@@ -1,0 +1,107 @@
+"""The full path, in blocks that stay in cache, so that its memory hardly grows with the steps.
+
+Each block is traced back at once, from the best node a little past its end. That guess is nearly
+always on the final path. A block where it was not is run again from its saved first row.
+"""
+
+import numpy as np
+
+from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine
+from trellisd.trellis.kernels.few import is_few, trace_few
+from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
+from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
+from trellisd.trellis.kernels.nodes import previous
+from trellisd.trellis.kernels.rows import copy, first_best
+
+BLOCK_NODES = 1 << 16
+LEAST_BLOCK = 512
+_LOOKAHEAD = 48
+
+
+@routine
+def trace(moves: Moves, rows: OutFloats, path: OutInts, last: int, scratch: OutFloats) -> None:
+    """Fill `path` with nodes, backward from `path[last]`."""
+    t = last
+    while t > 0:
+        if is_few(moves):
+            t = trace_few(moves, rows, path, t)
+            if t == 0:
+                break
+        path[t - 1] = previous(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
+        t -= 1
+
+
+@routine
+def _pick(moves: Moves, scores: Floats, path: OutInts, picked: OutFloats, last: int) -> None:
+    for t in range(last + 1):
+        picked[t] = scores[start(moves, t) + candidate_of(moves, t, path[t])]
+
+
+@routine
+def _search(
+    moves: Moves,
+    scores: Floats,
+    path: OutInts,
+    picked: OutFloats,
+    restart: bool,
+    block: int,
+    rows: OutFloats,
+    saved: OutFloats,
+    scratch: OutFloats,
+) -> tuple[int, int]:
+    """`saved` holds, for each block that has a successor, its first row and its guessed end."""
+    blocks, nodes = max(len(path) - 2, 0) // block + 1, moves.width * moves.layers
+    worst = DONE
+    for turn in range(2 * blocks - 1):  # out over all the blocks, and back
+        again = turn >= blocks
+        index = 2 * blocks - 2 - turn if again else turn
+        origin, kept = index * block, saved[index * (nodes + 1) :][: nodes + 1]
+        if again:
+            if path[origin + block] == kept[nodes]:
+                continue
+            copy(kept[:nodes], rows)
+        last = block if again else min(block + _LOOKAHEAD, len(path) - 1 - origin)
+        own_scores, own_path = scores[origin * moves.width :], path[origin:]
+        t, outcome = advance(moves, own_scores, rows, min(turn, 1), last + 1, scratch, restart)
+        if outcome > HUGE:
+            return origin + t, outcome
+        if not again:
+            own_path[last] = first_best(rows[nodes_of(moves, last)])
+        trace(moves, rows, own_path, last, scratch)
+        _pick(moves, own_scores, own_path, picked[origin:], last)
+        if turn < blocks - 1:
+            copy(rows[:nodes], kept)
+            kept[nodes] = own_path[block]
+            copy(rows[nodes_of(moves, block)], rows)
+        worst = max(worst, outcome)
+    for t in range(len(path) if moves.layers > 1 else 0):
+        path[t] = candidate_of(moves, t, path[t])
+    return len(path), worst
+
+
+@kernel(allocates=True)
+def best_paths(
+    moves: Moves, scores: Floats, cuts: Sizes, restart: bool, path: OutInts, picked: OutFloats
+) -> tuple[int, int]:
+    """Fill `path` with the best candidates and `picked` with their scores.
+
+    With fixed states, `cuts` may list the steps where another sequence begins. Gives the step it
+    stopped at, and why.
+    """
+    steps, widest = len(path), moves.width
+    for t in range(0 if widest else steps):
+        widest = max(widest, width(moves, t))
+    nodes = widest * moves.layers
+    block = max(LEAST_BLOCK, BLOCK_NODES // nodes) if moves.width else steps
+    rows = np.empty(start(moves, min(steps, block + _LOOKAHEAD + 1)) * moves.layers)
+    saved = np.empty((steps - 1) // block * (nodes + 1))
+    scratch = np.empty(scratch_size(nodes))
+    first, worst = 0, DONE
+    for index in range(len(cuts) + 1):
+        last = cuts[index] if index < len(cuts) else steps
+        own = scores[start(moves, first) :], path[first:last], picked[first:last]
+        t, outcome = _search(moves, own[0], own[1], own[2], restart, block, rows, saved, scratch)
+        if outcome > HUGE:
+            return first + t, outcome
+        first, worst = last, max(worst, outcome)
+    return steps, worst

@@ -1,0 +1,98 @@
+"""The steps that a fixed-lag decoder holds, and the best path through them.
+
+Steps are numbered by their place in the window, which keeps the last committed step too. The rows
+of the later steps always follow from that step's row alone, so it is all that a checkpoint needs.
+"""
+
+from trellisd.compiled import OutFloats, OutInts, inline, routine
+from trellisd.compiled.struct import Struct
+from trellisd.trellis.kernels.forward import HUGE, advance
+from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, width
+from trellisd.trellis.kernels.nodes import follow, previous
+from trellisd.trellis.kernels.rows import fill, first_best
+
+
+class Window(Struct):
+    lag: int
+    restart: bool
+    pinned: bool
+    early: bool
+    confident: bool
+
+    first: int  # the first step not committed
+    end: int  # one past the last step taken in
+    traced: int  # `path` is a chain of best predecessors below this step
+    backed: int  # `backs` is filled below this step
+
+    scores: OutFloats  # by candidate
+    rows: OutFloats  # by node
+    spare: OutFloats  # by node: the rows of a bridge
+    path: OutInts  # by step: the nodes of the best path
+    detour: OutInts  # by step: those of a bridge
+    anchor: OutFloats  # a copy of the last committed row
+    scratch: OutFloats
+
+    # For early commits: the tree of surviving paths.
+    parents: OutInts  # by node
+    children: OutInts  # by node: how many survive
+    alive: OutInts  # by step: how many nodes survive
+
+    # For confidence, by node.
+    sums: OutFloats
+    backs: OutFloats
+
+
+@routine
+def trace_window(moves: Moves, window: Window) -> None:
+    """Bring `path` up to date. It soon joins the old path, so the cost does not grow with lag."""
+    path, rows, t = window.path, window.rows, window.end - 1
+    node = first_best(rows[nodes_of(moves, t)])
+    while t >= window.traced or path[t] != node:
+        path[t] = node
+        if t < window.first or t == 0:
+            break
+        node = previous(moves, t, rows[nodes_of(moves, t - 1)], node, window.scratch)
+        t -= 1
+    window.traced = window.end
+
+
+@inline
+def forbidden(moves: Moves, t: int, node: int, target: int) -> bool:
+    """Whether `node` of step `t - 1` may not move to the candidate of node `target`."""
+    return follow(moves, t, node, candidate_of(moves, t, target))[0] == INF
+
+
+@routine
+def search_from(
+    moves: Moves, window: Window, rows: OutFloats, node: int, end: int, restart: bool
+) -> tuple[int, int]:
+    """Fill `rows` with the paths that pass through `node` of the last committed step."""
+    row = rows[nodes_of(moves, window.first - 1)]
+    fill(row, -INF)
+    row[node] = 0.0
+    return advance(moves, window.scores, rows, window.first, end, window.scratch, restart)
+
+
+@routine
+def bridge(moves: Moves, window: Window, node: int) -> bool:
+    """Fill `detour` with the best way from committed `node` to the end of `path`, if there is one.
+
+    If `path` restarts on the way, the bridge leads to where its segment ends.
+    """
+    path, detour, spare, end = window.path, window.detour, window.spare, window.first
+    while end < window.end and not forbidden(moves, end, path[end - 1], path[end]):
+        end += 1
+    if end == window.first or search_from(moves, window, spare, node, end, False)[1] > HUGE:
+        return False
+    row, goal = spare[nodes_of(moves, end - 1)], candidate_of(moves, end - 1, path[end - 1])
+    for layered in range(goal, len(row), width(moves, end - 1)):
+        if row[layered] > row[goal]:
+            goal = layered
+    if row[goal] == -INF:
+        return False
+    detour[end - 1] = goal
+    for t in range(end - 1, window.first, -1):
+        detour[t - 1] = previous(moves, t, spare[nodes_of(moves, t - 1)], detour[t], window.scratch)
+    for t in range(end, window.end):
+        detour[t] = path[t]
+    return True

@@ -1,0 +1,211 @@
+"""Laying a transition out for the kernels: what every layout shares, and that of fixed states."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.compiled.simd import LANES
+from trellisd.errors import InvalidRequest, TooLarge
+from trellisd.trellis.kernels import few, table
+from trellisd.trellis.kernels import moves as kinds
+from trellisd.trellis.kernels.moves import Moves
+from trellisd.trellis.settings import Settings
+from trellisd.trellis.states import States, Value, place_of
+from trellisd.trellis.transitions import DistanceCost, GraphCost, MatrixCost, SwitchCost
+
+# Up to this many states, distances are worked out once into a table where the kernel needs all
+# K x K of them at every step anyway.
+MOST_TABULATED = 2048
+_SPARSE = 0.06  # the share of allowed moves below which a list of edges beats a table
+
+
+class Layout:
+    """A transition ready for the kernels, with the id and value of each slot."""
+
+    ids: Sequence[str]
+    values: Sequence[Value] | None  # None if there are none
+
+    def __init__(self, settings: Settings) -> None:
+        transition = settings.moves
+        self.moves = moves = Moves(weight=settings.transition_weight, layers=settings.min_duration)
+        moves.distinct = settings.min_duration > 1 and settings.n_best > 1
+        if settings.model is not None:
+            moves.initial = self.checked(settings.model.initial_costs)
+        if isinstance(transition, SwitchCost):
+            moves.kind, moves.switch_cost = kinds.SWITCH, self.checked(transition.cost)
+        elif isinstance(transition, MatrixCost):
+            moves.kind, moves.stride = kinds.LOOKUP, len(transition.costs)
+            moves.costs = self.checked(transition.costs).ravel()
+        elif isinstance(transition, DistanceCost):
+            moves.kind, moves.metric = kinds.DISTANCE, kinds.METRICS.index(transition.metric)
+            moves.cap = math.inf if transition.cap is None else transition.cap
+            moves.max_jump = math.inf if transition.max_jump is None else transition.max_jump
+        else:
+            moves.kind = kinds.EDGES
+
+    def start(self, t: int) -> int:
+        """Where the scores of step `t` begin."""
+        return t * self.moves.width
+
+    def starts(self, steps: int) -> NDArray[np.int64]:
+        return np.arange(steps) * self.moves.width
+
+    def widest(self, first: int, end: int) -> int:
+        """The most candidates in any of these steps."""
+        return self.moves.width
+
+    def slots(self, path: NDArray[np.int32]) -> NDArray[Any]:
+        return path
+
+    def drop(self, steps: int) -> None:
+        """Forget the first steps."""
+
+    def checked(self, costs: Any, step: int | None = None) -> Any:
+        """Refuse costs that the weight would turn into the infinity that means "forbidden"."""
+        if self.moves.weight > 1:
+            largest = float(np.abs(costs).max(initial=0.0, where=np.isfinite(costs)))
+            if largest * self.moves.weight == math.inf:
+                raise InvalidRequest(
+                    "A cost times transition_weight overflows. Scale one of them down.", step
+                )
+        return costs
+
+    def check_width(self, width: int) -> None:
+        if width * self.moves.layers >= 2**31:
+            raise TooLarge("States times min_duration must stay below 2**31. Lower min_duration.")
+
+    def read_places(self, places: list[Any], step: int | None = None) -> NDArray[np.float64]:
+        """The values that distances are measured between, one row each."""
+        moves = self.moves
+        sizes = {len(place) if type(place) is list else 1 for place in places}
+        parts = 2 if moves.metric == kinds.HAVERSINE else moves.parts or min(sizes)
+        where = "" if step is None else f" at step {step}"
+        if sizes != {parts}:
+            shape = "[lat, lon]" if moves.metric == kinds.HAVERSINE else f"{parts} number(s) each"
+            raise InvalidRequest(f"The values{where} differ in length. Use {shape}.", step)
+        if parts == 1:
+            places = [place[0] if type(place) is list else place for place in places]
+        array = np.array(places, np.float64).reshape(-1, parts)
+        if moves.metric == kinds.HAVERSINE and np.abs(array[:, 0]).max() > 90:
+            raise InvalidRequest(f"A latitude{where} is beyond 90. Use [lat, lon] degrees.", step)
+        span = 2 * float(np.abs(array).max())
+        longest = parts * (span if moves.metric == kinds.ABSOLUTE else span * span)
+        if not longest * max(moves.weight, 1.0) < math.inf:
+            raise InvalidRequest(f"Distances{where} overflow. Scale the values down.", step)
+        return array
+
+
+class FixedLayout(Layout):
+    """The same states at every step. It never changes, so threads and streams can share it."""
+
+    def __init__(self, settings: Settings, states: States) -> None:
+        super().__init__(settings)
+        self.ids, self.values = states.ids, states.values
+        moves, transition = self.moves, settings.moves
+        moves.width = size = len(states.ids)
+        self.check_width(size)
+        if isinstance(transition, DistanceCost):
+            self._place(states)
+        elif isinstance(transition, GraphCost):
+            sources, targets = (
+                states.numbers([edge[end] for edge in transition.edges], "An edge")
+                for end in (0, 1)
+            )
+            self._link(np.array(sources, int), np.array(targets, int), transition.costs)
+        elif isinstance(transition, MatrixCost):
+            allowed = transition.costs < math.inf
+            if size > few.MOST_STATES and np.count_nonzero(allowed) < _SPARSE * size * size:
+                rows, columns = np.nonzero(allowed)
+                self._link(rows, columns, transition.costs[allowed])
+        elif not isinstance(transition, SwitchCost):
+            raise InvalidRequest(
+                "A given transition reads each candidate's costs_from. Send candidates, not scores."
+            )
+
+        # For a handful of states nothing beats a table, whatever the transition.
+        if (
+            size <= few.MOST_STATES
+            or moves.kind == kinds.LOOKUP
+            or (size <= MOST_TABULATED and moves.kind == kinds.DISTANCE)
+        ):
+            self._make_table()
+        if settings.confidence and (
+            moves.kind == kinds.TABLE or (moves.kind == kinds.LINE and size <= MOST_TABULATED)
+        ):
+            self._make_factors()
+
+    def _place(self, states: States) -> None:
+        values = states.values or [None] * len(states.ids)
+        places = self.read_places(list(map(place_of, states.ids, values)))
+        self.moves.values, self.moves.parts = places.ravel(), places.shape[1]
+        if self.moves.parts == 1:
+            self.moves.kind = kinds.LINE
+            self.moves.order = np.argsort(self.moves.values, kind="stable").astype(np.int32)
+
+    def _link(self, sources: NDArray[Any], targets: NDArray[Any], costs: NDArray[Any]) -> None:
+        moves = self.moves
+        order = np.argsort(targets, kind="stable")
+        order = order[costs[order] < math.inf]
+        moves.kind, moves.costs = kinds.EDGES, self.checked(costs[order])
+        moves.edge_sources = sources[order].astype(np.int32)
+        moves.edge_starts = np.searchsorted(targets[order], np.arange(moves.width + 1))
+
+    def _all_costs(self) -> NDArray[np.float64]:
+        if self.moves.kind in (kinds.TABLE, kinds.LOOKUP):
+            return self.moves.costs
+        costs = np.empty(self.moves.width**2)
+        table.tabulate(self.moves, costs)
+        return costs
+
+    def _make_table(self) -> None:
+        moves, size = self.moves, self.moves.width
+        moves.costs, moves.stride, moves.kind = self._all_costs(), size, kinds.TABLE
+        if size <= few.MOST_STATES:
+            shape = few.lanes_for(size), few.lanes_for(size)
+        else:
+            shape = size, _padded(size)
+        rows, columns = _aligned(shape, size, math.inf), _aligned(shape, size, math.inf)
+        moves.table, moves.columns, moves.padded = rows.ravel(), columns.ravel(), shape[1]
+        moves.cheapest_exit, moves.cheapest_entry = np.empty(size), np.empty(size)
+        table.lay_out(moves, moves.table, moves.columns, moves.cheapest_exit, moves.cheapest_entry)
+        moves.stay = rows.diagonal()[:size].copy()
+
+    def _make_factors(self) -> None:
+        moves, size = self.moves, self.moves.width
+        costs = self._all_costs().reshape(size, size)
+        allowed = costs < math.inf
+        if moves.layers > 1:
+            np.fill_diagonal(allowed, False)  # staying is a move between layers
+        weighted = costs[allowed] * moves.weight
+        moves.least = float(weighted.min()) if weighted.size else 0.0
+        factors = np.zeros((size, size))
+        with np.errstate(over="ignore", under="ignore"):
+            factors[allowed] = np.exp(moves.least - weighted)
+        forward, backward = (_aligned((size, _padded(size)), size, 0.0) for _ in range(2))
+        forward[:, :size], backward[:, :size] = factors, factors.T
+        moves.factors, moves.back_factors = forward.ravel(), backward.ravel()
+
+
+def _padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def _aligned(shape: tuple[int, int], size: int, padding: float) -> NDArray[np.float64]:
+    """Room for a `size` x `size` table whose vectors never straddle a cache line."""
+    spare = np.empty(shape[0] * shape[1] + LANES)
+    skip = -spare.ctypes.data // 8 % LANES
+    array = spare[skip : skip + shape[0] * shape[1]].reshape(shape)
+    array[size:] = array[:, size:] = padding
+    return array
+
+
+def fixed_layout(settings: Settings, width: int) -> FixedLayout:
+    layout: FixedLayout | None = settings.layouts.get(width)
+    if layout is None:
+        layout = FixedLayout(settings, settings.state_set or States.numbered(width))
+        settings.layouts.clear()
+        settings.layouts[width] = layout
+    return layout

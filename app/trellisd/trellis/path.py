@@ -1,0 +1,168 @@
+"""What the decoders return."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.trellis.kernels.forward import OVERFLOW
+from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, COST, SLOT, Ledger, account
+from trellisd.trellis.layout import Layout
+from trellisd.trellis.sequence import failure
+from trellisd.trellis.settings import Settings
+from trellisd.trellis.states import Value
+
+NO_RECORDS = np.empty((0, COLUMNS))
+
+
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
+    """Why a step got its state. `transition_cost` was paid to enter it, before the weight."""
+
+    index: int
+    state_id: str
+    score: float
+    transition_cost: float
+    cumulative_score: float
+    value: Value = None
+    confidence: float | None = None
+    is_break: bool = msgspec.field(default=False, name="break")
+
+
+def read_ids_of(layout: Layout, table: NDArray[np.float64]) -> list[str]:
+    ids = layout.ids
+    return [ids[int(slot)] for slot in table[:, SLOT].tolist()]
+
+
+def read_breaks(table: NDArray[np.float64], first: int) -> list[int]:
+    return [first + int(t) for t in np.flatnonzero(table[:, COST] == math.inf)]
+
+
+def read_records(
+    layout: Layout,
+    table: NDArray[np.float64],
+    first: int,
+    state_ids: list[str],
+    breaks: list[int],
+    confident: bool,
+) -> list[Record]:
+    """The records in a kernel's table, whose first row is step `first`."""
+    slots, scores, costs, totals, confidences = table.T.tolist()
+    columns = [count(first), state_ids, scores, costs, totals]
+    if layout.values or confident:
+        values = layout.values
+        columns.append([values[int(slot)] for slot in slots] if values else repeat(None))
+        columns.append(confidences if confident else repeat(None))
+    records = list(map(Record, *columns))
+    for t in breaks:
+        records[t - first].transition_cost, records[t - first].is_break = 0.0, True
+    return records
+
+
+class Path:
+    """A decoded path. `indices` is a read-only array of each step's chosen candidate.
+
+    The rest is built on first use, and does not depend on the caller's input staying unchanged.
+    """
+
+    alternatives: Sequence["Path"] = ()
+    confidences: NDArray[np.float64] | None = None
+
+    def __init__(
+        self,
+        settings: Settings,
+        layout: Layout,
+        indices: NDArray[np.int32],
+        scores: NDArray[np.float64],
+    ) -> None:
+        indices.setflags(False)  # kernels trust it
+        self.indices, self._settings, self._layout, self._scores = indices, settings, layout, scores
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __repr__(self) -> str:
+        return f"<Path of {len(self)} steps, total_score={self.total_score!r}>"
+
+    def _account(self, table: NDArray[np.float64]) -> Ledger:
+        ledger = Ledger(node=-1)
+        t = account(self._layout.moves, ledger, self.indices, self._scores, table)
+        if t >= 0:
+            raise failure(OVERFLOW, t)
+        return ledger
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return self._account(NO_RECORDS)
+
+    def _table(self) -> NDArray[np.float64]:
+        table = np.empty((len(self), COLUMNS))
+        table[:, CONFIDENCE] = 0.0 if self.confidences is None else self.confidences
+        self._ledger = self._account(table)
+        return table
+
+    def check_total(self) -> None:
+        """Raise now if the total overflows."""
+        self._ledger = self._account(NO_RECORDS)
+
+    @property
+    def total_score(self) -> float:
+        return self._ledger.total + self._ledger.carry
+
+    @cached_property
+    def state_ids(self) -> list[str]:
+        ids = self._layout.ids
+        return [ids[slot] for slot in self._layout.slots(self.indices).tolist()]
+
+    @cached_property
+    def breaks(self) -> list[int]:
+        """The steps where a new segment starts."""
+        return read_breaks(self._table(), 0) if self._ledger.breaks else []
+
+    @cached_property
+    def steps(self) -> list[Record]:
+        table, confident = self._table(), self.confidences is not None
+        return read_records(self._layout, table, 0, self.state_ids, self.breaks, confident)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The reply of `POST /v1/decode`. `msgspec.json.encode` writes its records."""
+        records = {"steps": self.steps} if self._settings.explain else {}
+        reply = {
+            "state_ids": self.state_ids,
+            "total_score": self.total_score,
+            "breaks": self.breaks,
+            **records,
+        }
+        if self._settings.n_best > 1:
+            reply["alternatives"] = [
+                {"state_ids": path.state_ids, "total_score": path.total_score}
+                for path in self.alternatives
+            ]
+        return reply
+
+
+class Commits(msgspec.Struct, gc=False):
+    """The steps that one call to a `FixedLagDecoder` committed, from `first_index` on.
+
+    `next_index` counts the steps taken in. `steps` and `preview` are None unless the settings
+    `explain` and `preview` are on.
+    """
+
+    first_index: int
+    state_ids: list[str]
+    steps: list[Record] | None
+    breaks: list[int]
+    next_index: int
+    preview: list[str] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        reply = msgspec.structs.asdict(self)
+        if self.steps is None:
+            del reply["steps"]
+        if self.preview is None:
+            del reply["preview"]
+        return reply

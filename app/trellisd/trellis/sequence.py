@@ -1,0 +1,66 @@
+"""Reading a whole sequence, in any form, into a layout and flat scores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.errors import InvalidRequest, NoPath, TrellisError
+from trellisd.trellis.kernels import forward
+from trellisd.trellis.lattice import Lattice, as_candidates
+from trellisd.trellis.layout import Layout, fixed_layout
+from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
+from trellisd.trellis.settings import Settings
+
+
+def read_sequence(
+    settings: Settings, data: Any, form: Form | None
+) -> tuple[Layout, NDArray[np.float64], int]:
+    """The layout, the scores of all steps end to end, and the number of steps."""
+    if type(data) is not np.ndarray or not data.ndim:
+        data = as_steps(data)
+    if not len(data):
+        raise InvalidRequest("There are no steps. Send at least one.")
+    form, states = form or guess_form(settings, data), settings.state_set
+    if form == "observations":
+        scorer = scorer_of(settings)
+        scores = scorer.score(scorer.read(data))
+        return fixed_layout(settings, scores.shape[1]), scores.ravel(), len(scores)
+    if form == "scores":
+        scores = read_scores(data, len(states.ids) if states else 0, 0)
+        if not callable(settings.transition):
+            return fixed_layout(settings, scores.shape[1]), scores.ravel(), len(scores)
+        data = as_candidates(scores, states)
+    lattice = Lattice(settings)
+    return lattice, lattice.write(data, 0, 0), len(data)
+
+
+def failure(outcome: int, t: int) -> TrellisError:
+    """The error for a kernel that failed at step `t`."""
+    if outcome == forward.BAD_SCORE:
+        return InvalidRequest(
+            f"Step {t} has a score that is NaN or +Infinity. "
+            "Use finite numbers; -Infinity rules a state out.",
+            t,
+        )
+    if outcome == forward.OVERFLOW:
+        return InvalidRequest(
+            f"The total score overflows at step {t}. Scale the scores and costs down.", t
+        )
+    if outcome == forward.NO_CANDIDATE:
+        return NoPath(
+            f"Every state is ruled out at step {t}. "
+            "Leave one possible, or send null for a step with no evidence.",
+            t,
+        )
+    if t == 0:
+        return NoPath(
+            "No path starts at step 0: initial rules out every state that fits it. "
+            "Give such a state an initial probability above 0.",
+            t,
+        )
+    return NoPath(
+        f"No path reaches step {t}: every move into it is forbidden. "
+        "Allow such a move, or set on_break to 'restart' to begin a new segment there.",
+        t,
+    )

@@ -1,0 +1,143 @@
+"""The costs of moves, as users state them. A cost of None or infinity forbids a move."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.candidates import Candidate
+from trellisd.trellis.inputs import (
+    as_floats,
+    is_list,
+    read_amount,
+    read_fields,
+    read_id,
+    read_numbers,
+)
+from trellisd.trellis.kernels.moves import METRICS
+
+
+@dataclass(frozen=True)
+class SwitchCost:
+    """Keeping the id is free, and changing it costs `cost`."""
+
+    cost: float | None
+
+    def __post_init__(self) -> None:
+        vars(self)["cost"] = float(read_numbers(self.cost, "The switch cost", 0, null=math.inf))
+
+
+@dataclass(frozen=True)
+class DistanceCost:
+    """The distance between two values, up to `cap`. A jump beyond `max_jump` is forbidden.
+
+    `metric` is "absolute", "squared", "euclidean" or "haversine" ([lat, lon] in degrees, giving
+    metres). `max_jump` is a distance, never squared.
+    """
+
+    metric: str
+    cap: float | None = None
+    max_jump: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.metric, str) or self.metric not in METRICS:
+            raise InvalidRequest(
+                f"The metric is {shown(self.metric)}. Use one of {', '.join(METRICS)}."
+            )
+        for name in ("cap", "max_jump"):
+            bound = getattr(self, name)
+            unbounded = bound is None or (isinstance(bound, float) and bound == math.inf)
+            vars(self)[name] = None if unbounded else read_amount(bound, name)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixCost:
+    """`costs[from][to]`, in the order of the states."""
+
+    costs: Any
+
+    def __post_init__(self) -> None:
+        costs = read_numbers(self.costs, "costs", 2, null=math.inf)
+        if costs.shape[0] != costs.shape[1] or not costs.size:
+            raise InvalidRequest(
+                f"costs is {costs.shape[0]} x {costs.shape[1]}. "
+                "Give one row and one column for each state."
+            )
+        costs.flags.writeable = False
+        vars(self)["costs"] = costs
+
+
+@dataclass(frozen=True, eq=False)
+class GraphCost:
+    """Only the listed `(from, to, cost)` moves are allowed, staying put included."""
+
+    edges: Any
+
+    def __post_init__(self) -> None:
+        if not is_list(self.edges):
+            raise InvalidRequest(f"edges is {shown(self.edges)}. Use a list of [from, to, cost].")
+        pairs: dict[tuple[str, str], None] = {}
+        for n, edge in enumerate(self.edges):
+            if not is_list(edge) or len(edge) != 3:
+                raise InvalidRequest(f"edges[{n}] is {shown(edge)}. Use [from, to, cost].")
+            pair = read_id(edge[0], "An edge"), read_id(edge[1], "An edge")
+            if pair in pairs:
+                raise InvalidRequest(f"edges[{n}] lists {shown(pair)} again. Give each move once.")
+            pairs[pair] = None
+        costs = read_numbers([edge[2] for edge in self.edges], "The cost of edges", 1, math.inf)
+        vars(self)["edges"] = tuple(
+            (*pair, cost) for pair, cost in zip(pairs, costs.tolist(), strict=True)
+        )
+
+    @cached_property
+    def incoming(self) -> dict[str, dict[str, float]]:
+        """`incoming[to][from]` is a cost."""
+        incoming: dict[str, dict[str, float]] = {}
+        for source, target, cost in self.edges:
+            incoming.setdefault(target, {})[source] = cost
+        return incoming
+
+    @cached_property
+    def costs(self) -> NDArray[np.float64]:
+        return as_floats([edge[2] for edge in self.edges])
+
+
+@dataclass(frozen=True)
+class GivenCost:
+    """Each candidate's `costs_from` maps the ids of the step before to costs."""
+
+
+CostFunction = Callable[[Candidate, Candidate, int], float | None]
+Transition = SwitchCost | DistanceCost | MatrixCost | GraphCost | GivenCost | CostFunction
+
+_TYPES: dict[str, Any] = {
+    "switch": SwitchCost,
+    "distance": DistanceCost,
+    "matrix": MatrixCost,
+    "graph": GraphCost,
+    "given": GivenCost,
+}
+
+
+def read_transition(transition: Any) -> Transition | None:
+    """Accept a transition object, a function, or a transition's JSON form."""
+    if transition is None or isinstance(transition, tuple(_TYPES.values())):
+        return transition  # type: ignore[no-any-return]
+    if callable(transition) and not isinstance(transition, type):
+        return transition  # type: ignore[no-any-return]
+    name = transition.get("type") if isinstance(transition, Mapping) else None
+    if not isinstance(name, str) or name not in _TYPES:
+        raise InvalidRequest(
+            f"transition is {shown(transition)}. "
+            f"Use an object whose type is one of {', '.join(_TYPES)}."
+        )
+    needed = [field.name for field in fields(_TYPES[name]) if field.default is MISSING]
+    optional = [field.name for field in fields(_TYPES[name]) if field.default is not MISSING]
+    read_fields(transition, f"A {name} transition", ["type", *needed], optional)
+    made: Transition = _TYPES[name](**{k: v for k, v in transition.items() if k != "type"})
+    return made
