@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trellisd.trellis import decode_batch as decode_batch
     from trellisd.trellis import decode_path as decode_path
     from trellisd.trellis import decode_path_fixed_lag as decode_path_fixed_lag
+    from trellisd.tuning import tune as tune
 
 # Names load on first use, so that the client and `trellisd --help` do not wait for Numba.
 _EXPORTS = {
@@ -39,6 +40,7 @@ _EXPORTS = {
         "decode_path",
         "decode_path_fixed_lag",
     ],
+    "tuning": ["tune"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

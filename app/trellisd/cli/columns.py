@@ -90,9 +90,19 @@ def _counts_rows(table: Table, column: int) -> bool:
     return False
 
 
+def refuse_cells(table: Table, columns: Sequence[int], faulty: Any, fault: str) -> None:
+    """Name the first cell that is true in `faulty`, an array of rows x `columns`."""
+    if faulty.any():
+        row, at = np.argwhere(faulty)[0]
+        name = shown(table.names[columns[at]])
+        raise InvalidRequest(f"Line {table.line(row)}, column {name} {fault}.")
+
+
 def read_readings(table: Table, columns: Sequence[int], symbols: bool) -> Any:
     if not symbols:
-        return table.numbers(columns)
+        readings = table.numbers(columns)
+        refuse_cells(table, columns, np.isinf(readings), "is infinite. Leave it empty if it failed")
+        return readings
     if len(columns) > 1:
         raise InvalidRequest(f"Symbols are read from one column, not {len(columns)}.")
     return table.ids(columns[0])

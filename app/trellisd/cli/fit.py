@@ -161,6 +161,8 @@ def _read_files(
 
 
 def _summarise(answer: dict[str, Any]) -> None:
+    for row in answer.get("selection", ()):
+        say(f"{row['states']} states: BIC {row['bic']:.1f}")
     states = answer["model"]["states"]
     listed = ", ".join(states[:20]) + ", ..." * (len(states) > 20)
     say(
@@ -175,5 +177,5 @@ def _summarise(answer: dict[str, Any]) -> None:
             for row in rows
         ]
         show_table(["name", *styles], cells, sys.stderr)
-    if not answer["converged"]:
-        say(f"The fit has not converged. Raise {'--draws' if rows else '--max-iterations'}.")
+    for warning in answer["warnings"]:
+        say(f"Warning: {warning}")

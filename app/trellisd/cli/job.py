@@ -5,7 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trellisd.cli.columns import choose_columns, find_columns, hints_from, read_readings
+from trellisd.cli.columns import (
+    choose_columns,
+    find_columns,
+    hints_from,
+    read_readings,
+    refuse_cells,
+)
 from trellisd.cli.options import (
     DecoderOptions,
     FileOptions,
@@ -73,29 +79,25 @@ class Job:
                 )
 
     def read_steps(self, table: Table) -> Any:
-        steps = read_readings(table, self.columns, self.symbols)
         if self.form == "observations":
-            return steps
+            return read_readings(table, self.columns, self.symbols)
+        steps = table.numbers(self.columns)
         empty = np.isnan(steps)
         no_evidence = empty.all(axis=1)
-        self._refuse(
+        refuse_cells(
             table,
+            self.columns,
             empty & ~no_evidence[:, None],
             "is empty, but others in its row are not. Rule a state out with a score of -inf or a "
             "probability of 0, or leave the whole row empty",
         )
         if self._probabilities:
-            self._refuse(table, (steps < 0) | (steps > 1), "is not a probability from 0 to 1")
+            improbable = (steps < 0) | (steps > 1)
+            refuse_cells(table, self.columns, improbable, "is not a probability from 0 to 1")
             with np.errstate(divide="ignore"):
                 np.log(steps, out=steps)
         steps[no_evidence] = 0
         return steps
-
-    def _refuse(self, table: Table, faulty: Any, fault: str) -> None:
-        if faulty.any():
-            row, at = np.argwhere(faulty)[0]
-            name = shown(table.names[self.columns[at]])
-            raise InvalidRequest(f"Line {table.line(row)}, column {name} {fault}.")
 
     def local_settings(self) -> dict[str, Any]:
         """The settings as the decoders in this process take them."""

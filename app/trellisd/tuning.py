@@ -1,0 +1,183 @@
+"""Choosing a lag and a weight, by decoding a sample sequence with each."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trellisd.cores import map_on_cores
+from trellisd.errors import InvalidRequest, TooLarge, shown
+from trellisd.trellis import Form, Settings, decode
+from trellisd.trellis.inputs import is_list, read_amount, read_count, read_id
+from trellisd.trellis.scores import as_steps, guess_form
+from trellisd.trellis.sequence import read_sequence
+
+ENOUGH_AGREEMENT = 0.995
+WEIGHT_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)
+MAX_ROWS = 10_000
+_LAGS = (0, 1, 2, 3, 5, *(digit * 10**power for power in range(1, 12) for digit in (1, 2, 5)))
+
+
+@dataclass(frozen=True)
+class TuningRow:
+    lag: int | None  # None is the full path
+    transition_weight: float
+    agreement: float  # the share of steps equal to the full path at this weight
+    accuracy: float | None  # the share of labelled steps equal to their label
+    switches: int
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`recommended` is one of `rows`, or the full path if no lag tried comes close to it."""
+
+    rows: list[TuningRow]
+    recommended: TuningRow
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def tune(
+    data: Any,
+    form: Form | None = None,
+    *,
+    lags: Any = None,
+    weights: Any = None,
+    labels: Any = None,
+    progress: Callable[[int, int], object] | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Try each lag at each weight. `data` and `settings` are as for `decode_path`.
+
+    The recommended weight has the most accurate full path on `labels` (None where unknown). Among
+    equals, and with no labels, it is the nearest to `transition_weight`. The recommended lag is
+    the smallest that agrees with that full path on 99.5% of the steps.
+
+    Default weights are multiples of `transition_weight`. Default lags rise until one equals the
+    full path. `progress(done, total)` follows each decode, maybe from another thread.
+    """
+    lag = settings.pop("lag", None)
+    base = replace(
+        Settings.from_dict(settings | {"lag": lag or 0}), explain=False, confidence=False
+    )
+    if lag is not None:
+        if lags is not None:
+            raise InvalidRequest("lag and lags are both given. List every lag to try in lags.")
+        lags = [lag]
+    sample = _Sample(base, data, form, labels)
+    all_lags, all_weights = _read_grid(sample.length, lags, weights, base.transition_weight)
+    total, done, lock = len(all_weights) * (len(all_lags) + 1), 0, Lock()
+
+    def advance(decodes: int) -> None:
+        nonlocal done
+        with lock:
+            done += decodes
+            if progress:
+                progress(done, total)
+
+    def try_weight(weight: float) -> list[TuningRow]:
+        """The full path's row, then the lags'."""
+        weighted = replace(base, transition_weight=weight)
+        # The full path restarts where a stream would, so that the two can be compared.
+        on_break = base.on_break or "restart"
+        plain = replace(
+            weighted, lag=None, pin_commits=False, early_commit=False, on_break=on_break
+        )
+        full = sample.states(plain)
+        rows = [sample.measure(None, weight, full, full)]
+        advance(1)
+        for lag in all_lags:
+            rows.append(
+                sample.measure(lag, weight, sample.states(replace(weighted, lag=lag)), full)
+            )
+            if lags is None and rows[-1].agreement == 1:
+                advance(len(all_lags) + 2 - len(rows))
+                break
+            advance(1)
+        return rows
+
+    def merit(rows: list[TuningRow]) -> tuple[float, float]:
+        low, high = sorted((rows[0].transition_weight, base.transition_weight))
+        return rows[0].accuracy or 0, low / high if high else 1
+
+    tables = map_on_cores(try_weight, all_weights)
+    full, *lagged = max(tables, key=merit)
+    recommended = next((row for row in lagged if row.agreement >= ENOUGH_AGREEMENT), full)
+    return Tuning([row for rows in tables for row in rows[1:]], recommended)
+
+
+def grid_size(steps: int, lags: Any = None, weights: Any = None) -> int:
+    """The most decodes that `tune` runs on a sequence of this length."""
+    all_lags, all_weights = _read_grid(steps, lags, weights, 1.0)
+    return len(all_weights) * (len(all_lags) + 1)
+
+
+def _read_grid(steps: int, lags: Any, weights: Any, weight: float) -> tuple[list[int], list[float]]:
+    if lags is None:
+        lags = [*(lag for lag in _LAGS if lag < steps - 1), max(steps - 1, 0)]
+    if weights is None:
+        weights = [factor * weight for factor in WEIGHT_FACTORS]
+    for name, values in (("lags", lags), ("weights", weights)):
+        if not (is_list(values) or isinstance(values, range)) or not len(values):
+            raise InvalidRequest(f"{name} is {shown(values)}. Use a list of at least one number.")
+    if len(lags) * len(weights) > MAX_ROWS:
+        raise TooLarge(f"lags and weights make over {MAX_ROWS:,} pairs. Try fewer.")
+    return (
+        sorted({read_count(lag, f"lags[{i}]") for i, lag in enumerate(lags)}),
+        sorted({read_amount(weight, f"weights[{i}]") for i, weight in enumerate(weights)}),
+    )
+
+
+class _Sample:
+    """The sequence, read and scored once. Its states are numbers if they are fixed, else ids."""
+
+    def __init__(self, settings: Settings, data: Any, form: Form | None, labels: Any) -> None:
+        self._data = as_steps(data)
+        self._form = form or guess_form(settings, self._data)
+        layout, scores, self.length = read_sequence(settings, self._data, self._form)
+        self._fixed = self._form != "steps" and not callable(settings.transition)
+        if self._fixed:
+            self._data, self._form = scores.reshape(self.length, -1), "scores"
+        self._labels: NDArray[Any] | None = None
+        if labels is not None:
+            truth = _read_labels(labels, self.length)
+            numbers = {state: number for number, state in enumerate(layout.ids)}
+            if numbers.keys().isdisjoint(truth):
+                raise InvalidRequest(
+                    f"No label names a state: the labels are {shown(list(dict.fromkeys(truth)))}, "
+                    f"and the states {shown(list(numbers))}. Use the same ids for both."
+                )
+            self._labelled = self.length - truth.count(None)
+            self._labels = np.array(truth, object)
+            if self._fixed:
+                self._labels = np.array([numbers.get(label, -1) for label in truth], np.int32)
+
+    def states(self, settings: Settings) -> NDArray[Any]:
+        path = decode(settings, self._data, self._form)
+        return path.indices if self._fixed else np.array(path.state_ids, object)
+
+    def measure(
+        self, lag: int | None, weight: float, states: NDArray[Any], full: NDArray[Any]
+    ) -> TuningRow:
+        accuracy = None
+        if self._labels is not None:
+            accuracy = int(np.count_nonzero(states == self._labels)) / self._labelled
+        agreement = int(np.count_nonzero(states == full)) / self.length
+        switches = int(np.count_nonzero(states[1:] != states[:-1]))
+        return TuningRow(lag, weight, agreement, accuracy, switches)
+
+
+def _read_labels(labels: Any, steps: int) -> list[Any]:
+    labels = np.asarray(labels).tolist() if hasattr(labels, "__array__") else labels
+    if not is_list(labels) or len(labels) != steps:
+        raise InvalidRequest(
+            f"labels must be a list of {steps} ids, one for each step, with null where unknown."
+        )
+    return [
+        label if label is None or type(label) is str else read_id(label, f"labels[{t}]", t)
+        for t, label in enumerate(labels)
+    ]

@@ -1,0 +1,139 @@
+import csv
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from trellisd import InvalidRequest, SwitchCost, decode_path, tune
+from trellisd.errors import TooLarge
+from trellisd.hmm import HMM
+from trellisd.tuning import grid_size
+
+SWITCH = SwitchCost(1)
+
+
+def noisy_scores(seed=0, steps=400):
+    truth = np.arange(steps) // 40 % 3
+    return np.eye(3)[truth] + np.random.default_rng(seed).normal(0, 0.8, (steps, 3)), truth
+
+
+def differences(tuning, steps):
+    return {row.lag: round((1 - row.agreement) * steps) for row in tuning.rows}
+
+
+@pytest.mark.parametrize("more", [{}, {"pin_commits": True}, {"min_duration": 4}])
+@pytest.mark.parametrize("form", ["scores", "steps"])
+def test_rows_are_what_decoding_with_each_pair_gives(form, more):
+    data, truth = noisy_scores(steps=150)
+    if form == "steps":  # in a new order at each step, so that positions are not ids
+        orders = np.random.default_rng(1).permuted(np.tile([0, 1, 2], (150, 1)), axis=1).tolist()
+        data = [[{"id": k, "score": data[t, k]} for k in order] for t, order in enumerate(orders)]
+    labels = [None] * 50 + truth[50:].tolist()
+    rows = tune(data, lags=[4, 0], weights=[0, 3], labels=labels, transition=SWITCH, **more).rows
+    assert [(row.transition_weight, row.lag) for row in rows] == [(0, 0), (0, 4), (3, 0), (3, 4)]
+    for row in rows:
+        settings = {"transition": SWITCH, "transition_weight": row.transition_weight, **more}
+        ids = decode_path(data, lag=row.lag, **settings).state_ids
+        full = decode_path(data, **settings | {"pin_commits": False}).state_ids
+        assert row.agreement == np.mean(np.equal(ids, full))
+        assert row.accuracy == np.mean(np.equal(ids[50:], truth[50:].astype(str)))
+        assert row.switches == sum(a != b for a, b in pairwise(ids))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_recommends_the_most_accurate_weight_and_the_smallest_lag_near_its_full_path(seed):
+    scores, truth = noisy_scores(seed)
+    tuning = tune(scores, labels=truth, transition=SWITCH)
+    best = tuning.recommended
+    accuracy = {
+        w: np.mean(decode_path(scores, transition=SWITCH, transition_weight=w).indices == truth)
+        for w in {row.transition_weight for row in tuning.rows}
+    }
+    assert accuracy[best.transition_weight] == max(accuracy.values()) > accuracy[1]
+    rows = [row for row in tuning.rows if row.transition_weight == best.transition_weight]
+    assert best == min((row for row in rows if row.agreement >= 0.995), key=lambda row: row.lag)
+    assert rows[-1].agreement == 1
+
+
+@pytest.mark.parametrize(("weights", "expected"), [(None, 3), ([0, 1, 4, 50], 4)])
+def test_without_labels_the_weight_is_the_nearest_to_the_one_given(weights, expected):
+    tuning = tune(noisy_scores()[0], weights=weights, transition=SWITCH, transition_weight=3)
+    assert (tuning.recommended.transition_weight, tuning.recommended.accuracy) == (expected, None)
+
+
+def test_the_full_path_is_recommended_if_no_lag_is_close():
+    tuning = tune(noisy_scores()[0], lag=0, weights=[4], transition=SWITCH)
+    assert [row.lag for row in tuning.rows] == [0]
+    assert (tuning.recommended.lag, tuning.recommended.agreement) == (None, 1)
+
+
+def test_a_step_that_no_path_reaches_restarts_the_full_path_too():
+    tuning = tune([[0, None], [None, 0]], weights=[1], transition=SwitchCost(None))
+    assert (tuning.recommended.lag, tuning.recommended.switches) == (0, 1)
+
+
+def test_a_callable_transition_and_a_single_step():
+    tuning = tune([[0, 1]], labels=["b"], states=["a", "b"], transition=lambda a, b, t: 1)
+    assert (tuning.recommended.lag, tuning.recommended.accuracy) == (0, 1)
+
+
+def test_progress_rises_to_the_size_of_the_grid():
+    calls = []
+    tune(noisy_scores()[0], transition=SWITCH, progress=lambda *call: calls.append(call))
+    assert calls == sorted(set(calls))
+    assert calls[-1] == (grid_size(400), grid_size(400))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lags": []}, "at least one"),
+        ({"lags": [1, -1]}, r"lags\[1\]"),
+        ({"lags": [1], "lag": 2}, "both"),
+        ({"weights": [True]}, r"weights\[0\]"),
+        ({"weights": 2}, "a list"),
+        ({"labels": ["0"]}, "2 ids"),
+        ({"labels": ["0", 1.5]}, r"labels\[1\]"),
+        ({"labels": ["on", "off"]}, "No label names a state"),
+        ({"labels": [None, None]}, "No label names a state"),
+        ({"n_best": 2}, "n_best"),
+        ({"weight": 2}, "no field 'weight'"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(InvalidRequest, match=message):
+        tune([[1, 0], [0, 1]], **options)
+
+
+def test_a_huge_grid_is_refused():
+    with pytest.raises(TooLarge):
+        tune([[1, 0]], lags=range(10**9))
+
+
+def two_states(states, leave, symbols, probabilities):
+    emission = {"type": "categorical", "symbols": list(symbols), "probabilities": probabilities}
+    moves = [[1 - leave[0], leave[0]], [leave[1], 1 - leave[1]]]
+    document = {"states": states, "initial": [0.5, 0.5], "transitions": moves, "emission": emission}
+    return HMM.from_dict(document)
+
+
+def test_the_dishonest_casino(data_dir):
+    """Durbin, Eddy, Krogh and Mitchison, 1998."""
+    rolls, dice, _ = zip(
+        *list(csv.reader((data_dir / "casino.csv").read_text().split()))[1:], strict=True
+    )
+    model = two_states(["F", "L"], (0.05, 0.1), "123456", [[1 / 6] * 6, [0.1] * 5 + [0.5]])
+    tuning = tune(rolls, model=model, weights=[1], labels=dice)
+    assert differences(tuning, 300).items() >= {0: 58, 5: 25, 10: 13, 20: 0}.items()
+    assert tuning.recommended.lag == 20
+    assert tuning.recommended.accuracy == pytest.approx(0.907, abs=5e-4)
+
+
+def test_the_lambda_phage(data_dir):
+    """NCBI NC_001416.1."""
+    bases = list("".join((data_dir / "lambda_virus.fa").read_text().splitlines()[1:]))
+    probabilities = [[0.2462, 0.2476, 0.2985, 0.2077], [0.27, 0.2084, 0.198, 0.3236]]
+    model = two_states(["GC", "AT"], (0.0002, 0.0002), "ACGT", probabilities)
+    tuning = tune(bases, model=model, lags=[100, 1000], weights=[1])
+    assert differences(tuning, len(bases)) == {100: 729, 1000: 0}
+    assert (tuning.recommended.lag, tuning.recommended.switches) == (1000, 6)
