@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from trellisd.errors import InvalidRequest as InvalidRequest
     from trellisd.errors import NoPath as NoPath
     from trellisd.errors import TrellisError as TrellisError
+    from trellisd.hmm import HMM as HMM
+    from trellisd.hmm import posterior as posterior
     from trellisd.trellis import Candidate as Candidate
     from trellisd.trellis import Commits as Commits
     from trellisd.trellis import DistanceCost as DistanceCost
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that the client and `trellisd --help` do not wait for Numba.
 _EXPORTS = {
     "errors": ["InvalidRequest", "NoPath", "TrellisError"],
+    "hmm": ["HMM", "posterior"],
     "trellis": [
         "Candidate",
         "Commits",

@@ -87,3 +87,12 @@ def test_a_sample_starts_at_the_resting_level():
 def test_an_explosive_sample_is_refused():
     with pytest.raises(InvalidRequest, match="overflows after"):
         HMM(None, [[1]], emission=Autoregressive([[2.0]], [0], [1])).sample(2000, seed=0)
+
+
+def test_a_high_order_crosses_small_gaps_and_passes_over_large_ones():
+    emission, readings = sampled(1, 100, 400)
+    readings[[110, 115]] = readings[260:330] = np.nan
+    scores = emission.score(readings)
+    expected = joint_score(emission, [0] * 160, readings[:260])
+    assert scores[:260, 0].sum() == pytest.approx(expected, rel=1e-10)
+    assert not scores[260:].any()

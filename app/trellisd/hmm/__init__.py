@@ -4,6 +4,7 @@ from trellisd.hmm.autoregressive import Autoregressive
 from trellisd.hmm.categorical import Categorical
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.gaussian import Gaussian
+from trellisd.hmm.inference import Forecast, Posterior, posterior
 from trellisd.hmm.mixture import GaussianMixture
 from trellisd.hmm.model import HMM
 from trellisd.hmm.poisson import Poisson
@@ -14,8 +15,11 @@ __all__ = [
     "Autoregressive",
     "Categorical",
     "Emission",
+    "Forecast",
     "Gaussian",
     "GaussianMixture",
     "Poisson",
+    "Posterior",
     "Sample",
+    "posterior",
 ]

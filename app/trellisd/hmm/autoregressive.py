@@ -1,5 +1,6 @@
 """Readings that are normal around a linear function of the readings before them."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix, kernel
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.emission import Emission
-from trellisd.hmm.gaps import estimate_window, score_after_gaps
-from trellisd.hmm.normal import colour_noise, regression_table, score_regression
+from trellisd.hmm.gaps import capacity, estimate_window, score_after_gaps
+from trellisd.hmm.normal import colour_noise, estimate_work, regression_table, score_regression
 from trellisd.hmm.parameters import read_array, read_covariances
 
 
@@ -34,7 +35,9 @@ class Autoregressive(Emission):
         self.history = 2 * self.order + 8
         self._slopes = self.coefficients.transpose(0, 2, 1, 3).copy().reshape(states, width, -1)
         self._table = regression_table(self._slopes, self.intercepts, self.covariances)
-        super().__init__(states, width, features, work=5 + self._table.size / 12)
+        unknown = min(self.order * width, capacity(width))
+        gaps = (2 * unknown + 8 * width) * (width + unknown) ** 2 * len(self._table)
+        super().__init__(states, width, features, work=estimate_work(self._table, gaps))
 
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         score_regression(self._table, self.order, readings, scores)
@@ -49,27 +52,22 @@ class Autoregressive(Emission):
         return _finite(readings[self.order :], "sample")
 
     def _resting_level(self, state: int) -> Floats:
-        """The long-run mean of a stable state, and 0 for any other."""
-        companion = np.eye(self.order * self.width, k=-self.width)
-        companion[: self.width] = self._slopes[state]
-        if np.abs(np.linalg.eigvals(companion)).max() > 1 - 1e-9:
-            return np.zeros(self.width)
-        pull = np.eye(self.width) - self.coefficients[state].sum(axis=0)
-        return np.linalg.solve(pull, self.intercepts[state]).astype(np.float64)
+        """Where the readings would stay without noise, or 0 if there is no one such level."""
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            pull = np.eye(self.width) - self.coefficients[state].sum(axis=0)
+            if np.abs(np.linalg.eigvals(pull)).min() > 1e-9:
+                return np.linalg.solve(pull, self.intercepts[state]).astype(np.float64)
+        return np.zeros(self.width)
 
     def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
-        # moments[k] is the expected window of readings times the probability of state k. The next
-        # state depends on the window only through this one, which makes the recursion exact.
-        moments = np.empty((len(now), self.order * self.width))
-        estimate_window(self._table, self.order, readings[-self.history :], moments)
-        means = np.empty((len(ahead), self.width))
-        with np.errstate(all="ignore"):
-            moments *= now[:, None]
-            for step, shares in enumerate(ahead):
-                moments = transitions.T @ moments
-                newest = np.matvec(self._slopes, moments) + shares[:, None] * self.intercepts
-                moments = np.hstack([newest, moments[:, : -self.width]])
-                means[step] = newest.sum(axis=0)
+        windows = np.empty((len(now), self.order * self.width))
+        if not estimate_window(self._table, self.order, readings[-self.history :], windows):
+            raise InvalidRequest(
+                f"Too many of the last readings are missing to forecast at order {self.order}. "
+                f"End with {self.order} complete readings."
+            )
+        means = np.zeros((len(ahead), self.width))
+        _project(self._slopes, self.intercepts, transitions, now, ahead, windows, means)
         return _finite(means, "forecast")
 
 
@@ -94,3 +92,36 @@ def _add_regression(slopes: Cube, path: Ints, readings: OutMatrix) -> None:
                     slope = slopes[path[step - order], i, lag * width + j]
                     value += slope * readings[step - 1 - lag, j]
             readings[step, i] = value
+
+
+@kernel(allocates=True)
+def _project(
+    slopes: Cube,
+    intercepts: Matrix,
+    transitions: Matrix,
+    now: Floats,
+    ahead: Matrix,
+    windows: OutMatrix,
+    means: OutMatrix,
+) -> None:
+    """Add the mean readings ahead to `means`, from each state's expected window of readings.
+
+    After the first step a window is held times its state's probability. The next state depends on
+    the readings only through this one, which makes the recursion exact.
+    """
+    states, width, inputs = slopes.shape
+    for step in range(len(ahead)):
+        moved = np.zeros((states, inputs))
+        for source in range(states):
+            for k in range(states):
+                share = transitions[source, k] * (1.0 if step else now[source])
+                for cell in range(inputs if share else 0):
+                    moved[k, cell] += share * windows[source, cell]
+        for k in range(states):
+            for cell in range(width, inputs):
+                windows[k, cell] = moved[k, cell - width]
+            for i in range(width):
+                windows[k, i] = ahead[step, k] * intercepts[k, i]
+                for cell in range(inputs):
+                    windows[k, i] += slopes[k, i, cell] * moved[k, cell]
+                means[step, i] += windows[k, i]

@@ -23,6 +23,7 @@ from trellisd.hmm.moves import (
     lay_out,
     multiply,
     padded,
+    pair_size,
     scratch,
     weigh_entries,
 )
@@ -46,9 +47,8 @@ def smooth_backward(
     moves, size = lay_out(transitions, BACKWARD), padded(len(transitions))
     count = 0 if moves.sparse else len(counts)
     sums = scratch(((count + 3) & -4) * size)
-    _smooth(
-        moves, scores, bounds, filtered, predicted, counts, sums, scratch((5 + 2 * _BLOCK) * size)
-    )
+    room = scratch(5 * size + _BLOCK * pair_size(size))
+    _smooth(moves, scores, bounds, filtered, predicted, counts, sums, room)
     for i in range(count):
         for j in range(count):
             counts[i, j] += sums[i * size + j] * transitions[i, j]
@@ -83,10 +83,12 @@ def _smooth(
             else:
                 multiply(ratios, moves.panels, count, backward)
             if len(sums) and step < last:
-                for j in range(0, count, LANES):
+                for j in range(size - LANES, -1, -LANES):
                     row = load_first(filtered, step * count + j, count - j, zero)
-                    store_padded(pairs, 2 * held * size + j, row)
-                    store_padded(pairs, (2 * held + 1) * size + j, load_padded(ratios, j, zero))
+                    store_padded(pairs, held * pair_size(size) + j, row)
+                    store_padded(
+                        pairs, held * pair_size(size) + size + j, load_padded(ratios, j, zero)
+                    )
                 held += 1
                 if held == _BLOCK:
                     add_outer_products(pairs, held, size, sums)
@@ -95,7 +97,7 @@ def _smooth(
                 filter_in_logs(scores, predicted, step, moves.logs, moves.shares)
                 _spread_in_logs(moves, faint, extra, counts)
             mass = faint_mass = zero
-            for j in range(0, count, LANES):
+            for j in range(size - LANES, -1, -LANES):  # downward, for the prefetcher
                 row = load_first(filtered, step * count + j, count - j, zero)
                 prior = load_first(predicted, step * count + j, count - j, one)
                 row = row * load_padded(backward, j, zero)

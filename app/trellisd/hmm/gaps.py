@@ -54,10 +54,18 @@ class _Filter(NamedTuple):
     score: OutFloats  # a vector: the log-density of the last reading taken
 
 
+def capacity(width: int) -> int:
+    """The most unknown cells that a filter holds. Its time grows with their square."""
+    return max(64, 4 * width)
+
+
+_capacity = inline(capacity)
+
+
 @routine(allocates=True)
 def _new_filter(width: int, order: int) -> _Filter:
-    size = (order + 1) * width
-    means, spread = np.zeros(size * LANES), np.zeros(triangle(size) * LANES)
+    size = width + min(order * width, _capacity(width))
+    means, spread = np.empty((order + 1) * width * LANES), np.empty(triangle(size) * LANES)
     cells = np.zeros(size, np.int64)
     return _Filter(width, order * width, means, spread, cells, np.zeros(width), np.zeros(LANES))
 
@@ -83,7 +91,8 @@ def _score_group(
             oldest = max(step - history, 0)
             past = readings[oldest:step]
             start = _after_complete_run(past, order)
-            if _choose_features(past, order if start == 0 else 0, readings[step], kalman.reading):
+            some = _choose_features(past, 0 if start else order, readings[step], kalman.reading)
+            if some and _fits(kalman, readings[oldest : step + 1], start):
                 if start == 0 or running != oldest + start:
                     unknown = _follow(kalman, entries, past, start)
                 unknown = _take(kalman, entries, unknown, kalman.reading)
@@ -100,14 +109,20 @@ def _score_group(
 
 
 @kernel(allocates=True)
-def estimate_window(table: Cube, order: int, past: Matrix, windows: OutMatrix) -> None:
-    """For each state, the expected last `order` readings of `past`, newest first."""
-    kalman = _new_filter(past.shape[1], order)
+def estimate_window(table: Cube, order: int, past: Matrix, windows: OutMatrix) -> bool:
+    """For each state, the expected last `order` readings of `past`, newest first.
+
+    False if too many are missing.
+    """
+    kalman, start = _new_filter(past.shape[1], order), _after_complete_run(past, order)
+    if not _fits(kalman, past, start):
+        return False
     for group in range(len(table)):
-        _follow(kalman, table[group].reshape(-1), past, _after_complete_run(past, order))
+        _follow(kalman, table[group].reshape(-1), past, start)
         for state in range(group * LANES, min(len(windows), (group + 1) * LANES)):
             for cell in range(kalman.inputs):
                 windows[state, cell] = kalman.means[cell * LANES + state % LANES]
+    return True
 
 
 @routine
@@ -121,6 +136,18 @@ def _after_complete_run(past: Matrix, order: int) -> int:
         if run == order:
             return row + order
     return 0
+
+
+@routine
+def _fits(kalman: _Filter, rows: Matrix, start: int) -> bool:
+    """Whether the filter has room for all that is unknown from row `start` on."""
+    room = len(kalman.cells) - kalman.width
+    if room == kalman.inputs or start == 0:
+        return room == kalman.inputs
+    for row in range(start, len(rows)):
+        for i in range(kalman.width):
+            room -= 1 if math.isnan(rows[row, i]) else 0
+    return room >= 0
 
 
 @routine

@@ -7,7 +7,14 @@ import numpy as np
 from trellisd.compiled import Floats, Ints, Matrix, OutMatrix
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.emission import Emission
-from trellisd.hmm.normal import colour_noise, diagonal_table, full_table, score_diagonal, score_full
+from trellisd.hmm.normal import (
+    colour_noise,
+    diagonal_table,
+    estimate_work,
+    full_table,
+    score_diagonal,
+    score_full,
+)
 from trellisd.hmm.parameters import read_array, read_covariances, require
 
 
@@ -52,7 +59,9 @@ class Gaussian(Emission):
             self._factors = np.linalg.cholesky(covariances.reshape(-1, width, width))
         self.variances: Floats | None = variances
         self.covariances: Floats | None = covariances
-        super().__init__(sizes["states"], width, features, work=2 + self._table.size / 12)
+        gaps = 0 if covariances is None else len(self._table) * width**3 / 4
+        work = estimate_work(self._table, gaps) + len(self._centres)
+        super().__init__(sizes["states"], width, features, work)
 
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         (score_diagonal if self.covariances is None else score_full)(self._table, readings, scores)

@@ -108,6 +108,12 @@ def multiply_sparse(row: Floats, moves: Moves, count: int, product: OutFloats) -
         product[j] = entering
 
 
+@inline
+def pair_size(size: int) -> int:
+    """The room for two rows. The spare vector keeps pairs from sharing the same cache sets."""
+    return 2 * size + LANES
+
+
 @routine
 def add_outer_products(pairs: Floats, count: int, size: int, sums: OutFloats) -> None:
     """Add the outer product of each of `count` pairs of rows to `sums`. Rows are `size` long."""
@@ -117,8 +123,8 @@ def add_outer_products(pairs: Floats, count: int, size: int, sums: OutFloats) ->
             at = i * size + j
             a, b = load_padded(sums, at, zero), load_padded(sums, at + size, zero)
             c, d = load_padded(sums, at + 2 * size, zero), load_padded(sums, at + 3 * size, zero)
-            for row in range(0, 2 * count, 2):
-                right, left = load_padded(pairs, (row + 1) * size + j, zero), row * size + i
+            for row in range(0, count * pair_size(size), pair_size(size)):
+                right, left = load_padded(pairs, row + size + j, zero), row + i
                 a = fma(right, pairs[np.uint64(left)], a)
                 b = fma(right, pairs[np.uint64(left + 1)], b)
                 c = fma(right, pairs[np.uint64(left + 2)], c)

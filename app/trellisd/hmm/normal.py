@@ -35,6 +35,15 @@ from trellisd.hmm.tables import new_table, set_entry
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+def estimate_work(table: Cube, with_gaps: float) -> float:
+    """Nanoseconds to score a step, where missing values may add up to `with_gaps`.
+
+    Limits are set by this before the readings are seen. Counting a part of the worst case keeps
+    gaps from buying much more time, without refusing long sequences that have none.
+    """
+    return 4 + table.size / 12 + with_gaps / 16
+
+
 @kernel(allocates=True)
 def diagonal_table(means: Matrix, variances: Matrix) -> OutCube:
     table = new_table(len(means), 3 * means.shape[1])
