@@ -1,0 +1,65 @@
+"""JSON in and out. Input may hold `NaN` and `Infinity`; output is always strict."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+from pydantic_core import from_json
+
+from trellisd.errors import InvalidRequest
+
+write_json = msgspec.json.Encoder().encode
+
+_WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
+
+
+def read_object(text: bytes | str) -> dict[str, Any]:
+    try:
+        document = from_json(text)
+    except ValueError as error:
+        raise InvalidRequest(f"This is not valid JSON: {error}.") from None
+    if type(document) is not dict:
+        raise InvalidRequest("Send one JSON object, {...}, with named fields.")
+    return document
+
+
+def read_request(body: bytes) -> dict[str, Any]:
+    """Like `read_object`, but a large table of `scores` goes straight into an array."""
+    if len(body) > _WORTH_A_TABLE and _opens_table(body):
+        # Whatever is unusual, valid or not, is left to the general parser and its messages.
+        with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
+            return _read_with_table(body)
+    return read_object(body)
+
+
+def _opens_table(body: bytes) -> bool:
+    at = body.find(b'"scores"')
+    return at >= 0 and b"".join(body[at + 8 : at + 64].split()).startswith(b":[[")
+
+
+def _read_with_table(body: bytes) -> dict[str, Any]:
+    from simdjson import Parser  # not installed on every Python
+
+    root: Any = Parser().parse(body)
+    rows = root["scores"]
+    # `as_buffer` refuses booleans, text and null, but flattens any nesting without a word.
+    numbers = np.frombuffer(rows.as_buffer(of_type="d"))
+    (width,) = set(map(len, rows))
+    document = {name: _plain(root[name]) for name in root if name != "scores"}
+    brackets = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
+    if brackets != 1 + len(rows) + _lists_in(document) or len(root) != len(document) + 1:
+        raise ValueError("The rows may be nested, or a name is repeated.")
+    return document | {"scores": numbers.reshape(len(rows), width)}
+
+
+def _plain(value: Any) -> Any:
+    return from_json(value.mini) if hasattr(value, "mini") else value
+
+
+def _lists_in(value: Any) -> int:
+    if type(value) is dict:
+        return sum(map(_lists_in, value.values()))
+    if type(value) is list:
+        return 1 + sum(_lists_in(item) for item in value if type(item) is not float)
+    return 0

@@ -1,0 +1,112 @@
+"""The application: every route, and what runs beside them."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from trellisd.errors import Busy, InvalidRequest, TrellisError
+from trellisd.service import metrics
+from trellisd.service.calls import CALLS
+from trellisd.service.config import Config
+from trellisd.service.endpoint import Endpoint
+from trellisd.service.gate import Gate
+from trellisd.service.logs import log, logger
+from trellisd.service.problems import handle_exception
+from trellisd.service.sockets import Sockets
+from trellisd.service.worker import Worker
+
+
+def create_app(config: Config) -> ASGIApp:
+    worker = Worker(config)
+    sockets = Sockets(worker)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # Warming runs beside the server, so that /healthz answers during a first compile.
+        tasks = [asyncio.create_task(worker.warm_up()), asyncio.create_task(sockets.sweep())]
+        for task in tasks:
+            task.add_done_callback(_exit_if_failed)
+        yield
+        for task in tasks:
+            task.cancel()
+        worker.jobs.stop()
+        log("stopped")
+
+    app = FastAPI(
+        lifespan=lifespan,
+        openapi_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys(
+            [TrellisError, HTTPException, Exception], handle_exception
+        ),
+    )
+    paths: defaultdict[str, _ByMethod] = defaultdict(_ByMethod)
+    for name, call in CALLS.items():
+        paths[call.path][call.method] = Endpoint(name, worker)
+    app.router.routes += [Route(path, calls, methods=list(calls)) for path, calls in paths.items()]
+    _add_operations(app, worker, sockets)
+
+    gate = Gate(app, sockets, config, worker.keys)
+    if not config.cors_origins:
+        return gate
+    return CORSMiddleware(
+        gate,
+        allow_origins=config.cors_origins,
+        allow_methods=["GET", "POST", "PUT", "DELETE"],
+        allow_headers=["authorization"],
+        expose_headers=["retry-after"],
+    )
+
+
+class _ByMethod(dict[str, Endpoint]):
+    """The calls of one path. They read their own bodies, as FastAPI would parse on the loop."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self["GET" if scope["method"] == "HEAD" else scope["method"]](scope, receive, send)
+
+
+def _add_operations(app: FastAPI, worker: Worker, sockets: Sockets) -> None:
+    async def healthz(_: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readyz(_: Request) -> Response:
+        if not worker.ready.is_set():
+            raise Busy("The kernels are still loading. A first start compiles them.")
+        return JSONResponse({"status": "ready"})
+
+    async def exposition(_: Request) -> Response:
+        sockets.publish()
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    async def stream(_: Request) -> Response:
+        raise InvalidRequest("/v1/stream is a websocket. A proxy must pass the Upgrade header on.")
+
+    def document(request: Request) -> Response:
+        from trellisd.service.documents import render  # slow to import, and seldom asked for
+
+        return Response(render(request.url.path.rpartition("/")[2]), media_type="application/json")
+
+    app.add_route("/healthz", healthz)
+    app.add_route("/readyz", readyz)
+    app.add_route("/metrics", exposition)
+    app.add_route("/v1/stream", stream)
+    app.add_route("/openapi.json", document)
+    app.add_route("/asyncapi.json", document)
+
+
+def _exit_if_failed(task: "asyncio.Task[None]") -> None:
+    """A server that cannot warm up or keep its deadlines should be replaced, not limp on."""
+    if not task.cancelled() and task.exception():
+        logger.critical("worker failed", exc_info=task.exception())
+        os._exit(3)  # the status on which uvicorn's supervisor gives up too

@@ -1,0 +1,42 @@
+"""What a call may use and what it gives back, in the server or in a job process."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from trellisd.hmm import HMM
+from trellisd.protocol.tally import Tally
+from trellisd.service.config import Config
+
+if TYPE_CHECKING:
+    from trellisd.store import ModelStore
+
+
+class Plan(NamedTuple):
+    """A call that is within the limits, and has not run yet."""
+
+    work: float  # rough nanoseconds
+    run: Callable[[], Any]
+
+
+class Context:
+    def __init__(
+        self, config: Config, report: Callable[[dict[str, Any]], None] = lambda progress: None
+    ) -> None:
+        self.limits = config
+        self.report = report
+        self.tally = Tally()
+        self._store: ModelStore | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def store(self) -> "ModelStore":
+        from trellisd.store import ModelStore  # SQLAlchemy is slow to import
+
+        with self._lock:
+            if self._store is None:
+                self._store = ModelStore(self.limits.database_url, self.limits.max_models)
+            return self._store
+
+    def find_model(self, reference: str) -> HMM:
+        return self.store.get(reference).model

@@ -1,0 +1,112 @@
+"""The OpenAPI document of the HTTP calls."""
+
+from typing import Any, NamedTuple
+
+from trellisd.protocol import replies, requests
+from trellisd.protocol.schema import Model, Wire
+from trellisd.service.calls import CALLS
+from trellisd.service.documents.components import API_VERSION, reference, schemas
+from trellisd.service.documents.examples import BODIES
+
+
+class _About(NamedTuple):
+    summary: str
+    request: type[Wire] | None
+    reply: type[Wire] | None
+
+
+_ABOUT = {
+    "decode": _About("Find the best path", requests.DecodeRequest, replies.Result),
+    "decode_batch": _About("Decode many sequences", requests.BatchRequest, replies.BatchResult),
+    "tune": _About("Choose a lag and a weight", requests.TuneRequest, replies.Tuning),
+    "posterior": _About("Get state probabilities", requests.PosteriorRequest, replies.Posterior),
+    "sample": _About("Draw from a model", requests.SampleRequest, replies.Sample),
+    "stationary": _About("Get long-run shares", requests.StationaryRequest, replies.Stationary),
+    "fit": _About("Learn a model from data", requests.FitRequest, replies.Fit),
+    "table": _About("Read a CSV, TSV or JSON Lines file", None, replies.Table),
+    "list_models": _About("List the stored models", None, replies.ModelList),
+    "put_model": _About("Store a model", Model, replies.StoredModel),
+    "get_model": _About("Get a model by `name` or `name@version`", None, replies.StoredModel),
+    "delete_model": _About("Delete a model with all its versions", None, None),
+}
+_PROBLEMS = {
+    "401": "`unauthorized`: the API key is missing or wrong.",
+    "403": "`forbidden`: a server without keys refuses a foreign Origin or Host.",
+    "404": "`not_found`: no model is stored under that name.",
+    "413": "`too_large`: the request is past a limit.",
+    "422": "`invalid_request` or `no_path`.",
+    "503": "`busy`: retry shortly.",
+}
+_TEXT = {"schema": {"type": "string"}}
+_EVENTS = (
+    "With `Accept: text/event-stream`, the reply is `progress` events and then one `result` or "
+    "`error` event. The work stops when the client disconnects."
+)
+
+
+def openapi() -> dict[str, Any]:
+    paths: dict[str, dict[str, Any]] = {}
+    for name, call in CALLS.items():
+        paths.setdefault(call.path, {})[call.method.lower()] = _operation(name)
+    status = _json(replies.Status)
+    paths["/healthz"] = _get("healthz", "Liveness", status, [], security=[])
+    paths["/readyz"] = _get("readyz", "Readiness: kernels are warm", status, ["503"], security=[])
+    paths["/metrics"] = _get("metrics", "Prometheus metrics", {"text/plain": _TEXT}, ["401", "403"])
+    wires = [wire for about in _ABOUT.values() for wire in (about.request, about.reply) if wire]
+    problem = {"application/problem+json": {"schema": reference(replies.Problem)}}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "trellisd",
+            "version": API_VERSION,
+            "description": "The best path of states through a noisy sequence. "
+            "asyncapi.json describes the websocket at /v1/stream.",
+        },
+        "security": [{"apiKey": []}, {}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+            "responses": {
+                f"Problem{status}": {"description": meaning, "content": problem}
+                for status, meaning in _PROBLEMS.items()
+            },
+            "schemas": schemas([*wires, replies.Problem, replies.Status]),
+        },
+    }
+
+
+def _operation(name: str) -> dict[str, Any]:
+    call, about = CALLS[name], _ABOUT[name]
+    operation: dict[str, Any] = {"operationId": name, "summary": about.summary}
+    if call.reports:
+        operation["description"] = _EVENTS
+    if "{name}" in call.path:
+        parameter = {"name": "name", "in": "path", "required": True, "example": "weather"}
+        operation["parameters"] = [parameter | _TEXT]
+    if name in BODIES:
+        examples = {title: {"value": body} for title, body in BODIES[name].items()}
+        ((kind, content),) = (
+            _json(about.request) if about.request else {"text/csv": _TEXT}
+        ).items()
+        operation["requestBody"] = {
+            "required": True,
+            "content": {kind: content | {"examples": examples}},
+        }
+    success: dict[str, Any] = {"204": {"description": "Done."}}
+    if about.reply:
+        content = _json(about.reply) | ({"text/event-stream": _TEXT} if call.reports else {})
+        success = {"200": {"description": "The answer.", "content": content}}
+    return operation | {"responses": success | _problems(list(_PROBLEMS))}
+
+
+def _get(name: str, summary: str, content: Any, statuses: list[str], **more: Any) -> Any:
+    responses = {"200": {"description": "The answer.", "content": content}} | _problems(statuses)
+    return {"get": {"operationId": name, "summary": summary, "responses": responses, **more}}
+
+
+def _json(wire: type[Wire]) -> dict[str, Any]:
+    return {"application/json": {"schema": reference(wire)}}
+
+
+def _problems(statuses: list[str]) -> dict[str, Any]:
+    return {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses}

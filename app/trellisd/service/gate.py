@@ -1,0 +1,86 @@
+"""Who may call: API keys, or without them, only pages and names of this server.
+
+The gate sees only headers, so a refused body is never read.
+"""
+
+import hashlib
+import hmac
+import re
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from trellisd.errors import TrellisError, Unauthorized, shown
+from trellisd.service.config import Config
+from trellisd.service.problems import Forbidden, problem_response
+
+_PROBES = {"/healthz", "/readyz"}
+_PAGES = {"/", "/docs", "/openapi.json", "/asyncapi.json"}
+# A hostile page can point only a DNS name at this server, so addresses are always safe.
+_SAFE_HOST = re.compile(r"(localhost|\d{1,3}(\.\d{1,3}){3}|\[[0-9a-f:.]+\])(:\d*)?")
+
+
+class Keys:
+    def __init__(self, keys: list[str]) -> None:
+        self.required = bool(keys)
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
+
+    def accepts(self, key: bytes) -> bool:
+        """Compares digests, and all of them, so that timing tells nothing of any key."""
+        digest = hashlib.sha256(key).digest()
+        return sum(hmac.compare_digest(digest, known) for known in self._digests) > 0
+
+    def admits(self, scope: Scope) -> bool:
+        if not self.required:
+            return True
+        scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and self.accepts(key.strip())
+
+
+class Gate:
+    """Guards `app`, and hands `/v1/stream` straight to `stream`, past the framework's layers."""
+
+    def __init__(self, app: ASGIApp, stream: ASGIApp, config: Config, keys: Keys) -> None:
+        self._app = app
+        self._stream = stream
+        self._keys = keys
+        self._hosts = {host.lower() for host in config.allowed_hosts}
+        self._origins = {origin.lower() for origin in config.cors_origins}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] != "lifespan" and scope["path"] not in _PROBES:
+            if refusal := self._refusal(scope):
+                app = problem_response(refusal)
+            elif scope["type"] == "websocket" and scope["path"] == "/v1/stream":
+                app = self._stream
+        await app(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> TrellisError | None:
+        if not self._keys.required:
+            return self._foreign(dict(scope["headers"]))
+        # A socket may bring its key in `start`, as browsers cannot give it a header.
+        if scope["type"] == "websocket" or _is_page(scope) or self._keys.admits(scope):
+            return None
+        return Unauthorized("Send a valid API key in the header 'Authorization: Bearer KEY'.")
+
+    def _foreign(self, headers: dict[bytes, bytes]) -> TrellisError | None:
+        host = headers.get(b"host", b"localhost").decode("latin-1").lower()
+        if not (_SAFE_HOST.fullmatch(host) or self._hosts & {"*", host, host.partition(":")[0]}):
+            return Forbidden(
+                f"A server without API keys does not answer to the name {shown(host)}. "
+                "Add it to TRELLISD_ALLOWED_HOSTS, or set TRELLISD_API_KEYS."
+            )
+        if b"origin" not in headers:
+            return None
+        origin = headers[b"origin"].decode("latin-1").lower()
+        if origin in (f"http://{host}", f"https://{host}") or self._origins & {"*", origin}:
+            return None
+        return Forbidden(
+            f"A server without API keys does not answer pages from {shown(origin)}. "
+            "Add that origin to TRELLISD_CORS_ORIGINS."
+        )
+
+
+def _is_page(scope: Scope) -> bool:
+    path = scope["path"]
+    return scope["method"] in ("GET", "HEAD") and (path in _PAGES or path.startswith("/console/"))
