@@ -69,7 +69,7 @@ class Trial(Reply):
 
 class Tuning(Reply):
     rows: list[Trial]
-    recommended: dict[str, Any]
+    recommended: Trial
 
 
 class Forecast(Reply):
