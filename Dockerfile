@@ -1,0 +1,31 @@
+# Any Debian-like image with Python 3.11 or later and its venv module will do.
+ARG BASE=docker.io/library/python:3.13-slim
+
+FROM ${BASE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY app app
+COPY deploy/image/compile_kernels.py ./
+RUN python3 -m venv /opt/trellisd \
+    && /opt/trellisd/bin/pip install -c constraints.txt '.[postgres]' \
+    && /opt/trellisd/bin/pip uninstall -y pip setuptools \
+    && /opt/trellisd/bin/python compile_kernels.py /opt/trellisd/kernels
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title="trellisd" \
+      org.opencontainers.image.description="The best path of states through a noisy sequence"
+COPY --from=build /opt/trellisd /opt/trellisd
+COPY --chmod=755 deploy/image/trellisd /usr/local/bin/trellisd
+RUN install -d -o 10001 -g 10001 /data
+
+# Stored models go to an SQLite file in /data, unless TRELLISD_DATABASE_URL names a database.
+VOLUME /data
+WORKDIR /data
+USER 10001:10001
+ENV TRELLISD_HOST=0.0.0.0 TRELLISD_PORT=8000 PYTHONUNBUFFERED=1
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python3", "-ISc", \
+    "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TRELLISD_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["trellisd"]
+CMD ["serve"]

@@ -1,0 +1,27 @@
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: trellisd
+  # Whatever the controller, it must outwait a job, keep websockets open and pass large bodies.
+  annotations:
+    haproxy.org/load-balance: leastconn
+    haproxy.org/timeout-server: 660s
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "660"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "660"
+    nginx.ingress.kubernetes.io/proxy-body-size: "0" # trellisd has its own limit
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+spec:
+  tls:
+    - hosts: [trellisd.example.com]
+      secretName: trellisd-tls
+  rules:
+    - host: trellisd.example.com
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service:
+                name: trellisd
+                port:
+                  name: http
