@@ -2,12 +2,10 @@
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from trellisd.cli import decode, fit, models, sample, stream, tune
-from trellisd.cli.options import with_groups
 from trellisd.cli.terminal import say
 from trellisd.errors import TrellisError
 
@@ -16,18 +14,17 @@ EXIT_CODES = {
     "no_path": 3,
     "not_found": 4,
     "unauthorized": 5,
-    "forbidden": 5,
     "unreachable": 6,
     "busy": 6,
     "too_large": 7,
 }
 
 
-def serve(
-    host: Annotated[str | None, typer.Option(help="Address to listen on: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="Port to listen on: 8000.")] = None,
-    workers: Annotated[int | None, typer.Option(help="Number of server processes.")] = None,
-) -> None:
+@click.command()
+@click.option("--host", metavar="ADDRESS", help="Default: 127.0.0.1.")
+@click.option("--port", type=int, metavar="N", help="Default: 8000.")
+@click.option("--workers", type=int, metavar="N", help="The number of server processes.")
+def serve(host: str | None, port: int | None, workers: int | None) -> None:
     """Run the service and its console.
 
     Every setting also comes from a TRELLISD_* variable, such as TRELLISD_PORT.
@@ -37,17 +34,20 @@ def serve(
     run.serve(host=host, port=port, workers=workers)
 
 
-app = typer.Typer(
+app = click.Group(
+    commands=[
+        serve,
+        fit.fit,
+        decode.decode,
+        tune.tune,
+        sample.sample,
+        stream.stream,
+        models.models,
+    ],
     help="The best path of states through a noisy sequence.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # Rich would treble the time that --help takes
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (serve, fit.fit, decode.decode, tune.tune, sample.sample, stream.stream):
-    app.command()(with_groups(command))
-app.add_typer(models.app, name="models")
+click.version_option(package_name="trellisd")(app)
 
 
 def main() -> None:
@@ -55,6 +55,10 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # data does not depend on the locale
     try:
         app(prog_name="trellisd")
+    except SystemExit as ending:
+        if isinstance(ending.__context__, click.Abort):
+            sys.exit(130)  # as shells report an interrupt; Click would say 1
+        raise
     except TrellisError as error:
         say(f"Error: {error.detail}")
         sys.exit(EXIT_CODES.get(error.code, 1))

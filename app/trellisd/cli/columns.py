@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from trellisd.cli.options import FileOptions, split_list
+from trellisd.cli.documents import split_list
 from trellisd.cli.terminal import progress_bar, say
 from trellisd.errors import InvalidRequest, TrellisError, shown
 from trellisd.tables import Hints, Table, read_file
@@ -25,9 +25,9 @@ def opened_input(path: Path) -> BinaryIO:
     return open(sys.stdin.fileno() if piped else path, "rb", buffering=0, closefd=not piped)
 
 
-def hints_from(options: FileOptions, expected: Sequence[str] = ()) -> Hints:
-    names = split_list(options.columns) or expected
-    return Hints(options.separator, options.decimal, options.header_line, options.encoding, names)
+def hints_from(layout: dict[str, Any], expected: Sequence[str]) -> Hints:
+    given = dict(layout)
+    return Hints(names=split_list(given.pop("columns")) or expected, **given)
 
 
 def load_table(path: Path, hints: Hints) -> Table:

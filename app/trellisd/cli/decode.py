@@ -1,50 +1,51 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Option
+import click
 
-from trellisd.cli.options import (
-    DecoderOptions,
-    FileOptions,
-    Input,
-    Lag,
-    Output,
-    RecordOptions,
-    Server,
-    plot_option,
-)
+from trellisd.cli import options
+from trellisd.cli.documents import Server
 from trellisd.cli.terminal import check_outputs, opened_output, progress_bar, say
 
 
+@click.command()
+@click.argument("file", type=options.INPUT)
+@options.decoder
+@options.lag(required=False)
+@options.records
+@click.option("--n-best", metavar="N", default=1, help="Add the next best paths, up to N in all.")
+@options.output
+@options.plot("the readings, coloured by state,")
+@options.layout
+@options.server
 def decode(
-    file: Input,
-    *,
-    options: DecoderOptions,
-    lag: Lag = None,
-    records: RecordOptions,
-    n_best: Annotated[int, Option(min=1, help="Add the next best paths, up to this many.")] = 1,
-    output: Output = None,
-    plot: Annotated[Path | None, plot_option("the readings, coloured by state,")] = None,
-    layout: FileOptions,
+    file: Path,
+    decoder: dict[str, Any],
+    lag: int | None,
+    records: dict[str, bool],
+    n_best: int,
+    output: Path | None,
+    plot: Path | None,
+    layout: dict[str, Any],
     server: Server,
 ) -> None:
     """Find the best path through a file.
 
-    Writes the file's rows as CSV with a state_id column. With --lag, the states are those that a
-    stream would commit.
+    FILE is CSV, TSV or JSON Lines, or - for standard input. Its rows are written as CSV with a
+    state_id column. With --lag, the states are those that a stream would commit.
     """
     from trellisd import tables, trellis
     from trellisd.cli.columns import load_table, naming_lines
     from trellisd.cli.job import Job, record_settings, result_columns, result_names
 
-    check_outputs([output, plot], [file, Path(options.model) if options.model else None])
-    job = Job(options, layout, server)
+    check_outputs([output, plot], [file, decoder["model"]])
+    job = Job(decoder, layout, server)
     table = load_table(file, job.hints)
     job.pick_columns(table)
     with progress_bar("Decoding"), naming_lines(table):
         steps = job.read_steps(table)
         chosen = job.local_settings() | record_settings(records) | {"lag": lag, "n_best": n_best}
-        path = trellis.decode(trellis.Settings(**chosen), steps, job.form)
+        path = trellis.decode(trellis.Settings.from_dict(chosen), steps, job.form)
     names, columns = result_names(records), result_columns(path, records)
     if n_best > 1:
         say(f"state_id has the total score {path.total_score:.10g}.")

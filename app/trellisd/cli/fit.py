@@ -1,84 +1,70 @@
 import re
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Option
+import click
+from click import Choice
 
-from trellisd.cli.options import (
-    FileOptions,
-    Labels,
-    Output,
-    Seed,
-    input_argument,
-    plot_option,
-    read_document,
-    read_model,
-    split_list,
-    text_option,
-)
+from trellisd.cli import options
+from trellisd.cli.documents import read_document, read_model, split_list
+from trellisd.cli.options import group, value
 from trellisd.cli.terminal import check_outputs, progress_bar, say, show_table, write_json
 from trellisd.errors import InvalidRequest, TrellisError
 
-Family = Literal["gaussian", "categorical", "gaussian_mixture", "poisson", "autoregressive", "none"]
+_FAMILIES = ["gaussian", "categorical", "gaussian_mixture", "poisson", "autoregressive", "none"]
+_COVARIANCES = ["full", "diagonal", "tied", "spherical"]
+_POSTERIOR = {"mean": ".4g", "sd": ".2g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
 
-@dataclass(frozen=True)
-class EmissionOptions:
-    covariance: Annotated[
-        Literal["full", "diagonal", "tied", "spherical"] | None,
-        Option(help="For Gaussian readings."),
-    ] = None
-    components: Annotated[int | None, Option(min=1, help="For gaussian_mixture.")] = None
-    order: Annotated[int | None, Option(min=1, help="For autoregressive.")] = None
-    symbols: Annotated[
-        str | None, text_option("A,B", "For categorical. Default: those in the file.")
-    ] = None
-
-
-@dataclass(frozen=True)
-class MethodOptions:
-    method: Annotated[
-        Literal["em", "bayes"] | None, Option(help="Default: em, which counts if all is labelled.")
-    ] = None
-    smoothing: Annotated[
-        float | None, Option(help="A pseudo-count; 0 is pure maximum likelihood.")
-    ] = None
-    seed: Seed = None
-    restarts: Annotated[int | None, Option(min=1, help="Starting points for em.")] = None
-    max_iterations: Annotated[int | None, Option(help="For each run of em.")] = None
-    tolerance: Annotated[float | None, Option(help="The gain at which em stops.")] = None
-    chains: Annotated[int | None, Option(min=1, help="For bayes.")] = None
-    draws: Annotated[int | None, Option(min=1, help="For each chain of bayes.")] = None
-    priors: Annotated[str | None, text_option("JSON", "For bayes: in place, or a file.")] = None
-
-
+@click.command()
+@click.argument("files", type=options.INPUT, nargs=-1, required=True)
+@click.option("--emission", type=Choice(_FAMILIES), help="Default: gaussian. none: a plain chain.")
+@options.labels
+@click.option("--states", metavar="N", help="A count, a range to choose from (2-5), or ids (A,B).")
+@group(
+    "shape",
+    value("--covariance", None, "For Gaussian readings.", type=Choice(_COVARIANCES)),
+    value("--components", "N", "For gaussian_mixture.", type=int),
+    value("--order", "N", "For autoregressive.", type=int),
+    value("--symbols", "A,B", "For categorical. Default: those in the files."),
+)
+@group(
+    "method",
+    value("--method", None, "Default: em.", type=Choice(["em", "bayes"])),
+    value("--smoothing", "COUNT", "A pseudo-count; 0 is pure maximum likelihood.", type=float),
+    value("--restarts", "N", "Starting points for em.", type=int),
+    value("--max-iterations", "N", "For each run of em.", type=int),
+    value("--tolerance", "GAIN", "The gain at which em stops.", type=float),
+    value("--chains", "N", "For bayes.", type=int),
+    value("--draws", "N", "For each chain of bayes.", type=int),
+    value("--priors", "JSON", "For bayes: in place, or a file's name."),
+)
+@options.seed
+@click.option("--start", type=click.Path(path_type=Path), help="A model to start from.")
+@options.output
+@click.option("--report", type=options.OUTPUT, help="Write the whole answer, as JSON.")
+@options.plot("the readings coloured by state, or for bayes a forest plot,")
+@options.layout
 def fit(
-    files: Annotated[list[Path], input_argument("One sequence in each; - for standard input.")],
-    *,
-    emission: Annotated[
-        Family | None, Option(help="The kind of reading. Default: gaussian; none fits a chain.")
-    ] = None,
-    labels: Labels = None,
-    states: Annotated[
-        str | None, text_option("N", "A count, a range such as 2-5 to choose from, or ids: A,B.")
-    ] = None,
-    shape: EmissionOptions,
-    method: MethodOptions,
-    start: Annotated[Path | None, text_option("FILE", "A model to start from.")] = None,
-    output: Output = None,
-    report: Annotated[
-        Path | None, text_option("FILE", "Write the whole answer as JSON, with any posterior.")
-    ] = None,
-    plot: Annotated[
-        Path | None, plot_option("the readings coloured by state, or for bayes a forest plot,")
-    ] = None,
-    layout: FileOptions,
+    files: Sequence[Path],
+    emission: str | None,
+    labels: str | None,
+    states: str | None,
+    shape: dict[str, Any],
+    method: dict[str, Any],
+    seed: int | None,
+    start: Path | None,
+    output: Path | None,
+    report: Path | None,
+    plot: Path | None,
+    layout: dict[str, Any],
 ) -> None:
     """Fit a model to readings, with or without true states.
 
-    Writes the model as JSON, with the columns' names as its features.
+    Each of FILES is one sequence in CSV, TSV or JSON Lines, or - for standard input. The model is
+    written as JSON, with the columns' names as its features.
     """
     from trellisd import learning
     from trellisd.hmm import HMM
@@ -86,29 +72,26 @@ def fit(
     check_outputs([output, report, plot], files)
     if not (labels or states or start):
         raise InvalidRequest("Give the column of true states as --labels, or a number of --states.")
-    options = _given(method)
-    if method.priors:
-        options["priors"] = read_document(method.priors, "the priors")
-    if states:
-        options["states"] = _read_states(states)
-    family, expected = emission or "gaussian", None
-    if start:
-        options["start"] = first = HMM.from_dict(read_model(start))
-        family = emission or (first.emission.type if first.emission else "none")
-        expected = first.features
-    features, sequences, known = _read_files(files, layout, family, labels, expected)
-    if family != "none":
-        options["emission"] = {"type": family, **_given(shape)}
-        if features:
-            options["emission"]["features"] = features
-        if shape.symbols:
-            options["emission"]["symbols"] = split_list(shape.symbols)
+    first = HMM.from_dict(read_model(start)) if start else None
+    if first and not emission:
+        emission = first.emission.type if first.emission else "none"
+    emission = emission or "gaussian"
+    expected = first.features if first else None
+    features, sequences, known = _read_files(files, layout, emission, labels, expected or ())
+    shape |= {"symbols": split_list(shape["symbols"]) or None, "features": features or None}
+    given = {name: option for name, option in shape.items() if option is not None}
+    priors = method.pop("priors")
     with progress_bar("Fitting") as show:
         result = learning.fit(
             sequences or None,
             labels=known or None,
-            progress=lambda now: show(f"Fitting ({now.stage})", now.done, now.total),
-            **options,
+            emission={"type": emission, **given} if sequences else None,
+            states=_read_states(states) if states else None,
+            start=first,
+            priors=read_document(priors, "the priors") if priors else None,
+            seed=seed,
+            progress=lambda now: show(f"{now.states} states: {now.stage}", now.done, now.total),
+            **method,
         )
     answer = result.to_dict()
     write_json(answer["model"], output)
@@ -121,10 +104,6 @@ def fit(
         plots.draw_fit(plot, result.model, answer.get("posterior"), sequences)
 
 
-def _given(options: Any) -> dict[str, Any]:
-    return {name: value for name, value in asdict(options).items() if value is not None}
-
-
 def _read_states(text: str) -> Any:
     if counts := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text):
         return {"min": int(counts[1]), "max": int(counts[2])} if counts[2] else int(text)
@@ -132,13 +111,19 @@ def _read_states(text: str) -> Any:
 
 
 def _read_files(
-    files: list[Path], layout: FileOptions, family: str, labels: str | None, expected: Any
+    files: Sequence[Path],
+    layout: dict[str, Any],
+    family: str,
+    labels: str | None,
+    expected: Sequence[str],
 ) -> tuple[list[str], list[Any], list[Any]]:
     """The features' names, and each file's readings and labels. The first file names them."""
     from trellisd.cli import columns
 
-    hints = columns.hints_from(layout, expected or ())
-    features, sequences, known = list(hints.names), [], []
+    hints = columns.hints_from(layout, expected)
+    features = list(hints.names)
+    sequences: list[Any] = []
+    known: list[Any] = []
     for file in files:
         try:
             table = columns.load_table(file, hints)
@@ -170,12 +155,13 @@ def _summarise(answer: dict[str, Any]) -> None:
         f"AIC {answer['aic']:.1f}, BIC {answer['bic']:.1f}."
     )
     if rows := answer.get("posterior"):
-        styles = {"mean": ".4g", "sd": ".2g", "low": ".4g", "high": ".4g", "r_hat": ".3f"}
-        styles["ess"] = ".0f"
         cells = [
-            [row["name"], *("" if row[n] is None else f"{row[n]:{styles[n]}}" for n in styles)]
+            [
+                row["name"],
+                *("" if row[n] is None else f"{row[n]:{_POSTERIOR[n]}}" for n in _POSTERIOR),
+            ]
             for row in rows
         ]
-        show_table(["name", *styles], cells, sys.stderr)
+        show_table(["name", *_POSTERIOR], cells, sys.stderr)
     for warning in answer["warnings"]:
         say(f"Warning: {warning}")

@@ -12,53 +12,40 @@ from trellisd.cli.columns import (
     read_readings,
     refuse_cells,
 )
-from trellisd.cli.options import (
-    DecoderOptions,
-    FileOptions,
-    RecordOptions,
-    Server,
-    read_document,
-    read_transition,
-    split_list,
-)
+from trellisd.cli.documents import Server, read_states, read_transition
 from trellisd.errors import InvalidRequest, shown
 from trellisd.tables import Table
 
-_PASSED_ON = ("transition_weight", "pin_commits", "on_break", "early_commit", "min_duration")
 _EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
 
 
 class Job:
     """Works on the model's JSON form, so that `stream` need not load the decoders."""
 
-    def __init__(self, options: DecoderOptions, layout: FileOptions, server: Server) -> None:
-        self.settings: dict[str, Any] = {name: getattr(options, name) for name in _PASSED_ON}
+    def __init__(self, decoder: dict[str, Any], layout: dict[str, Any], server: Server) -> None:
+        self.settings = settings = {k: given for k, given in decoder.items() if given is not None}
         self.columns: list[int] = []
-        self._probabilities = options.probabilities
-        model: dict[str, Any] = {}
         self.stored_name = None
-        if options.model:
-            model, self.stored_name = server.find_model(options.model)
-            self.settings["model"] = model
-        elif not (options.transition or options.scores or options.probabilities):
+        self._probabilities = settings.pop("probabilities")
+        scores = settings.pop("scores") or self._probabilities
+        if "model" in settings:
+            settings["model"], self.stored_name = server.find_model(settings["model"])
+        elif not (scores or "transition" in settings):
             raise InvalidRequest(
                 "Give a --model to decode readings, or a --transition such as switch:2 "
                 "to decode columns of scores."
             )
-        if options.transition:
-            self.settings["transition"] = read_transition(options.transition)
-        if (states := options.states) is not None:
-            listed = states.lstrip().startswith("[") or states.endswith(".json")
-            self.settings["states"] = (
-                read_document(states, "the states") if listed else split_list(states)
-            )
+        if "transition" in settings:
+            settings["transition"] = read_transition(settings["transition"])
+        if "states" in settings:
+            settings["states"] = read_states(settings["states"])
+        model = settings.get("model", {})
         emission = model.get("emission")
         self._emission = emission if isinstance(emission, dict) else {}
         self.form: Literal["scores", "observations"] = "observations"
         expected = self._emission.get("features") or model.get("features")
-        if not emission or options.scores or options.probabilities:
-            self.form = "scores"
-            expected = model.get("states") or self.settings.get("states")
+        if scores or not emission:
+            self.form, expected = "scores", model.get("states") or settings.get("states")
         self.symbols = self.form == "observations" and self._emission.get("type") == "categorical"
         self.hints = hints_from(layout, _names_in(expected))
 
@@ -83,11 +70,11 @@ class Job:
             return read_readings(table, self.columns, self.symbols)
         steps = table.numbers(self.columns)
         empty = np.isnan(steps)
-        no_evidence = empty.all(axis=1)
+        no_evidence = empty.all(axis=1, keepdims=True)
         refuse_cells(
             table,
             self.columns,
-            empty & ~no_evidence[:, None],
+            empty & ~no_evidence,
             "is empty, but others in its row are not. Rule a state out with a score of -inf or a "
             "probability of 0, or leave the whole row empty",
         )
@@ -96,7 +83,7 @@ class Job:
             refuse_cells(table, self.columns, improbable, "is not a probability from 0 to 1")
             with np.errstate(divide="ignore"):
                 np.log(steps, out=steps)
-        steps[no_evidence] = 0
+        np.copyto(steps, 0, where=no_evidence)
         return steps
 
     def local_settings(self) -> dict[str, Any]:
@@ -114,19 +101,22 @@ def _names_in(listed: Any) -> list[str]:
     return [str(item.get("id") if isinstance(item, dict) else item) for item in items]
 
 
-def record_settings(options: RecordOptions) -> dict[str, bool]:
-    return {"explain": options.explain or options.confidence, "confidence": options.confidence}
+def record_settings(records: dict[str, bool]) -> dict[str, Any]:
+    return {
+        "explain": records["explain"] or records["confidence"],
+        "confidence": records["confidence"],
+    }
 
 
-def result_names(options: RecordOptions) -> list[str]:
-    return ["state_id", *["confidence"] * options.confidence, *_EXPLANATION * options.explain]
+def result_names(records: dict[str, bool]) -> list[str]:
+    return ["state_id", *["confidence"] * records["confidence"], *_EXPLANATION * records["explain"]]
 
 
-def result_columns(result: Any, options: RecordOptions) -> list[Sequence[Any]]:
+def result_columns(result: Any, records: dict[str, bool]) -> list[Sequence[Any]]:
     """The cells under `result_names`, from a path or from a stream's commits."""
     return [result.state_ids] + [
         [int(record.is_break) for record in result.steps]
         if name == "break"
         else [getattr(record, name) for record in result.steps]
-        for name in result_names(options)[1:]
+        for name in result_names(records)[1:]
     ]

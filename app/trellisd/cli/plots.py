@@ -44,7 +44,7 @@ def _panels(path: Path, heights: Sequence[float], sharex: bool = True) -> Iterat
 def draw_states(path: Path, names: Sequence[str], readings: Any, state_ids: Sequence[str]) -> None:
     """Each column against the step, coloured by state."""
     steps = np.arange(0, len(state_ids), -(-len(state_ids) // _MAX_POINTS))
-    states, codes = np.unique([state_ids[step] for step in steps], return_inverse=True)
+    states, codes = np.unique([state_ids[step] for step in steps.tolist()], return_inverse=True)
     palette = matplotlib.colormaps["tab10" if len(states) <= 10 else "turbo"]
     colours = palette(
         np.arange(len(states)) if len(states) <= 10 else np.linspace(0, 1, len(states))

@@ -1,20 +1,19 @@
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
-from trellisd.cli.options import MODEL, Output, Seed, Server
+from trellisd.cli import options
+from trellisd.cli.documents import Server
 from trellisd.cli.terminal import check_outputs, opened_output, progress_bar
 
 
-def sample(
-    *,
-    model: Annotated[str, MODEL],
-    length: Annotated[int, Option(min=1, help="The number of steps.")] = 100,
-    seed: Seed = None,
-    output: Output = None,
-    server: Server,
-) -> None:
+@click.command()
+@click.option("--model", metavar="NAME_OR_FILE", required=True, help=options.MODEL_HELP)
+@click.option("--length", metavar="N", default=100, show_default=True, help="The number of steps.")
+@options.seed
+@options.output
+@options.server
+def sample(model: str, length: int, seed: int | None, output: Path | None, server: Server) -> None:
     """Draw states and readings from a model.
 
     Writes CSV with a column for each feature, and the true state as state_id.
@@ -24,7 +23,7 @@ def sample(
     from trellisd import tables
     from trellisd.hmm import HMM
 
-    check_outputs([output], [Path(model)])
+    check_outputs([output], [model])
     hmm = HMM.from_dict(server.find_model(model)[0])
     with progress_bar("Sampling"):
         drawn = hmm.sample(length, seed)

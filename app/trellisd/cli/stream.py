@@ -3,25 +3,31 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+import click
 
-from trellisd.cli.options import DecoderOptions, FileOptions, Input, RecordOptions, Server
+from trellisd.cli import options
+from trellisd.cli.documents import Server
 from trellisd.cli.terminal import say
 from trellisd.errors import InvalidRequest, TrellisError
 
 
+@click.command(short_help="Decode a file or a pipe live, through a server.")
+@click.argument("file", type=options.INPUT, default="-")
+@options.lag(required=True)
+@options.decoder
+@options.records
+@click.option("--preview", is_flag=True, help="Show the guess for the uncommitted steps.")
+@options.layout
+@options.server
 def stream(
-    file: Input = Path("-"),
-    *,
-    lag: Annotated[int, Option(min=0, help="Commit each step once this many more have come.")],
-    options: DecoderOptions,
-    records: RecordOptions,
-    preview: Annotated[
-        bool, Option("--preview", help="Show the guess for uncommitted steps on standard error.")
-    ] = False,
-    layout: FileOptions,
+    file: Path,
+    lag: int,
+    decoder: dict[str, Any],
+    records: dict[str, bool],
+    preview: bool,
+    layout: dict[str, Any],
     server: Server,
 ) -> None:
     """Feed a file or standard input to a server, and print commits as they come.
@@ -32,7 +38,7 @@ def stream(
     from trellisd.cli.columns import opened_input
     from trellisd.cli.job import Job, record_settings, result_columns, result_names
 
-    job = Job(options, layout, server)
+    job = Job(decoder, layout, server)
     waiting: deque[tuple[int, str]] = deque()  # the line and text of rows not yet committed
 
     def steps(pieces: Iterator[tables.Table], width: int) -> Iterator[Any]:
@@ -49,7 +55,9 @@ def stream(
         if live and job.form == "scores" and first.headed and not job.hints.names:
             raise InvalidRequest(f"Name the columns of scores with --columns. {first.listing()}")
         job.pick_columns(first)
-        settings = job.settings | record_settings(records) | {"lag": lag, "preview": preview}
+        settings: dict[str, Any] = (
+            job.settings | record_settings(records) | {"lag": lag, "preview": preview}
+        )
         if job.stored_name:
             settings["model"] = job.stored_name
         feed = steps(chain([first], pieces), len(first.names))

@@ -50,9 +50,9 @@ def progress_bar(stage: str) -> Iterator[Callable[[str, float, float], None]]:
         )
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | str | None]) -> None:
     """Refuse before the work what would fail after it, or would overwrite an input."""
-    taken = {path.resolve() for path in inputs if path}
+    taken = {Path(path).resolve() for path in inputs if path and str(path) != "-"}
     for path in filter(None, outputs):
         if not path.parent.is_dir():
             raise InvalidRequest(f"Cannot write {path}: there is no folder {path.parent}.")
@@ -65,7 +65,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
 def opened_output(path: Path | None) -> Iterator[TextIO]:
     if path is None or str(path) == "-":
         yield sys.stdout
-        sys.stdout.flush()  # here, a closed pipe is still Typer's to handle
+        sys.stdout.flush()  # here, a closed pipe is still Click's to handle
     else:
         with path.open("w", encoding="utf-8") as file:
             yield file

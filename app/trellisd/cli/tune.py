@@ -1,33 +1,35 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from trellisd.cli.options import (
-    DecoderOptions,
-    FileOptions,
-    Input,
-    Labels,
-    Output,
-    Server,
-    plot_option,
-    split_numbers,
-    text_option,
-)
+import click
+
+from trellisd.cli import options
+from trellisd.cli.documents import Server, split_numbers
 from trellisd.cli.terminal import check_outputs, opened_output, progress_bar, say, show_table
 
 _NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
 
 
+@click.command()
+@click.argument("file", type=options.INPUT)
+@options.labels
+@click.option("--lags", metavar="0,5,20", help="The lags to try.")
+@click.option("--weights", metavar="1,2,4", help="The transition weights to try.")
+@options.decoder
+@options.output
+@options.plot("the lag curve")
+@options.layout
+@options.server
 def tune(
-    file: Input,
-    *,
-    labels: Labels = None,
-    lags: Annotated[str | None, text_option("0,5,20", "The lags to try.")] = None,
-    weights: Annotated[str | None, text_option("1,2,4", "The transition weights to try.")] = None,
-    options: DecoderOptions,
-    output: Output = None,
-    plot: Annotated[Path | None, plot_option("the lag curve")] = None,
-    layout: FileOptions,
+    file: Path,
+    labels: str | None,
+    lags: str | None,
+    weights: str | None,
+    decoder: dict[str, Any],
+    output: Path | None,
+    plot: Path | None,
+    layout: dict[str, Any],
     server: Server,
 ) -> None:
     """Recommend a lag and a weight from a sample file.
@@ -38,8 +40,8 @@ def tune(
     from trellisd.cli.columns import load_table, naming_lines, read_labels
     from trellisd.cli.job import Job
 
-    check_outputs([output, plot], [file, Path(options.model) if options.model else None])
-    job = Job(options, layout, server)
+    check_outputs([output, plot], [file, decoder["model"]])
+    job = Job(decoder, layout, server)
     table = load_table(file, job.hints)
     taken = table.find([labels] if labels else [])
     job.pick_columns(table, taken)

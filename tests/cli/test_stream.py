@@ -1,0 +1,132 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+
+from tests.servers import running_server
+
+pytestmark = pytest.mark.usefixtures("model", "served")
+
+
+def start(command, **streams):
+    streams = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | streams
+    return subprocess.Popen(
+        [sys.executable, "-m", "trellisd", *command.split()], text=True, **streams
+    )
+
+
+def send(process, text):
+    process.stdin.write(text)
+    process.stdin.flush()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--model model.json --lag 3",
+        "--model model.json --lag 50 --early-commit --min-duration 5 --explain --confidence",
+        "--columns light --states dark --scores --lag 1000",
+    ],
+)
+def test_a_stream_writes_what_decode_does(run, options):
+    streamed = run(f"stream office.csv {options}")
+    assert len(streamed.column()) == 600
+    assert streamed.out == run(f"decode office.csv {options}").out
+
+
+def test_a_piped_file_gives_the_same(run):
+    with start("stream --model model.json --lag 3") as process:
+        out, err = process.communicate("Office log\n\n" + Path("office.csv").read_text())
+    assert (out, err) == (run("decode office.csv --model model.json --lag 3").out, "")
+
+
+@pytest.mark.parametrize(
+    ("header", "row"), [("sound,light\n", "{},{}\n"), ("", '{{"sound": {}, "light": {}}}\n')]
+)
+def test_commits_come_while_the_input_is_open(header, row):
+    with start("stream --model model.json --lag 1 --preview") as process:
+        send(process, header + row.format(50, 450) * 2)
+        assert process.stdout.readline() == "sound,light,state_id\n"
+        assert process.stdout.readline() == "50,450,busy\n"
+        assert "busy" in process.stderr.readline()
+        assert process.communicate()[0] == "50,450,busy\n"
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("cell", ["oops", "inf"])
+def test_a_bad_row_ends_the_stream_after_the_commits_before_it(cell):
+    with start("stream --model model.json --lag 1") as process:
+        send(process, f"sound,light\n50,450\n50,450\n{cell},450\n")
+        assert process.wait() == 2  # though the input is still open
+        assert process.stdout.read() == "sound,light,state_id\n50,450,busy\n"
+        assert "line 4" in process.stderr.read().lower()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_an_interrupt_ends_it_quietly():
+    with start("stream --model model.json --lag 0") as process:
+        send(process, "sound,light\n50,450\n")
+        assert [process.stdout.readline() for _ in range(2)][1] == "50,450,busy\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+        assert process.stderr.read().strip() == ""
+
+
+@pytest.mark.parametrize("command", ["decode", "stream"])
+def test_a_reader_that_leaves_causes_no_message(command):
+    with start(f"{command} office.csv --model model.json --lag 1 --explain") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar_and_a_table():
+    screen, terminal = os.openpty()
+    command = "tune office.csv --model model.json --lags 0,50 --weights 1"
+    drawn = b""
+    with start(command, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+        while b"Recommended" not in drawn:
+            drawn += os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert b"Tuning" in drawn
+    assert b"100.00%" in drawn
+
+
+def test_models_are_pushed_listed_used_and_deleted(run):
+    reference = run("models push cli-office model.json").out.strip()
+    assert reference.replace("@", ",") in run("models list").out.splitlines()
+    assert json.loads(run("models get cli-office").out) == json.loads(
+        Path("model.json").read_text()
+    )
+    expected = run("decode office.csv --model model.json --lag 2").column()
+    assert run("stream office.csv --model cli-office --lag 2").column() == expected
+    assert run("decode office.csv --lag 2 --model", reference).column() == expected
+    assert run("models delete cli-office").code == 0
+    assert run("stream office.csv --model cli-office --lag 2").code == 4
+
+
+def test_a_key_is_sent(run, monkeypatch):
+    key = "a-key-for-this-test-only"
+    with running_server({"TRELLISD_API_KEYS": key}) as server:
+        command = f"stream office.csv --model model.json --lag 2 --url {server.url}"
+        assert run(command).code == run("models list --url", server.url).code == 5
+        monkeypatch.setenv("TRELLISD_API_KEY", key)
+        assert len(run(command).column()) == 600
+
+
+def test_a_new_user_gets_from_the_published_occupancy_files_to_a_stream(run, data_dir):
+    training, test = (data_dir / "occupancy" / n for n in ("datatraining.txt", "datatest2.txt"))
+    assert run("fit --labels Occupancy -o room.json", training).code == 0
+    tuned = run("tune --model room.json --labels Occupancy", training)
+    recommended = tuned.err.split("Recommended: ")[1].split(" (")[0]
+    assert run("models push cli-room room.json").code == 0
+    streamed = run(f"stream --model cli-room {recommended}", test)
+    pairs = list(zip(streamed.column(), streamed.column("Occupancy"), strict=True))
+    assert len(pairs) == 9752
+    assert sum(state == truth for state, truth in pairs) / len(pairs) >= 0.985
