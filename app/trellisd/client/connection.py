@@ -77,18 +77,17 @@ class Connection:
 
     async def _attempt(self, source: Source, deliver: Callable[[Commits], None]) -> None:
         socket = await self._open()
-        tasks = [
-            asyncio.create_task(self._send(socket, self.ledger.start(), source)),
-            asyncio.create_task(self._receive(socket, deliver)),
-        ]
+        sending = asyncio.create_task(self._send(socket, self.ledger.start(), source))
+        receiving = asyncio.create_task(self._receive(socket, deliver))
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            # A sender that finds the socket closed just returns: replies already here still count.
-            await (tasks[0] if tasks[0].done() and tasks[0].exception() else tasks[1])
+            await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
+            if sending.done() and (error := sending.result()):
+                raise error
+            await receiving  # replies that came before the socket closed still count
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            sending.cancel()
+            receiving.cancel()
+            await asyncio.gather(sending, receiving, return_exceptions=True)
             await socket.close()
 
     async def _open(self) -> ClientConnection:
@@ -110,7 +109,10 @@ class Connection:
         except (OSError, WebSocketException) as cause:
             raise _Lost(unreachable(endpoint.stream_url, cause)) from None
 
-    async def _send(self, socket: ClientConnection, message: bytes | None, source: Source) -> None:
+    async def _send(
+        self, socket: ClientConnection, message: bytes | None, source: Source
+    ) -> BaseException | None:
+        """Returns the source's error: raised here, a `SystemExit` would stop the whole loop."""
         ledger = self.ledger
         while True:
             if message is None:
@@ -119,12 +121,12 @@ class Connection:
                 try:
                     await socket.send(message, text=True)
                 except ConnectionClosed:
-                    return
+                    return None
             self._changed.clear()
             ended = source.ended  # read first: a thread may add its last step at any moment
             ledger.add(source.take(ledger.allowed))
             if ended and source.error and ledger.is_settled:
-                raise source.error
+                return source.error
             message = ledger.next_message(ended and not source.error)
 
     async def _receive(self, socket: ClientConnection, deliver: Callable[[Commits], None]) -> None:

@@ -113,8 +113,12 @@ class Fit(Reply):
     aic: float
     bic: float
     converged: bool
+    stopped: str
+    iterations: int
+    warnings: list[str]
+    selection: list[dict[str, Any]] | None = None
     posterior: list[Parameter] | None = None
-    draws: Any = None
+    draws: dict[str, np.ndarray] | None = None
 
 
 class ModelVersion(Reply):
