@@ -106,8 +106,7 @@ def _check_irreducible(allowed: Any) -> None:
 
 
 def _begin(task: Task, start: Run) -> Run:
-    parts = task.split(start.values)
-    _, parts = task.family.collapse(parts, start.usage, task.count, task.known)
+    parts = task.mended(start)
     return task.new_run(parts | {"initial": stationary_distributions(parts["transitions"])[0]})
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from trellisd.compiled import Floats
 from trellisd.learning.kernels.passes import MAXIMISE
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.options import Options
@@ -51,6 +52,8 @@ class Search:
     def __init__(self, task: Task, plan: Plan) -> None:
         self.task, self.plan = task, plan
         self.spent = 0.0
+        # Of the best run that collapsed on repeated values: its objective, and floors against it.
+        self._spike: tuple[float, Floats] | None = None
 
     def best_runs(self) -> list[Run]:
         """The runs that were followed to the end, best first."""
@@ -60,6 +63,17 @@ class Search:
         if task.start:
             return self._finish([task.new_run(task.start_parts)])
         starts = Starts(task)
+        runs = self._search(starts)
+        best = self.merit(runs[0])
+        if self._spike and self._spike[0] > best and self.spent < plan.budget / 2:
+            # Repeated values draw the best runs into collapse. Hold them up, and search again.
+            task.problem.floors = np.maximum(task.problem.floors, self._spike[1])
+            task.held_up = True
+            runs = self._search(starts)
+        return runs
+
+    def _search(self, starts: Starts) -> list[Run]:
+        task, plan = self.task, self.plan
         runs = self._contest("searching", starts.fresh, range(plan.restarts))
         if plan.restarts == 1 or task.count < 3 or task.known:
             return runs
@@ -77,9 +91,13 @@ class Search:
 
     def merit(self, run: Run) -> float:
         """The objective, less what collapsed variances add to it."""
-        task = self.task
-        gain, _ = task.family.collapse(task.split(run.values), run.usage, task.count, task.known)
-        return run.objective - gain if math.isfinite(run.objective) else -math.inf
+        if not math.isfinite(run.objective):
+            return -math.inf
+        if not (collapse := self.task.collapse(run)):
+            return run.objective
+        if collapse.floors is not None and (not self._spike or run.objective > self._spike[0]):
+            self._spike = run.objective, collapse.floors
+        return run.objective - collapse.gain
 
     def _count(self) -> Run:
         task = self.task

@@ -88,10 +88,9 @@ def fit(
         task = Task(family, ids, known.indices(ids), start, options, monitor)
         search = Search(task, plan)
         runs = search.best_runs()
-        result, gain = em_result(task, runs[0])
-        results.append((result, result.bic + 2 * gain, search, runs))
+        results.append((em_result(task, runs[0]), search, runs))
         task.release()
-    best, _, search, runs = min(results, key=lambda entry: entry[1])
+    best, search, runs = min(results, key=lambda entry: entry[0].bic)
     if options.bayes:
         rivals = [run for run in runs if search.merit(run) >= search.merit(runs[0]) - _RIVAL]
         best = bayes.sample_posterior(search.task, rivals)

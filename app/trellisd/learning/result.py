@@ -11,6 +11,7 @@ from trellisd.compiled import Floats
 from trellisd.hmm import HMM
 from trellisd.hmm.forward_backward import forward_filter
 from trellisd.learning.alignment import Orders, align, rising
+from trellisd.learning.families.collapse import conditional_variances
 from trellisd.learning.families.family import Parts
 from trellisd.learning.families.normal import MixtureFamily
 from trellisd.learning.kernels.structs import Run
@@ -49,10 +50,8 @@ class Fit:
         return present | {"converged": self.converged}
 
 
-def em_result(task: Task, run: Run) -> tuple[Fit, float]:
-    """The fit, and the log-likelihood that it may owe to collapsed variances."""
-    raw = task.split(run.values)
-    gain, parts = task.family.collapse(raw, run.usage, task.count, task.known)
+def em_result(task: Task, run: Run) -> Fit:
+    parts = task.mended(run)
     if not task.start:
         parts = in_order(task, {name: part[None] for name, part in parts.items()})
         parts = {name: part[0] for name, part in parts.items()}
@@ -67,12 +66,19 @@ def em_result(task: Task, run: Run) -> tuple[Fit, float]:
     )
     if not run.converged and task.options.tolerance != 0:
         fit.warnings.append(f"EM had not converged after {run.iterations} iterations.")
-    if gain > 0:
+    if task.collapse(run) or _is_held_up(task, run):
         fit.warnings.append(
             "A variance was widened, because a state's readings are constant, repeated, "
             "duplicated or too few to show a spread."
         )
-    return fit, gain
+    return fit
+
+
+def _is_held_up(task: Task, run: Run) -> bool:
+    if not task.held_up:
+        return False
+    covariances = run.covariances.reshape(-1, task.family.width, task.family.width)
+    return bool((conditional_variances(covariances) <= 1.001 * task.problem.floors).any())
 
 
 def in_order(task: Task, draws: Parts) -> Parts:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Ints, Matrix
+from trellisd.compiled import Ints, Matrix, Sizes
 from trellisd.hmm.chain import choose
 from trellisd.learning.kernels.clusters import cluster
 from trellisd.learning.kernels.passes import MAXIMISE
@@ -68,7 +68,7 @@ class Starts:
         order = np.argsort(losses, kind="stable")
         return path.astype(np.int32), runner_up.astype(np.int32), order.astype(np.int32)
 
-    def _divide(self, steps: slice | Ints, count: int, number: int, random: Random) -> Ints:
+    def _divide(self, steps: slice | Sizes, count: int, number: int, random: Random) -> Ints:
         """Deal `steps` into `count` groups, in the way whose turn `number` is."""
         codes = self.codes[steps]
         if self.points is not None and number % 2 == 0:

@@ -11,6 +11,7 @@ import numpy as np
 from trellisd.compiled import Floats, Ints, Sizes
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
+from trellisd.learning.families.collapse import Collapse
 from trellisd.learning.families.family import Family, Parts
 from trellisd.learning.kernels.passes import COUNT, run_passes
 from trellisd.learning.kernels.structs import POISSON, Problem, Run, Scratch
@@ -63,6 +64,7 @@ class Task:
             **family.kernel_data(self.count),
             **self._priors(),
         )
+        self.held_up = False  # whether the floors were raised against repeated values
         self._spare: list[Scratch] = []
 
     def _priors(self) -> dict[str, Any]:
@@ -108,10 +110,9 @@ class Task:
                 swap = np.arange(self.count)
                 swap[[state, leader]] = leader, state
                 alike = np.array_equal(own[state], own[leader])
-                if alike and (moves[state] == moves[leader, swap]).all():
-                    if (moves[:, state] == moves[swap, leader]).all():
-                        groups[state] = leader
-                        break
+                if alike and np.array_equal(moves, moves[swap][:, swap]):
+                    groups[state] = leader
+                    break
             else:
                 leaders.append(state)
         return groups
@@ -131,6 +132,17 @@ class Task:
             size = math.prod(shape)
             parts[name] = values[..., at : at + size].reshape(values.shape[:-1] + shape)
             at += size
+        return parts
+
+    def collapse(self, run: Run) -> Collapse | None:
+        return self.family.collapse(run, self.count, self.known)
+
+    def mended(self, run: Run) -> Parts:
+        """The parameters of `run`, with any collapsed variance widened."""
+        parts = self.split(run.values)
+        if collapse := self.collapse(run):
+            flat = run.covariances.reshape(-1, *collapse.extra.shape[1:])
+            parts["covariances"] = (flat + collapse.extra).reshape(self.shapes["covariances"])
         return parts
 
     def new_run(self, parts: Parts | None = None) -> Run:

@@ -48,7 +48,7 @@ class CategoricalFamily(Observed):
     @cached_property
     def _shares(self) -> Floats:
         counts = np.bincount(self.readings[self.seen].astype(np.int64), minlength=self.columns)
-        return np.divide(counts, counts.sum(), dtype=np.float64)
+        return counts / int(counts.sum())
 
     def free_parameters(self, states: int) -> int:
         return states * (self.columns - 1)

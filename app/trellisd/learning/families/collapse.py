@@ -5,6 +5,8 @@ gain likelihood without limit. That gain says nothing about the data, so runs ar
 it, and the state borrows some spread from the others.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,38 +14,56 @@ from trellisd.compiled import Cube, Floats, OutMatrix, kernel
 from trellisd.learning.kernels.matrices import factor
 
 
-def widen_collapsed(
-    covariances: Cube, floors: Floats, usage: Floats, few: NDArray[np.bool_]
-) -> tuple[float, Cube]:
-    """The log-likelihood that collapse gained, and the covariances without collapse.
+class Collapse(NamedTuple):
+    gain: float  # the log-likelihood that is owed to it
+    extra: Cube  # what mends it, when added to the covariances
+    floors: Floats | None  # what would have prevented it, if its cause is repeated values
 
-    `usage` counts each component's readings, and `few` marks those with too few to trust.
-    """
-    count, width, _ = covariances.shape
-    pivots = np.empty((count, width))
-    _conditional_variances(covariances, np.zeros(width), np.empty((width, width)), pivots)
+
+def find_collapse(
+    covariances: Cube, floors: Floats, usage: Floats, few: NDArray[np.bool_]
+) -> Collapse | None:
+    """`usage` counts each component's readings, and `few` marks those with too few to trust."""
+    pivots = conditional_variances(covariances)
     floors = np.maximum(floors, 1e-11 * np.diagonal(covariances, axis1=1, axis2=2))
     floored = pivots <= 2 * floors
     if not (floored.any() or few.any()):
-        return 0.0, covariances
-    narrowest = np.where(floored | few[:, None], np.inf, pivots).min(axis=0)
-    lent = np.isfinite(narrowest)
+        return None
+    sound = ~(floored | few[:, None])
+    lent = sound.any(axis=0)
     # Where no state has any spread, as in a constant column, all get the same, to favour none.
-    narrowest = np.where(lent, narrowest, 1000 * floors.max(axis=0))
+    narrowest = np.where(
+        lent, np.where(sound, pivots, np.inf).min(axis=0), 1e3 * floors.max(axis=0)
+    )
     collapsed = floored | (few[:, None] & lent & (pivots < 0.02 * narrowest))
+    if not collapsed.any():
+        return None
     readings = np.maximum(usage, 1)[:, None]
+    typical = (readings * sound * pivots).sum(axis=0) / np.maximum(
+        (readings * sound).sum(axis=0), 1
+    )
+    least = np.minimum(typical / 16, narrowest)
+    # A lone reading gets the spread that one more, a usual distance away, would give.
+    extra = np.where(lent, np.maximum(narrowest / readings, least), narrowest) * collapsed
     gains = np.log(np.maximum(narrowest / np.maximum(pivots, floors), 1)) + 1
-    # As much as one more reading, a typical distance away, would add.
-    extra = np.where(lent, np.maximum(narrowest / readings, floors), narrowest) * collapsed
-    gain = float((collapsed * gains * usage[:, None]).sum() / 2)
-    return gain, covariances + extra[:, :, None] * np.eye(width)
+    repeats = (floored & ~few[:, None]).any(axis=0) & lent
+    return Collapse(
+        gain=float((collapsed * gains * usage[:, None]).sum() / 2),
+        extra=extra[:, :, None] * np.eye(len(least)),
+        floors=least * repeats if repeats.any() else None,
+    )
+
+
+def conditional_variances(covariances: Cube) -> OutMatrix:
+    """Of each feature, given the features before it."""
+    count, width, _ = covariances.shape
+    pivots = np.empty((count, width))
+    _fill_pivots(covariances, np.zeros(width), np.empty((width, width)), pivots)
+    return pivots
 
 
 @kernel
-def _conditional_variances(
-    covariances: Cube, zeros: Floats, root: OutMatrix, out: OutMatrix
-) -> None:
-    """Of each feature, given the features before it."""
+def _fill_pivots(covariances: Cube, zeros: Floats, root: OutMatrix, out: OutMatrix) -> None:
     for component in range(len(covariances)):
         factor(covariances[component], zeros, root)
         for i in range(len(root)):

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, Sizes
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.readings import Features
 from trellisd.learning.data import stack
-from trellisd.learning.kernels.structs import CHAIN
+from trellisd.learning.families.collapse import Collapse
+from trellisd.learning.kernels.structs import CHAIN, Run
 from trellisd.trellis.inputs import is_list
 
 # Parameters by the names of `Run`'s arrays. Each has an axis of states, which may follow one of
@@ -92,9 +94,8 @@ class Family:
         """Where there are no `points`: a small number for each reading, equal if they are."""
         return np.zeros(len(self.readings), np.int32)
 
-    def collapse(self, parts: Parts, usage: Floats, states: int, known: bool) -> tuple[float, Any]:
-        """The log-likelihood that is owed to collapsed variances, and the parts without them."""
-        return 0.0, parts
+    def collapse(self, run: Run, states: int, known: bool) -> Collapse | None:
+        return None
 
     def traits(self, parts: Parts) -> Cube:
         """Draws x states x numbers that describe a state, first the mean of its first feature."""
@@ -122,7 +123,7 @@ class Observed(Family):
         if start and self.features and len(self.features) != start.width:
             raise InvalidRequest(f"start takes {start.width} features, but emission names others.")
         self._read(sequences, options, start)
-        self.seen = ~np.isnan(self.readings)
+        self.seen: NDArray[np.bool_] = ~np.isnan(self.readings)
         if not (found := self.seen.any(axis=0)).all():
             name = self.features[found.argmin()] if self.features else int(found.argmin())
             raise InvalidRequest(f"Feature {shown(name)} is missing at every step. Leave it out.")

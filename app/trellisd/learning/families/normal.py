@@ -15,10 +15,10 @@ from trellisd.errors import InvalidRequest
 from trellisd.hmm import Autoregressive, Gaussian, GaussianMixture
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.readings import read_vectors
-from trellisd.learning.families.collapse import widen_collapsed
+from trellisd.learning.families.collapse import Collapse, find_collapse
 from trellisd.learning.families.family import Observed, Parts
 from trellisd.learning.families.spread import Spread, centre_and_scale, thinned
-from trellisd.learning.kernels.structs import ABSENT, DIAGONAL, NORMAL, PARTIAL, WHOLE
+from trellisd.learning.kernels.structs import ABSENT, DIAGONAL, NORMAL, PARTIAL, WHOLE, Run
 from trellisd.learning.options import read_choice, read_prior
 from trellisd.trellis.inputs import read_count, read_fields
 
@@ -66,7 +66,7 @@ class GaussianFamily(Observed):
 
     @cached_property
     def _presence(self) -> Ints:
-        whole = self.seen.all(axis=1)
+        whole = np.asarray(self.seen.all(axis=1))
         presence = np.full(len(whole), WHOLE, np.int32)
         presence[~whole] = np.where(self.seen[~whole].any(axis=1), PARTIAL, ABSENT)
         if self.order:
@@ -136,7 +136,7 @@ class GaussianFamily(Observed):
     def step_work(self, states: int) -> float:
         size = self.moment_size
         products = size * (size if self.correlated else self._inputs)
-        filling = self._partial * self.width ** (2 + self.correlated)
+        filling: float = self._partial * self.width ** (2 + self.correlated)
         mixing = 8 * (self.components > 1)
         return states * self.components * (1 + size / 2 + products / 6 + filling + mixing)
 
@@ -189,14 +189,12 @@ class GaussianFamily(Observed):
     def points(self) -> Matrix:
         return np.nan_to_num(self._standard)
 
-    def collapse(self, parts: Parts, usage: Floats, states: int, known: bool) -> tuple[float, Any]:
-        covariances = parts["covariances"].reshape(-1, self.width, self.width)
+    def collapse(self, run: Run, states: int, known: bool) -> Collapse | None:
+        covariances, usage = run.covariances.reshape(-1, self.width, self.width), run.usage
         if self.covariance == "tied":
-            usage = np.full(len(usage), usage.sum())
+            covariances, usage = covariances[:1], usage.sum(keepdims=True)
         few = usage < (0 if known else self._least_readings + 5)
-        gain, widened = widen_collapsed(covariances, self._floors(states), usage, few)
-        gain /= len(usage) if self.covariance == "tied" else 1
-        return gain, parts | {"covariances": widened.reshape(parts["covariances"].shape)}
+        return find_collapse(covariances, self._floors(states), usage, few)
 
     def traits(self, parts: Parts) -> Cube:
         """Each component's traits, averaged over those of a state."""

@@ -4,8 +4,10 @@ Each is proportional to the data's unit and blind to its offset, so a fit is too
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trellisd.compiled import Floats, Matrix
 
@@ -13,7 +15,7 @@ _SAMPLE = 4096  # readings enough to judge a scale
 _REDUNDANT = 1e-6  # what is left of a column that the ones before it determine, beside its spread
 
 
-def thinned(values: Floats) -> Floats:
+def thinned(values: NDArray[Any]) -> NDArray[Any]:
     """At most `_SAMPLE` rows, picked so as not to fall in step with any period of the data."""
     if len(values) <= _SAMPLE:
         return values

@@ -5,11 +5,17 @@ import math
 import numpy as np
 
 from trellisd.compiled import Matrix, OutFloats, OutMatrix, Random, inline, kernel, routine
-from trellisd.hmm.autoregressive import regression_table, score_regression
 from trellisd.hmm.categorical import categorical_table, score_categorical
 from trellisd.hmm.forward_backward import forward_filter, sample_backward, smooth_backward
 from trellisd.hmm.mixture import mix_components
-from trellisd.hmm.normal import diagonal_table, full_table, score_diagonal, score_full
+from trellisd.hmm.normal import (
+    diagonal_table,
+    full_table,
+    regression_table,
+    score_diagonal,
+    score_full,
+    score_regression,
+)
 from trellisd.hmm.poisson import poisson_table, score_poisson
 from trellisd.learning.kernels.counts import (
     count_moves,
