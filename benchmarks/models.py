@@ -64,9 +64,10 @@ def _beside_peers(states: int, decode_target: int) -> Iterator[Row]:
     path, result = decode_path(readings, model=model), posterior(readings, model=model)
     for indices in (twin.predict(readings), decode()):
         np.testing.assert_array_equal(path.indices, indices)
-    for log_likelihood, *_, smoothed in (twin.score_samples(readings), smooth()):
-        np.testing.assert_allclose(result.log_likelihood, log_likelihood, rtol=1e-9)
-        np.testing.assert_allclose(result.smoothed, smoothed, atol=1e-9)
+    # dynamax takes a predicted probability below 1e-15 for 0, which shows in the ninth digit.
+    for (total, *_, smoothed), error in ((twin.score_samples(readings), 1e-12), (smooth(), 1e-6)):
+        np.testing.assert_allclose(result.log_likelihood, total, rtol=1e-9)
+        np.testing.assert_allclose(result.smoothed, smoothed, atol=error)
 
     yield race(
         f"Decode from Gaussian readings, {states} states",
