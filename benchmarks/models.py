@@ -64,7 +64,7 @@ def _beside_peers(states: int, decode_target: int) -> Iterator[Row]:
     path, result = decode_path(readings, model=model), posterior(readings, model=model)
     for indices in (twin.predict(readings), decode()):
         np.testing.assert_array_equal(path.indices, indices)
-    # dynamax takes a predicted probability below 1e-15 for 0, which shows in the ninth digit.
+    # dynamax takes a predicted probability below 1e-8 for 0, so it agrees less closely.
     for (total, *_, smoothed), error in ((twin.score_samples(readings), 1e-12), (smooth(), 1e-6)):
         np.testing.assert_allclose(result.log_likelihood, total, rtol=1e-9)
         np.testing.assert_allclose(result.smoothed, smoothed, atol=error)

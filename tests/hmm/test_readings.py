@@ -32,6 +32,7 @@ SYMBOLS = Categorical([[0.25] * 4], ["07", 7, "8", "x"], features=["key"])
         (SYMBOLS, [["x"], {"key": 7, "time": 0}, np.int8(8), np.str_("07")], [3, 1, 2, 0]),
         (SYMBOLS, np.array([[8], [7]], np.uint8), [2, 1]),
         (SYMBOLS, np.array([8, NAN, 7, NAN]), [2, NAN, 1, NAN]),
+        (SYMBOLS, np.array([NAN, NAN]), [NAN, NAN]),
         (SYMBOLS, np.array(["x", "8"]), [3, 2]),
         (SYMBOLS, np.array([], int), []),
     ],
@@ -67,7 +68,9 @@ def test_reads_what_sensors_send(emission, observations, expected):
         (SYMBOLS, [7, True], "a symbol is a string or a whole number"),
         (SYMBOLS, ["x", ["x", "x"]], "2 values"),
         (SYMBOLS, np.array([7, 2**62]), "not among"),
-        (SYMBOLS, np.array([7, 9.0]), "not among"),
+        (SYMBOLS, np.array([8, 9.0, 7]), "not among"),
+        (SYMBOLS, np.array([7, 7.5, 8]), "not among"),
+        (SYMBOLS, np.array([7, np.inf]), "not among"),
     ],
 )
 def test_a_bad_reading_names_its_step(emission, observations, message):

@@ -64,7 +64,7 @@ def posterior(
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
-    scores, readings = _read(checked, as_steps(data), form)
+    scores, readings = _read(checked, data, form)
     result = _smooth(checked, scores)
     ahead = (
         _forecast(checked, scores, readings, result.filtered[-1], forecast) if forecast else None
@@ -75,13 +75,14 @@ def posterior(
 
 def _read(settings: Settings, data: Any, form: Form | None) -> tuple[Matrix, Matrix | None]:
     """The scores, and the readings that they came from, if any."""
-    if not len(data):
+    steps = as_steps(data)
+    if not len(steps):
         raise InvalidRequest("There are no steps. Send at least one.")
-    form = form or guess_form(settings, data)
+    form = form or guess_form(settings, steps)
     if form == "steps":
         raise InvalidRequest("A posterior needs fixed states. Send scores, or a model's readings.")
     if form == "scores":
-        return read_scores(data, len(settings.state_set.ids) if settings.state_set else 0, 0), None
+        return read_scores(steps, len(settings.state_set.ids) if settings.state_set else 0, 0), None
     readings = scorer_of(settings).read(data)
     return scorer_of(settings).score(readings), readings
 

@@ -14,9 +14,10 @@ from typing import Any, NoReturn
 import msgspec
 import numpy as np
 
-from trellisd.compiled import Matrix, kernel
+from trellisd.compiled import Floats, Matrix, OutMatrix, kernel
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.inputs import is_list, is_number
+from trellisd.trellis.scores import as_steps
 
 Features = tuple[str, ...] | None
 
@@ -57,9 +58,10 @@ def read_symbols(
     """Read symbols as their positions in `index`. A whole number stands for its text."""
     steps = _steps(observations, features)
     if isinstance(steps, np.ndarray):
-        if steps.dtype.kind in "iu" and steps.size == len(steps) > 0:
-            with suppress(KeyError):
-                return _look_up_range(steps.reshape(-1, 1), index)
+        if steps.dtype.kind in "fiu" and steps.size == len(steps) > 1:
+            numbers = np.ascontiguousarray(steps, np.float64).reshape(-1, 1)
+            if (positions := _look_up_range(numbers, index)) is not None:
+                return positions
         steps = (steps.ravel() if steps.size == len(steps) else steps).tolist()
     if steps and type(steps[0]) is str:
         with suppress(KeyError, TypeError):
@@ -81,19 +83,11 @@ def _refuse(step: int, fault: str) -> NoReturn:
 
 def _steps(observations: Any, features: Features) -> Any:
     """The readings as a list, a tuple or an array."""
-    if isinstance(observations, list | tuple):
-        return observations
     if features and hasattr(observations, "columns"):  # a data frame
         if absent := [name for name in features if name not in observations.columns]:
             raise InvalidRequest(f"The observations have no column named {shown(absent[0])}.")
         observations = observations[list(features)]
-    if isinstance(observations, np.ma.MaskedArray):
-        return observations.tolist()
-    if hasattr(observations, "__array__") and (steps := np.asarray(observations)).ndim:
-        return steps
-    raise InvalidRequest(
-        f"observations must be a list with one reading for each step, not {shown(observations)}."
-    )
+    return as_steps(observations)
 
 
 def _read_numbers(
@@ -202,12 +196,25 @@ def _code(symbol: str | float | None, index: Mapping[str, int]) -> float:
     return index.get(str(int(symbol)), -1) if abs(symbol) < 1e300 and symbol % 1 == 0 else -1
 
 
-def _look_up_range(numbers: Any, index: Mapping[str, int]) -> Matrix:
-    """Whole numbers by table. KeyError unless all from the least to the greatest are symbols."""
-    least, greatest = int(numbers.min()), int(numbers.max())
-    table = np.array([index[str(number)] for number in range(least, greatest + 1)], np.float64)
-    positions: Matrix = table.take(np.subtract(numbers, least, dtype=np.int64))
-    return positions
+def _look_up_range(numbers: Matrix, index: Mapping[str, int]) -> Matrix | None:
+    """Read whole numbers by table. None if they lie far apart, or if one is not a symbol."""
+    least, greatest = np.fmin.reduce(numbers, None), np.fmax.reduce(numbers, None)
+    if not -(2**53) < least <= greatest < min(least + len(numbers), 2**53):
+        return None
+    symbols = map(str, range(int(least), int(greatest) + 1))
+    table = np.array([index.get(symbol, -1) for symbol in symbols], np.float64)
+    positions = np.empty_like(numbers)
+    return positions if _look_up(table, int(least), numbers, positions) else None
+
+
+@kernel
+def _look_up(table: Floats, least: int, numbers: Matrix, positions: OutMatrix) -> bool:
+    for step in range(len(numbers)):
+        number = numbers[step, 0]
+        positions[step, 0] = number if math.isnan(number) else table[int(number) - least]
+        if number > np.floor(number) or positions[step, 0] < 0:
+            return False
+    return True
 
 
 @kernel
