@@ -54,11 +54,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # data does not depend on the locale
     try:
-        app(prog_name="trellisd")
-    except SystemExit as ending:
-        if isinstance(ending.__context__, click.Abort):
-            sys.exit(130)  # as shells report an interrupt; Click would say 1
-        raise
+        sys.exit(app(prog_name="trellisd", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)  # as shells report an interrupt
     except TrellisError as error:
         say(f"Error: {error.detail}")
         sys.exit(EXIT_CODES.get(error.code, 1))

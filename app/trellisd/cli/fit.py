@@ -15,7 +15,7 @@ from trellisd.errors import InvalidRequest, TrellisError
 
 _FAMILIES = ["gaussian", "categorical", "gaussian_mixture", "poisson", "autoregressive", "none"]
 _COVARIANCES = ["full", "diagonal", "tied", "spherical"]
-_POSTERIOR = {"mean": ".4g", "sd": ".2g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
+_POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
 
 @click.command()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MAX_PANELS = 12
 _MAX_POINTS = 20_000  # in a panel; more could not be told apart
 _MAX_INTERVALS = 40  # in a panel
+_PROBABILITIES = ("initial", "transitions", "probabilities", "weights")
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name is a $
     "axes.spines.top": False,
@@ -80,10 +81,13 @@ def draw_fit(path: Path, model: "HMM", posterior: Any, sequences: list[Any]) -> 
 
 
 def _draw_forest(path: Path, posterior: list[dict[str, Any]]) -> None:
-    """Each parameter's mean and 95% interval. Each kind has a panel, for its own scale."""
-    kinds = defaultdict(list)
+    """Each parameter's mean and 95% interval. Those of one scale share a panel."""
+    by_kind, by_feature = defaultdict(list), defaultdict(list)
     for row in posterior:
-        kinds[row["name"].partition("[")[0]].append(row)
+        kind, _, place = row["name"].partition("[")
+        by_kind[kind].append(row)
+        by_feature[kind, "" if kind in _PROBABILITIES else place.partition(",")[2]].append(row)
+    kinds = by_feature if len(by_feature) <= _MAX_PANELS else by_kind
     groups = [rows[:_MAX_INTERVALS] for rows in kinds.values()]
     if sum(map(len, groups)) < len(posterior):
         say(f"The plot shows the first {_MAX_INTERVALS} parameters of each kind.")

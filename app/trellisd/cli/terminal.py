@@ -28,7 +28,9 @@ def show_table(names: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(name, justify="right") for name in names), box=box.SIMPLE_HEAD)
+    table = Table(
+        *(Column(name, justify="right") for name in names), box=box.SIMPLE_HEAD, show_edge=False
+    )
     for row in rows:
         table.add_row(*(Text(_printable(cell)) for cell in row))
     Console(file=file, width=None if file.isatty() else 200).print(table)
