@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def snippets(page):
     """Each sh or python block, and the output that a block right below it promises."""
     text = page.read_text(encoding="utf-8")
     blocks = list(FENCED.finditer(text))
-    for block, below in zip(blocks, [*blocks[1:], None], strict=True):
+    for block, below in pairwise([*blocks, None]):
         if block[1] in ("sh", "python"):
             adjoins = below and not text[block.end() : below.start()].strip()
             yield block[1], block[2], below[2] if adjoins and below[1] in ("text", "json") else None
