@@ -19,6 +19,7 @@ from trellisd.errors import Busy, InvalidRequest, TrellisError
 from trellisd.service import metrics
 from trellisd.service.calls import CALLS
 from trellisd.service.config import Config
+from trellisd.service.console import add_console
 from trellisd.service.endpoint import Endpoint
 from trellisd.service.gate import Gate
 from trellisd.service.logs import log, logger
@@ -56,6 +57,7 @@ def create_app(config: Config) -> ASGIApp:
         paths[call.path][call.method] = Endpoint(name, worker)
     app.router.routes += [Route(path, calls, methods=list(calls)) for path, calls in paths.items()]
     _add_operations(app, worker, sockets)
+    add_console(app)
 
     gate = Gate(app, sockets, config, worker.keys)
     if not config.cors_origins:

@@ -1,0 +1,53 @@
+"""The console at `/` and the API reference at `/docs`. Both load only from this server."""
+
+from pathlib import Path
+
+import fastapi_offline
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+_STATIC = Path(__file__).with_name("static")
+_SWAGGER = Path(fastapi_offline.__file__).with_name("static")
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self' data:",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+)
+# With these the browser refuses to read any string as HTML. Swagger UI has to, for Markdown.
+_TEXT_ONLY = ("require-trusted-types-for 'script'", "trusted-types 'none'")
+
+
+def add_console(app: Starlette) -> None:
+    assets = {path.name: path for path in _STATIC.iterdir() if path.suffix != ".html"}
+    assets |= {path.name: path for path in _SWAGGER.glob("swagger-ui*")}
+
+    async def console(_: Request) -> Response:
+        return _send(_STATIC / "index.html", *_TEXT_ONLY)
+
+    async def reference(_: Request) -> Response:
+        return _send(_STATIC / "reference.html")
+
+    async def asset(request: Request) -> Response:
+        if path := assets.get(request.path_params["name"]):
+            return _send(path)
+        raise HTTPException(404)
+
+    app.add_route("/", console)
+    app.add_route("/docs", reference)
+    app.add_route("/console/{name}", asset)
+
+
+def _send(path: Path, *stricter: str) -> Response:
+    headers = {
+        "cache-control": "no-cache",  # or an upgrade could mix old modules with new
+        "content-security-policy": "; ".join(_POLICY + stricter),
+        "x-content-type-options": "nosniff",
+    }
+    return FileResponse(path, headers=headers)

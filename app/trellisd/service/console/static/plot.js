@@ -1,0 +1,227 @@
+// Drawing a trace: a lane for each feature, above ribbons of the decoded and true states.
+
+import { stateColours, themeColour } from "./colours.js";
+import { tick } from "./format.js";
+
+export const MAX_LANES = 6;
+const LEFT = 48; // pixels for the labels
+const RIGHT = 6;
+const TOP = 18;
+const AXIS = 20;
+const RIBBON = 15;
+const LANE_GAP = 22;
+
+export function stepAt(canvas, { from, count }, x) {
+  const share = Math.max(0, x - LEFT) / (canvas.clientWidth - LEFT - RIGHT);
+  return from + Math.min(count - 1, Math.floor(share * count));
+}
+
+/** About `count` round numbers from `low` to `high`. */
+export function ticks(low, high, count, least = 0) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / count));
+  const gaps = [1, 2, 5, 10].map((digit) => digit * power);
+  const gap = Math.max(
+    least,
+    gaps.find((size) => size * count >= high - low),
+  );
+  const start = Math.ceil(low / gap - 1e-9);
+  const length = Math.floor(high / gap + 1e-9) - start + 1;
+  return Array.from({ length }, (_, index) => (start + index) * gap);
+}
+
+export function drawTrace(canvas, trace, view, marked) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  const plot = new Plot(canvas.getContext("2d"), trace, view, width - RIGHT);
+  const ribbons = height - AXIS - RIBBON * (trace.truth ? 2 : 1);
+  const lanes = trace.lanes.slice(0, MAX_LANES);
+  const pitch = (ribbons - 8 - TOP + LANE_GAP) / lanes.length;
+
+  plot.previewZone(height - AXIS);
+  lanes.forEach((lane, index) => plot.lane(lane, TOP + index * pitch, pitch - LANE_GAP, marked));
+  plot.ribbon("state", trace.path, ribbons, trace.committed);
+  if (trace.truth) plot.ribbon("truth", trace.truth, ribbons + RIBBON, Infinity);
+  plot.stepAxis(height - 7);
+  plot.cursor(marked, height - AXIS);
+}
+
+class Plot {
+  constructor(pen, trace, { from, count }, width) {
+    Object.assign(this, { pen, trace, from, to: from + count, width });
+    this.pitch = (width - LEFT) / count;
+    this.dense = this.pitch < 1;
+    this.colour = stateColours();
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = `11px ${getComputedStyle(pen.canvas).fontFamily}`;
+    pen.textBaseline = "middle";
+  }
+
+  /** The left edge of a step. */
+  x(step) {
+    return LEFT + (step - this.from) * this.pitch;
+  }
+
+  shows(step) {
+    return step >= this.from && step < this.to;
+  }
+
+  box(colour, x, y, width, height, opacity = 1) {
+    Object.assign(this.pen, { fillStyle: colour, globalAlpha: opacity });
+    this.pen.fillRect(x, y, width, height);
+    this.pen.globalAlpha = 1;
+  }
+
+  label(text, x, y, textAlign, room) {
+    Object.assign(this.pen, { fillStyle: themeColour("muted"), textAlign });
+    this.pen.fillText(text, x, y, room);
+  }
+
+  /** Calls `visit(start, end)` for each run of one state in view. The preview starts a run. */
+  runs(states, committed, visit) {
+    for (let start = this.from, end = start + 1; end <= this.to; end++) {
+      if (end < this.to && Object.is(states[end], states[start]) && end !== committed) continue;
+      visit(start, end);
+      start = end;
+    }
+  }
+
+  /** Calls `visit(start, end, x)` for the steps behind each column of pixels. */
+  columns(visit) {
+    const step = (x) => Math.min(this.to, this.from + Math.round((x - LEFT) / this.pitch));
+    for (let x = LEFT; x < this.width; x++) visit(step(x), step(x + 1), x);
+  }
+
+  previewZone(bottom) {
+    if (this.trace.committed >= this.to) return;
+    const x = this.x(this.trace.committed);
+    this.box(themeColour("wash"), x, 0, this.width - x, bottom);
+    if (this.width - x > 38)
+      this.label("preview", (x + this.width) / 2, 10, "center", this.width - x - 4);
+  }
+
+  lane(lane, top, height, marked) {
+    const { name, values, symbols, low, high } = lane;
+    const y = (value) => top + (height * (high - value)) / (high - low);
+    const room = Math.max(3, height / 36);
+    for (const value of symbols ? ticks(low, high, height / 14, 1) : ticks(low, high, room)) {
+      this.box(themeColour("line"), LEFT, Math.round(y(value)), this.width - LEFT, 1, 0.7);
+      this.label(
+        symbols?.[value]?.slice(0, 8) ?? tick(value),
+        LEFT - 8,
+        y(value),
+        "right",
+        LEFT - 8,
+      );
+    }
+    if (name) this.label(name.slice(0, 60), LEFT, top - 9, "left");
+    if (this.dense) this.ranges(values, y);
+    else this.dots(values, y);
+    if (lane.levels && !this.dense) this.levels(lane.levels, y);
+    if (this.shows(marked)) this.ring(this.x(marked + 0.5), y(values[marked]));
+  }
+
+  dots(values, y) {
+    const { pen } = this;
+    const radius = this.pitch < 3 ? 1.4 : 2;
+    pen.fillStyle = themeColour("reading");
+    for (let step = this.from; step < this.to; step++) {
+      pen.beginPath();
+      pen.arc(this.x(step + 0.5), y(values[step]), radius, 0, 2 * Math.PI); // skips a NaN
+      pen.fill();
+    }
+  }
+
+  /** With several steps to a pixel: the range of each state's readings there, in its colour. */
+  ranges(values, y) {
+    const { path, model } = this.trace;
+    const lows = new Float64Array(model.states.length);
+    const highs = new Float64Array(model.states.length);
+    this.columns((start, end, x) => {
+      lows.fill(Infinity);
+      highs.fill(-Infinity);
+      for (let step = start; step < end; step++) {
+        if (values[step] < lows[path[step]]) lows[path[step]] = values[step];
+        if (values[step] > highs[path[step]]) highs[path[step]] = values[step];
+      }
+      highs.forEach((high, state) => {
+        if (high === -Infinity) return;
+        this.box(this.colour(state), x, y(high) - 1, 1, y(lows[state]) - y(high) + 2, 0.85);
+      });
+    });
+  }
+
+  levels(levels, y) {
+    const { pen } = this;
+    const { path, committed } = this.trace;
+    const riser = themeColour("reading");
+    pen.lineWidth = 3.5;
+    this.runs(path, committed, (start, end) => {
+      const level = y(levels[path[start]]);
+      if (start > this.from) {
+        this.box(riser, this.x(start) - 0.5, level, 1, y(levels[path[start - 1]]) - level, 0.5);
+      }
+      pen.strokeStyle = this.colour(path[start]);
+      pen.setLineDash(start < committed ? [] : [3.5, 3.5]);
+      pen.beginPath();
+      pen.moveTo(this.x(start), level);
+      pen.lineTo(this.x(end), level);
+      pen.stroke();
+    });
+    pen.setLineDash([]);
+  }
+
+  ring(x, y) {
+    const { pen } = this;
+    Object.assign(pen, { strokeStyle: themeColour("ink"), lineWidth: 1.5 });
+    pen.beginPath();
+    pen.arc(x, y, 5, 0, 2 * Math.PI);
+    pen.stroke();
+  }
+
+  ribbon(name, states, top, committed) {
+    const other = themeColour("reading");
+    const fill = (state) => (state < 0 ? other : this.colour(state));
+    const height = RIBBON - 4;
+    this.label(name, LEFT - 8, top + height / 2, "right");
+    if (!this.dense) {
+      return this.runs(states, committed, (start, end) => {
+        if (Number.isNaN(states[start])) return;
+        const width = (end - start) * this.pitch;
+        this.box(
+          fill(states[start]),
+          this.x(start),
+          top,
+          width,
+          height,
+          start < committed ? 0.9 : 0.35,
+        );
+      });
+    }
+    // Each state takes its share of the column's height.
+    const counts = new Int32Array(this.trace.model.states.length + 1);
+    this.columns((start, end, x) => {
+      counts.fill(0);
+      for (let step = start; step < end; step++) if (states[step] >= -1) counts[states[step] + 1]++;
+      let y = top;
+      counts.forEach((count, place) => {
+        const share = (height * count) / (end - start);
+        if (count) this.box(fill(place - 1), x, y, 1, share, 0.9);
+        y += share;
+      });
+    });
+  }
+
+  stepAxis(y) {
+    const { first } = this.trace;
+    this.label("step", LEFT - 8, y, "right");
+    for (const step of ticks(first + this.from, first + this.to, Math.max(5, this.width / 80), 1)) {
+      const x = this.x(step - first + 0.5);
+      if (x > LEFT + 14 && x < this.width - 24) this.label(tick(step), x, y, "center");
+    }
+  }
+
+  cursor(step, bottom) {
+    if (this.shows(step)) this.box(themeColour("ink"), this.x(step + 0.5) - 0.5, 0, 1, bottom, 0.4);
+  }
+}
