@@ -1,0 +1,83 @@
+"""The files in deploy/, read by the tools that will apply them."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+from trellisd.service.config import Config, read_config
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+SECRETS = {"TRELLISD_API_KEYS": "key", "POSTGRES_PASSWORD": "p@ss/word"}
+
+
+def run(program, *arguments, env=None):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    environment = {"PATH": os.environ["PATH"], **(env or {})}
+    return subprocess.run([program, *arguments], env=environment, capture_output=True, text=True)
+
+
+def compose(env):
+    return run("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format=json", env=env)
+
+
+def config_from(variables, monkeypatch):
+    for name, value in variables.items():
+        if name.startswith("TRELLISD_"):
+            assert name.removeprefix("TRELLISD_").lower() in Config.model_fields
+            monkeypatch.setenv(name, value)
+    return read_config(host="0.0.0.0")
+
+
+@pytest.fixture(scope="module")
+def resources():
+    built = run("kubectl", "kustomize", DEPLOY / "kubernetes")
+    assert built.returncode == 0, built.stderr
+    return {resource["kind"]: resource for resource in yaml.safe_load_all(built.stdout)}
+
+
+def test_compose_gives_the_server_settings_that_it_starts_with(monkeypatch):
+    result = compose(SECRETS)
+    assert result.returncode == 0, result.stderr
+    services = json.loads(result.stdout)["services"]
+    assert config_from(services["trellisd"]["environment"], monkeypatch).api_keys == ["key"]
+    published = [port["host_ip"] for s in services.values() for port in s.get("ports", [])]
+    assert published == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_compose_has_no_default_secret(missing):
+    result = compose(SECRETS | {missing: ""})
+    assert result.returncode != 0
+    assert missing in result.stderr
+
+
+def test_haproxy_accepts_its_configuration():
+    result = run("haproxy", "-c", "-dW", "-f", DEPLOY / "haproxy.cfg")
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("version", ["1.32", "1.37"])
+def test_resources_match_the_kubernetes_schemas(resources, version):
+    assert len(resources) == 6
+    for resource in resources.values():
+        kubernetes_validate.validate(resource, version, strict=True)
+
+
+def test_the_servers_budgets_fit_the_pod(resources, monkeypatch):
+    config = config_from(resources["ConfigMap"]["data"] | SECRETS, monkeypatch)
+    pod = resources["Deployment"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    budgets = (
+        config.max_jobs * config.max_job_bytes + config.max_stream_bytes + config.max_buffered_bytes
+    )
+    limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
+    assert budgets + 2**30 <= limit
+    draining = container["lifecycle"]["preStop"]["sleep"]["seconds"] + config.shutdown_seconds
+    assert draining < pod["terminationGracePeriodSeconds"]
+    assert pod["enableServiceLinks"] is False
