@@ -8,6 +8,7 @@ from socket import create_connection
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosed
@@ -95,3 +96,10 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline, "The condition never came true."
         time.sleep(0.05)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.servers import running_server
-from tests.service.talk import PADDING, client, metric, post, raw, stream, wait_for
+from tests.service.talk import PADDING, client, is_running, metric, post, raw, stream, wait_for
 from trellisd.service.documents.examples import BODIES
 
 EVENTS = {"accept": "text/event-stream"}
@@ -119,20 +119,14 @@ def test_a_job_is_stopped_at_its_time_limit():
 def test_shutdown_is_bounded_closes_streams_with_1012_and_leaves_nothing(tmp_path):
     env = PATIENT | {"TRELLISD_SHUTDOWN_SECONDS": "1", "TMPDIR": str(tmp_path)}
     with running_server(env) as server, client(server) as http, stream(server, lag=1) as opened:
-        with endless_fit(http):
+        with endless_fit(http) as received:
             family = psutil.Process(server.process.pid).children(recursive=True)
             server.process.terminate()
             assert opened.close_code() == 1012
+            assert list(received)[-1][1]["code"] == "busy"
             assert server.process.wait(60) == 0
         wait_for(lambda: not any(map(is_running, family)))
         lines = [json.loads(line) for line in server.log.read_text().splitlines()]
     assert {"listening", "ready", "stopped"} <= {line["event"] for line in lines}
     assert not [line for line in lines if "exception" in line]
     assert not list(tmp_path.iterdir())
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

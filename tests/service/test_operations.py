@@ -14,6 +14,7 @@ from tests.service.talk import (
     PADDING,
     WEATHER,
     client,
+    is_running,
     metric,
     packed,
     post,
@@ -99,8 +100,10 @@ def test_a_first_start_is_alive_but_not_ready(tmp_path):
         wait_for(lambda: "listening" in server.log.read_text())
         assert http.get("/healthz").status_code == 200
         assert http.get("/readyz").json()["code"] == "busy"
+        family = psutil.Process(server.process.pid).children()
         server.process.terminate()
         assert server.process.wait(60) == 0
+        wait_for(lambda: not any(map(is_running, family)))
 
 
 NO_COMPILE = """

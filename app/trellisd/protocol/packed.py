@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trellisd.errors import InvalidRequest, shown
 
-_DTYPES = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
+_DTYPES: dict[str, np.dtype[Any]] = {"float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
 
 
 def unpack(packed: dict[str, Any], what: str) -> NDArray[np.float64]:

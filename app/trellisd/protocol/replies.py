@@ -140,6 +140,7 @@ class Column(Wire):
     name: str
     numeric: bool
     values: list[float | str | None]
+    ids: list[str | None] | None = Field(None, description="A numeric column as it was written.")
     problem: str | None = Field(None, description="Why the column is not numeric.")
 
 

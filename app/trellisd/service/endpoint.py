@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from trellisd.errors import InvalidRequest, TrellisError
+from trellisd.errors import Busy, InvalidRequest, TrellisError
 from trellisd.protocol.codec import write_json
 from trellisd.protocol.feed import QUICK_WORK
 from trellisd.protocol.limits import Share
@@ -72,6 +72,8 @@ class Endpoint:
             )
         except ClientDisconnect:
             raise
+        except asyncio.CancelledError:  # only a shutdown cancels a call
+            return await sender.fail(Busy("The server is shutting down. Retry."))
         except Exception as error:
             return await sender.fail(error)
         share.resize(sum(map(len, pieces)), force=True)
@@ -109,9 +111,9 @@ class Endpoint:
         worker = self._worker
         document = self._call.read(name, body)
         if self._call.place is Place.DATABASE:
-            return await worker.on_database_thread(self._if_quick, document)
+            return await worker.database_threads.run(self._if_quick, document)
         if isinstance(stored := document.get("model"), str):
-            document["model"] = await worker.on_database_thread(worker.context.find_model, stored)
+            document["model"] = await worker.database_threads.run(worker.context.find_model, stored)
         return self._if_quick(document)
 
     def _if_quick(self, document: dict[str, Any]) -> bytes | None:

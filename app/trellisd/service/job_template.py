@@ -1,14 +1,24 @@
 """Imported by the process that job processes are forked from, so that they start warm."""
 
 import gc
+import os
 import signal
+from importlib import import_module
 
-# Ctrl-C during a first compile should end it without a traceback.
-signal.signal(signal.SIGINT, signal.SIG_DFL)
+_SERVER = os.getppid()
 
-from trellisd import learning  # noqa: E402, F401
-from trellisd.compiled import warm  # noqa: E402
-from trellisd.service import job_process  # noqa: E402, F401
 
-warm()
-gc.freeze()
+def _prepare() -> None:
+    # A first compile is long. It should end quietly at Ctrl-C, or when the server has gone.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == _SERVER or os._exit(0))
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
+    gc.set_threshold(100_000)  # loading makes many objects, and little garbage
+    for module in ("service.job_process", "learning", "tuning"):
+        import_module(f"trellisd.{module}")
+    import_module("trellisd.compiled").warm()
+    gc.freeze()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+_prepare()

@@ -14,13 +14,12 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from anyio import to_thread
-
 from trellisd.errors import Busy, TooLarge
 from trellisd.protocol.tally import Tally
 from trellisd.service import metrics
 from trellisd.service.config import Config
 from trellisd.service.job_process import HEADER, Order, frame, work
+from trellisd.service.threads import Threads
 
 OnProgress = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -64,6 +63,7 @@ class Jobs:
         self._config = config
         self._idle: list[_Process] = []
         self._open = 0
+        self._threads = Threads(1)
         self._running = asyncio.Semaphore(config.max_jobs)
         # Fits can take minutes, so they may not take every process.
         self._fitting = asyncio.Semaphore(max(1, config.max_jobs // 2))
@@ -135,7 +135,7 @@ class Jobs:
                 process.start()
 
         try:
-            await to_thread.run_sync(start)  # waits for the template, which may be compiling
+            await self._threads.run(start)  # waits for the template, which may be compiling
             return _Process(process, *await asyncio.open_connection(sock=ours, limit=2**20))
         except BaseException:
             ours.close()  # the process then ends by itself

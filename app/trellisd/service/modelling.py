@@ -47,7 +47,11 @@ def fit(document: dict[str, Any], context: Context) -> Plan:
             for i, readings in enumerate(sequences)
         ]
     work = context.limits.max_work_seconds * 1e9
-    options |= {"max_work": work, "max_memory": context.limits.max_job_bytes, "progress": lambda progress: context.report(progress.to_dict())}
+    options |= {
+        "max_work": work,
+        "max_memory": context.limits.max_job_bytes,
+        "progress": lambda progress: context.report(progress.to_dict()),
+    }
     return Plan(work, lambda: learning.fit(**options).to_dict())
 
 

@@ -1,5 +1,6 @@
 """Starting the server."""
 
+import gc
 import os
 import resource
 import signal
@@ -73,6 +74,7 @@ class _Application:
         # The template of the job processes loads its kernels while this process imports.
         set_forkserver_preload(["trellisd.service.job_template"])
         forkserver.ensure_running()
+        gc.set_threshold(100_000)  # until the worker is warm: loading makes little garbage
         from trellisd.service.app import create_app
 
         return create_app(self._config)

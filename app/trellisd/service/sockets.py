@@ -98,7 +98,7 @@ class Sockets:
         start_by = deadline.at
         idle, transfer = self._config.idle_seconds, self._config.transfer_seconds
         started = False
-        worked = 0.0
+        worked, answered = 0.0, 0
         while stream.close_code is None:
             event = await receive()
             if event["type"] != "websocket.receive":
@@ -120,7 +120,8 @@ class Sockets:
             del event, reply  # an idle stream must not hold its last message
             now = monotonic()
             deadline.at = now + idle if started else start_by
-            if not self._quick_answers & 15:
+            answered += 1
+            if answered % 16 == 2:  # a sample, from the first step on
                 metrics.message_seconds.observe(now - began)
             # Neither `receive` nor `send` yields while data is ready.
             worked += now - began
@@ -132,7 +133,7 @@ class Sockets:
         """Answer on a thread. Returns the reply, and the seconds that this client then waits."""
         began, others = monotonic(), self._quick_answers
         if needs is Needs.DATABASE:
-            return str(await self._worker.on_database_thread(stream.answer, text, began)), 0
-        reply = await self._worker.on_thread(stream.answer, text, began)
+            return str(await self._worker.database_threads.run(stream.answer, text, began)), 0
+        reply = await self._worker.threads.run(stream.answer, text, began)
         # A thread competes with the loop for the GIL. If others were being served, repay them.
         return str(reply), 3 * (monotonic() - began) if self._quick_answers - others > 3 else 0
