@@ -86,6 +86,16 @@ def test_a_stream_of_readings_with_gaps_resumes_bit_for_bit(family):
     assert resumed.total_score == decode_path(readings, model=model, lag=3).total_score
 
 
+def test_a_data_frame_is_read_by_column_name_in_every_call():
+    model = HMM.from_dict(random_model("full").to_dict() | {"features": ["x", "y"]})
+    readings = model.sample(20, seed=0).observations
+    frame = pytest.importorskip("pandas").DataFrame({"y": readings[:, 1], "x": readings[:, 0]})
+    for result in (
+        lambda data: posterior(data, model=model).log_likelihood,
+    ):
+        assert result(frame) == result(readings)
+
+
 def test_a_long_sequence_with_outliers_stays_exact():
     model = HMM(None, [[0.99, 0.01], [0.02, 0.98]], [0.5, 0.5], Gaussian([0, 3], [1, 1]))
     readings = model.sample(500_000, seed=0).observations

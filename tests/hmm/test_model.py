@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.hmm.random_models import ALL_FAMILIES, random_model
-from trellisd.errors import InvalidRequest
-from trellisd.hmm import HMM
+from trellisd.errors import InvalidRequest, TooLarge
+from trellisd.hmm import HMM, Autoregressive, Gaussian
 
 CHAIN = {"states": ["rainy", "sunny"], "transitions": [[0.6, 0.4], [0.2, 0.8]]}
 LEVELS = {"type": "gaussian", "means": [0, 5], "variances": [1, 2]}
@@ -72,6 +72,13 @@ def test_a_model_cannot_be_changed():
     for owner, name in [(model, "initial"), (model, "version"), (model.emission, "means")]:
         with pytest.raises(AttributeError, match="immutable"):
             setattr(owner, name, None)
+
+
+def test_huge_matrices_are_refused_before_they_are_laid_out():
+    with pytest.raises(TooLarge, match="covariances"):
+        Gaussian(np.zeros((1, 1001)), covariances=np.eye(1001)[None])
+    with pytest.raises(TooLarge, match="coefficients"):
+        Autoregressive(np.zeros((1, 1_000_001)), [0], [1])
 
 
 def test_a_zero_is_a_hard_zero():

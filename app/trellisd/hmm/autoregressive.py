@@ -10,7 +10,7 @@ from trellisd.errors import InvalidRequest
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.gaps import capacity, estimate_window, score_after_gaps
 from trellisd.hmm.normal import colour_noise, estimate_work, regression_table, score_regression
-from trellisd.hmm.parameters import read_array, read_covariances
+from trellisd.hmm.parameters import check_entries, read_array, read_covariances
 
 
 class Autoregressive(Emission):
@@ -32,6 +32,7 @@ class Autoregressive(Emission):
         self.intercepts = read_array(intercepts, "emission.intercepts", "states x features", sizes)
         self.covariances = read_covariances(covariances, "states", sizes)
         states, self.order, width, _ = self.coefficients.shape
+        check_entries(self.order * width**2, "emission.coefficients", "Lower the order.")
         self.history = 2 * self.order + 8
         self._slopes = self.coefficients.transpose(0, 2, 1, 3).copy().reshape(states, width, -1)
         self._table = regression_table(self._slopes, self.intercepts, self.covariances)

@@ -153,19 +153,7 @@ def sample_backward(
     path: OutInts,
 ) -> None:
     """Draw a path from the posterior."""
-    _draw_paths(lay_out(transitions, DRAWING), scores, bounds, filtered, predicted, random, path)
-
-
-@routine
-def _draw_paths(
-    moves: Moves,
-    scores: Matrix,
-    bounds: Sizes,
-    filtered: Matrix,
-    predicted: Matrix,
-    random: Random,
-    path: OutInts,
-) -> None:
+    moves = lay_out(transitions, DRAWING)
     shares = moves.shares
     for sequence in range(len(bounds) - 1):
         last = bounds[sequence + 1] - 1

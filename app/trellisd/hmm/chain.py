@@ -4,16 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import (
-    Floats,
-    Ints,
-    Matrix,
-    OutFloats,
-    OutInts,
-    OutMatrix,
-    inline,
-    kernel,
-)
+from trellisd.compiled import Floats, Ints, Matrix, OutFloats, OutInts, OutMatrix, inline, kernel
 
 
 def stationary_distributions(transitions: Matrix) -> Matrix:

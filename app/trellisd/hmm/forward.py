@@ -11,16 +11,7 @@ check nothing. Scores may be -inf, but not NaN or +inf.
 
 import math
 
-from trellisd.compiled import (
-    Floats,
-    Matrix,
-    OutFloats,
-    OutMatrix,
-    Sizes,
-    inline,
-    kernel,
-    routine,
-)
+from trellisd.compiled import Floats, Matrix, OutFloats, OutMatrix, Sizes, inline, kernel, routine
 from trellisd.compiled.simd import (
     LANES,
     lanes_below,
@@ -52,7 +43,6 @@ from trellisd.hmm.moves import (
 )
 
 _RESCALE_BELOW = 1e-40
-_BLOCK = 32  # steps whose expected moves are added up together
 
 
 @kernel(allocates=True)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Floats
-from trellisd.errors import InvalidRequest, shown
+from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis.inputs import read_ids, read_numbers
 
 ROW_TOLERANCE = 0.01
+MAX_ENTRIES = 1_000_000  # in one state's covariance matrix, or in its coefficients
 
 
 class Immutable:
@@ -88,6 +89,7 @@ def read_covariances(value: Any, layout: str, sizes: dict[str, int]) -> Floats:
     """Symmetric, positive definite matrices, judged as correlations so that units don't matter."""
     what = "emission.covariances"
     matrices = read_array(value, what, f"{layout} x features x features", sizes)
+    check_entries(sizes["features"] ** 2, what, "Use variances, or fewer features.")
     diagonal = np.eye(sizes["features"], dtype=bool)
     require((matrices > 0) | ~diagonal, matrices, what, "a variance must be above 0")
     scales = np.sqrt(matrices[..., diagonal])
@@ -101,6 +103,14 @@ def read_covariances(value: Any, layout: str, sizes: dict[str, int]) -> Floats:
             "Drop a feature that others determine, or add a little to the diagonal."
         )
     return np.where(np.tri(len(diagonal), dtype=bool), matrices, matrices.mT)
+
+
+def check_entries(entries: int, what: str, mend: str) -> None:
+    """Laying these out takes far more time and memory than sending them does."""
+    if entries > MAX_ENTRIES:
+        raise TooLarge(
+            f"{what} has {entries:,} entries a state; the limit is {MAX_ENTRIES:,}. {mend}"
+        )
 
 
 def read_names(value: Any, what: str, count: int) -> tuple[str, ...]:

@@ -69,12 +69,13 @@ def read_symbols(
     if not set(map(type, steps)) <= _SYMBOLS:
         cells = _cells(steps, 1, features, first_step)
         steps = [_symbol(cell, first_step + step) for step, cell in enumerate(cells)]
-    codes = {symbol: _code(symbol, index) for symbol in set(steps)}
-    if -1 in codes.values():
-        step = next(step for step, symbol in enumerate(steps) if codes[symbol] == -1)
-        fault = f"is {shown(steps[step])}, which is not among the symbols {shown(list(index))}"
-        _refuse(first_step + step, fault)
-    return np.fromiter(map(codes.__getitem__, steps), np.float64, len(steps)).reshape(-1, 1)
+    codes = _Codes(index)
+    try:
+        return np.fromiter(map(codes.__getitem__, steps), np.float64, len(steps))[:, None]
+    except KeyError as error:
+        (unknown,) = error.args
+        fault = f"is {shown(unknown)}, which is not among the symbols {shown(list(index))}"
+        _refuse(first_step + steps.index(unknown), fault)
 
 
 def _refuse(step: int, fault: str) -> NoReturn:
@@ -187,13 +188,21 @@ def _symbol(cell: Any, step: int) -> Any:
     return symbol
 
 
-def _code(symbol: str | float | None, index: Mapping[str, int]) -> float:
-    """The symbol's position: NaN if it is missing, and -1 if it is unknown."""
-    if isinstance(symbol, str):
-        return index.get(symbol, -1)
-    if symbol is None or symbol != symbol:
-        return math.nan
-    return index.get(str(int(symbol)), -1) if abs(symbol) < 1e300 and symbol % 1 == 0 else -1
+class _Codes(dict[Any, float]):
+    """Each symbol's position, worked out when it is first met. A missing one gets NaN."""
+
+    def __init__(self, index: Mapping[str, int]) -> None:
+        self._index = index
+        self[None] = math.nan
+
+    def __missing__(self, symbol: str | float) -> float:
+        if symbol != symbol:
+            return math.nan
+        whole = not isinstance(symbol, str) and abs(symbol) < 1e300 and symbol % 1 == 0
+        text = str(int(symbol)) if whole else symbol
+        if not isinstance(text, str) or text not in self._index:
+            raise KeyError(symbol)
+        return self.setdefault(symbol, self._index[text])
 
 
 def _look_up_range(numbers: Matrix, index: Mapping[str, int]) -> Matrix | None:
