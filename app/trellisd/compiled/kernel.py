@@ -12,6 +12,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
@@ -20,20 +22,17 @@ from trellisd.compiled.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INTERNAL = {"no_cpython_wrapper": True}
-_kernels: list["_Compiled"] = []
+_kernels: list["_Kernel"] = []
 
 
 class _Compiled(CPUDispatcher):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any], allocates: bool, **options: Any) -> None:
-        common = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        super().__init__(function, targetoptions={**common, "_nrt": allocates, **options})
+    def __init__(self, function: Any, allocates: bool, pipeline: Any, **options: Any) -> None:
+        options |= {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        super().__init__(function, {}, {"_nrt": allocates, **options}, pipeline)
 
     def prepare(self) -> None:
         with global_compiler_lock:
             if not self.overloads:
-                if self in _kernels:
-                    self._cache = KernelCache(self.py_func)
                 parameters = inspect.signature(self.py_func, eval_str=True).parameters
                 self.compile(tuple(numba_type(p.annotation) for p in parameters.values()))
                 self.disable_compile()
@@ -47,6 +46,46 @@ class _Compiled(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(arguments, keywords)
 
 
+class _Kernel(_Compiled):
+    def __init__(self, function: Any, allocates: bool) -> None:
+        super().__init__(function, allocates, Compiler, nogil=True)
+
+    def compile(self, signature: Any) -> Any:
+        self._cache = KernelCache(self.py_func)  # not sooner: its module must be whole to be hashed
+        return super().compile(signature)
+
+
+class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
+    """LLVM code that waits to be linked into a kernel.
+
+    Numba would optimise and assemble each routine, and then again inside every caller above it,
+    which makes a deep call tree many times slower to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _RoutineCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), "routine")
+        self.state.flags.no_compile = True
+
+
+class _Routine(_Compiled):
+    def __init__(self, function: Any, allocates: bool, **options: Any) -> None:
+        super().__init__(function, allocates, _RoutineCompiler, no_cpython_wrapper=True, **options)
+
+    def add_overload(self, compiled: Any) -> None:
+        # With no machine code of its own, a routine is known to its callers by its function.
+        self.overloads[compiled.signature.args] = compiled._replace(entry_point=self.py_func)
+        self.targetctx.insert_user_function(self.py_func, compiled.fndesc, [compiled.library])
+
+
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
@@ -55,7 +94,7 @@ def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
     if function is None:
         return lambda function: kernel(function, allocates=allocates)  # type: ignore[call-overload]
-    _kernels.append(_Compiled(function, allocates, nogil=True))
+    _kernels.append(_Kernel(function, allocates))
     return _kernels[-1]
 
 
@@ -64,15 +103,15 @@ def routine(function: Function, /) -> Function: ...
 @overload
 def routine(*, allocates: bool) -> Callable[[Function], Function]: ...
 def routine(function: Any = None, /, *, allocates: bool = False) -> Any:
-    """Compile a function that only compiled code calls. Calling it from Python crashes."""
+    """Compile a function that only compiled code calls."""
     if function is None:
-        return lambda function: _Compiled(function, allocates, **_INTERNAL)
-    return _Compiled(function, allocates, **_INTERNAL)
+        return lambda function: _Routine(function, allocates)
+    return _Routine(function, allocates)
 
 
 def inline(function: Function) -> Function:
     """A `routine` that is always pasted into its callers."""
-    return cast(Function, _Compiled(function, False, forceinline=True, **_INTERNAL))
+    return cast(Function, _Routine(function, False, forceinline=True))
 
 
 def warm() -> None:

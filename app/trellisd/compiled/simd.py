@@ -129,6 +129,16 @@ def first_lane(_: Any, bits: Any) -> Any:
     )
 
 
+@_intrinsic
+def raw(_: Any, array: Any) -> Any:
+    """A pointer to an array's items. Indexing it skips Numba's test for a negative index."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
 def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
     """For (array, index, vector): the address, whether all lanes fit, and which lanes do."""
     array = context.make_array(signature.args[0])(context, builder, values[0])

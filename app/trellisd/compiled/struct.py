@@ -6,7 +6,7 @@ kernels, which costs more than decoding a small step.
 
 import ctypes
 import inspect
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from llvmlite import ir
 from numba import extending, types
@@ -46,14 +46,17 @@ class _ArrayField:
         setattr(owner, f"_{self.name}", (array.ctypes.data, len(array)))
 
 
-class _Meta(type(ctypes.Structure)):  # type: ignore[misc]
+class _Meta(type(ctypes.Union)):  # type: ignore[misc]
     def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> None:
         super().__init__(name, bases, body)
-        if bases == (ctypes.Structure,):
+        if cls.__module__ == __name__:
             return
         kinds = {field: numba_type(hint) for field, hint in inspect.get_annotations(cls).items()}
         slots = {field: field if kinds[field] in _CTYPES else f"_{field}" for field in kinds}
-        cls._fields_ = [(slots[field], _CTYPES.get(kinds[field], _Span)) for field in kinds]
+        members = [(slots[field], _CTYPES.get(kinds[field], _Span)) for field in kinds]
+        # Numba hashes an argument's buffer format on every call. A union's is one letter long.
+        cls._anonymous_ = ("_members",)
+        cls._fields_ = [("_members", type(name, (ctypes.Structure,), {"_fields_": members}))]
         fields = {field: (getattr(cls, slots[field]).offset, kinds[field]) for field in kinds}
         cls._numba_type_ = _StructType(f"{cls.__module__}.{name}", fields)
         for field, kind in kinds.items():
@@ -61,7 +64,13 @@ class _Meta(type(ctypes.Structure)):  # type: ignore[misc]
                 setattr(cls, field, _ArrayField(field, kind))
 
 
-class Struct(ctypes.Structure, metaclass=_Meta):
+if TYPE_CHECKING:  # so that only annotated names pass as fields
+    _Memory = object
+else:
+    _Memory = _Meta("_Memory", (ctypes.Union,), {"__module__": __name__})
+
+
+class Struct(_Memory):
     """Annotate a subclass with `int`, `float`, `bool` and flat array fields.
 
     Fields start as zero or empty. Compiled code may set the numbers, and only Python the arrays.
@@ -70,7 +79,7 @@ class Struct(ctypes.Structure, metaclass=_Meta):
     _numba_type_: ClassVar[Any]
 
     def __init__(self, **fields: Any) -> None:
-        self._address = ctypes.addressof(self)
+        self._address = ctypes.addressof(self)  # type: ignore[arg-type]
         for name, value in fields.items():
             setattr(self, name, value)
 
