@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 INF = math.inf
@@ -86,10 +87,8 @@ class Problem:
         path, restarts = self.best_path(end, *pinned, restart)
         if k < end and k and self.costs[k][commits[-1]][path[k]] == INF and k not in restarts:
             stop = min([t for t in restarts if t > k], default=end)
-            try:
+            with suppress(Unreached):
                 path |= self.best_path(stop, k - 1, commits[-1], False, path[stop - 1])[0]
-            except Unreached:
-                pass
         return [path[t] for t in range(k, end)]
 
     def fixed_lag(self, lag, pin=False, restart=True):
@@ -122,7 +121,7 @@ def random_problem(seed, kind, listed, states, steps, forbid=True):
     rng = random.Random(f"{seed} {kind} {listed} {states}")
     listed = listed or kind == "given"
     ids = [f"s{n}" for n in range(states)]
-    holes = rng.choice([0, 0.3, 0.6, 0.97 if states > 16 else 0.5]) if forbid else 0
+    holes = rng.choice([0, 0.3, 0.6, 0.97 if states > 32 else 0.5]) if forbid else 0
 
     def draw_cost():
         return INF if rng.random() < holes else rng.randint(-1, 4)

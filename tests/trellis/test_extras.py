@@ -15,7 +15,7 @@ durations = pytest.mark.parametrize("duration", [1, 2, 3])
 
 
 def small_and_wide(kind):
-    return itertools.chain(problems(kind, 25, [1, 2, 3], [1, 4, 6]), problems(kind, 4, [17], [3]))
+    return itertools.chain(problems(kind, 25, [1, 2, 3], [1, 4, 6]), problems(kind, 4, [33], [2]))
 
 
 @every_kind
@@ -35,7 +35,7 @@ def test_min_duration_is_exact(kind, duration):
 @every_kind
 @pytest.mark.parametrize("pin", [False, True])
 def test_a_stream_keeps_min_duration_within_each_segment(kind, pin):
-    for n, problem in enumerate(problems(kind, 30, [2, 3, 18], [25])):
+    for n, problem in enumerate(problems(kind, 30, [2, 3, 34], [25])):
         duration, lag = 2 + n % 3, n // 2 % 6
         settings = {"min_duration": duration, "pin_commits": pin, **problem.settings}
         found = decode_path(problem.data, lag=lag, **settings)
@@ -68,7 +68,9 @@ def test_n_best_is_exact_distinct_and_in_order(kind, duration):
     for n, problem in enumerate(small_and_wide(kind)):
         wanted = [2, 7, 1000][n % 3]
         if paths := problem.all_paths(duration=duration)[:wanted]:
-            best = decode_path(problem.data, n_best=wanted, min_duration=duration, **problem.settings)
+            best = decode_path(
+                problem.data, n_best=wanted, min_duration=duration, **problem.settings
+            )
             found = [best, *best.alternatives]
             assert [path.total_score for path in found] == [total for total, _ in paths]
             assert all(problem.total(p.indices, duration) == p.total_score for p in found)
@@ -78,7 +80,9 @@ def test_n_best_is_exact_distinct_and_in_order(kind, duration):
 
 def share(paths, t, j):
     weights = [math.exp(total - paths[0][0]) for total, _ in paths]
-    return sum(w for w, (_, path) in zip(weights, paths, strict=True) if path[t] == j) / sum(weights)
+    return sum(w for w, (_, path) in zip(weights, paths, strict=True) if path[t] == j) / sum(
+        weights
+    )
 
 
 @every_kind
@@ -112,7 +116,7 @@ def test_confidence_starts_afresh_at_a_step_that_no_path_reaches(lag):
     assert [record.confidence for record in found.steps] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("states", [2, 20])
+@pytest.mark.parametrize("states", [2, 40])
 @pytest.mark.parametrize("dense", [False, True])
 def test_evidence_far_beyond_the_range_of_a_float_can_be_overturned(states, dense):
     scores = np.full((2, states), -9000.0)

@@ -15,6 +15,7 @@ from trellisd import (
     decode_path,
     decode_path_fixed_lag,
 )
+from trellisd.trellis.checkpoint import read_token, write_token
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 pins = pytest.mark.parametrize("pin", [False, True])
@@ -34,7 +35,7 @@ def stream(decoder, steps, rng=None):
 @pins
 def test_it_follows_the_definition(kind, pin):
     bridges = breaks = 0
-    for n, problem in enumerate(problems(kind, 60, [2, 3, 4, 5, 5, 18], [1, 9, 14])):
+    for n, problem in enumerate(problems(kind, 60, [2, 3, 4, 5, 5, 34], [1, 9, 14])):
         lag = n // 2 % 5
         expected = problem.records(problem.fixed_lag(lag, pin))
         found = decode_path_fixed_lag(problem.data, lag, pin_commits=pin, **problem.settings)
@@ -86,7 +87,7 @@ def test_a_step_commits_when_lag_more_have_arrived():
 @every_kind
 @pins
 def test_long_streams_slide_without_changing_anything(kind, pin):
-    for n, problem in enumerate(problems(kind, 4, [3, 6, 20], [400])):
+    for n, problem in enumerate(problems(kind, 4, [3, 6, 35], [400])):
         extras = {"confidence": True, "early_commit": n % 4 > 1, "min_duration": 1 + n % 3}
         settings = {"pin_commits": pin, **extras, **problem.settings}
         whole = decode_path_fixed_lag(problem.data, n, **settings).steps
@@ -97,7 +98,7 @@ def test_long_streams_slide_without_changing_anything(kind, pin):
 @every_kind
 @pins
 def test_a_refused_message_changes_nothing(kind, pin):
-    for n, problem in enumerate(problems(kind, 12, [2, 4, 18], [12])):
+    for n, problem in enumerate(problems(kind, 12, [2, 4, 34], [12])):
         extras = {"confidence": True, "early_commit": n % 4 > 1, "preview": True}
         settings = {"pin_commits": pin, **extras, **problem.settings}
         clean, tried = FixedLagDecoder(n % 5, **settings), FixedLagDecoder(n % 5, **settings)
@@ -152,8 +153,6 @@ def test_memory_stays_flat_with_ever_new_ids():
 
 
 def test_indices_pass_two_to_the_thirty_two():
-    from trellisd.trellis.checkpoint import read_token, write_token
-
     decoder = FixedLagDecoder(0)
     decoder.push([1, 0])
     snapshot = read_token(decoder.checkpoint().token)
@@ -177,7 +176,7 @@ def test_the_preview_is_what_ending_now_would_commit(kind, pin):
 @every_kind
 @pins
 def test_early_commits_come_as_soon_as_survivors_agree(kind, pin):
-    for n, problem in enumerate(problems(kind, 40, [2, 3, 4, 9, 18], [12])):
+    for n, problem in enumerate(problems(kind, 40, [2, 3, 4, 9, 34], [12])):
         lag = [0, 1, 3, 5, 100][n // 2 % 5]
         path = problem.fixed_lag(lag, pin)
         decoder = FixedLagDecoder(lag, early_commit=True, pin_commits=pin, **problem.settings)
@@ -202,5 +201,8 @@ def test_early_commits_come_as_soon_as_survivors_agree(kind, pin):
 def test_with_no_lag_reached_early_commits_are_the_full_path():
     scores = np.random.default_rng(1).normal(size=(20_000, 6))
     decoder = FixedLagDecoder(10**9, early_commit=True, transition=SwitchCost(2))
-    assert stream(decoder, scores, random.Random(0)) == decode_path(scores, transition=SwitchCost(2)).steps
+    assert (
+        stream(decoder, scores, random.Random(0))
+        == decode_path(scores, transition=SwitchCost(2)).steps
+    )
     assert decoder.nbytes < 100_000

@@ -39,7 +39,7 @@ def test_it_equals_the_enumeration_of_all_paths(kind):
 
 @every_kind
 def test_every_fast_path_equals_the_textbook_with_restarts(kind):
-    for problem in problems(kind, 36, [2, 3, 5, 8, 9, 16, 17, 24, 35], [12]):
+    for problem in problems(kind, 36, [2, 3, 5, 8, 9, 17, 32, 33, 40, 67], [12]):
         path, restarts = problem.best_path(12)
         found = decode_path(problem.data, on_break="restart", **problem.settings)
         assert as_tuples(found.steps) == problem.records([path[t] for t in range(12)])
@@ -58,7 +58,9 @@ def textbook(scores, costs):
     return path[::-1], row.max()
 
 
-@pytest.mark.parametrize(("states", "steps"), [(7, 30_000), (130, 1_600), (130, 1_025)])
+@pytest.mark.parametrize(
+    ("states", "steps"), [(2, 40_000), (7, 30_000), (20, 5_000), (130, 1_600), (130, 1_025)]
+)
 @pytest.mark.parametrize("change", [3, 400, math.inf])
 def test_blocks_join_up_even_where_paths_are_slow_to_merge(states, steps, change):
     scores = np.random.default_rng(states).integers(0, 9, (steps, states)).astype(float)
@@ -106,7 +108,9 @@ def test_euclidean_and_haversine_distances():
 def test_structured_transitions_take_a_hundred_thousand_states(transition, listed):
     scores = np.zeros((3, 100_000))
     scores[:, 99_999] = 5
-    data = [list(map(Candidate, range(100_000), row)) for row in scores.tolist()] if listed else scores
+    data = (
+        [list(map(Candidate, range(100_000), row)) for row in scores.tolist()] if listed else scores
+    )
     assert decode_path(data, transition=transition).state_ids == ["99999"] * 3
 
 
@@ -118,7 +122,7 @@ def test_weight_zero_is_pointwise_at_any_scale():
 
 
 @pytest.mark.parametrize("offset", [-1e30, 1e30, np.finfo(float).min])
-@pytest.mark.parametrize("states", [2, 20])
+@pytest.mark.parametrize("states", [2, 40])
 def test_a_huge_step_does_not_wipe_out_the_evidence(offset, states):
     scores = np.zeros((3, states))
     scores[0, 1], scores[1] = 0.25, offset
@@ -193,7 +197,7 @@ def test_a_batch_names_the_sequence_and_its_own_step():
 
 @every_kind
 def test_a_lag_past_the_end_is_the_full_path(kind):
-    for problem in problems(kind, 15, [2, 4, 20], [1, 7]):
+    for problem in problems(kind, 15, [2, 4, 35], [1, 7]):
         try:
             problem.search(len(problem.data), restart=False)
         except Unreached:

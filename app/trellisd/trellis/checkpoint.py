@@ -6,7 +6,6 @@ as replicas share no secret, so its reader must trust none of it.
 
 import base64
 import hashlib
-from dataclasses import astuple, is_dataclass
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -52,7 +51,7 @@ def blank_snapshot(settings: Settings) -> Snapshot:
     if settings not in _fingerprints:
         described = [_describe(settings, name) for name in NAMES]
         _fingerprints[settings] = _checksum(msgspec.msgpack.encode(described))
-    return Snapshot(_fingerprints[settings], settings.model and settings.model.version)
+    return Snapshot(_fingerprints[settings], _describe(settings, "model"))
 
 
 def _describe(settings: Settings, name: str) -> Any:
@@ -68,9 +67,9 @@ def _describe(settings: Settings, name: str) -> Any:
         return pack(value.costs)
     if isinstance(value, GraphCost):
         return value.edges
-    if callable(value):
-        return "function"
-    return (type(value).__name__, astuple(value)) if is_dataclass(value) else value  # type: ignore[arg-type]
+    if name == "transition" and value is not None:
+        return "function" if callable(value) else value.to_dict()
+    return value
 
 
 def _checksum(data: bytes) -> bytes:

@@ -144,8 +144,8 @@ def fixed_lag_path(
     committer, width = Committer(settings, layout), layout.moves.width
     # A lattice goes in whole, since sliding would make it forget the steps that the path needs.
     chunk = max(_CHUNK // (width * layout.moves.layers), 1) if width else steps
-    slots, picked = np.empty(steps, np.int32 if width else np.int64), np.empty(steps)
-    confidences, done = np.empty(steps if settings.confidence else 0), 0
+    slots: NDArray[Any] = np.empty(steps, np.int32 if width else np.int64)
+    picked, confidences, done = np.empty(steps), np.empty(steps if settings.confidence else 0), 0
     for first in range(0, steps + chunk, chunk):
         if first < steps:
             end = min(first + chunk, steps)

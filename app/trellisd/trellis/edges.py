@@ -15,13 +15,18 @@ from trellisd.trellis.transitions import CostFunction, GraphCost
 
 
 class Edges:
-    """Each `add` method takes one step. `before` gives the place of each id of the step before."""
+    """Each `add` takes the step just begun. `before` holds the places of the last step's ids."""
 
     def __init__(self) -> None:
         self._sources: list[int] = []
         self._costs: list[Any] = []
         self._ends: list[int] = []  # by candidate
-        self._steps: list[tuple[int, int]] = []  # the first edge and number of steps to be checked
+        self._steps: list[tuple[int, int]] = []  # the first edge of each step, and its number
+        self._places: list[int] = []  # of each candidate in its step
+
+    def begin_step(self, candidates: int, t: int) -> None:
+        self._steps.append((len(self._costs), t))
+        self._places += range(candidates)
 
     def add_graph(self, graph: GraphCost, ids: list[str], before: dict[str, int]) -> None:
         for target in ids:
@@ -34,7 +39,6 @@ class Edges:
     def add_calls(
         self, cost: CostFunction, before: list[Candidate], step: list[Candidate], t: int
     ) -> None:
-        self._steps.append((len(self._costs), t))
         possible = [i for i, source in enumerate(before) if source.score > -math.inf]
         for target in step:
             if target.score > -math.inf:
@@ -43,7 +47,6 @@ class Edges:
             self._ends.append(len(self._costs))
 
     def add_given(self, step: list[Candidate], before: dict[str, int], t: int) -> None:
-        self._steps.append((len(self._costs), t))
         for candidate in step:
             costs = candidate.costs_from
             if costs is not None and type(costs) is not dict and not isinstance(costs, Mapping):
@@ -58,12 +61,13 @@ class Edges:
                 self._costs += costs.values()
             self._ends.append(len(self._costs))
 
-    def allowed(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float64]]:
-        """Where each candidate's edges end, and their sources and costs. None is forbidden."""
+    def allowed(self) -> tuple[NDArray[Any], ...]:
+        """Where each candidate's edges end, and their sources, targets and costs."""
         costs, ends = as_floats(self._costs, math.inf), np.array(self._ends, np.int64)
         sources, allowed = np.array(self._sources, np.int32), np.isfinite(costs)
+        targets = np.array(self._places, np.int32).repeat(np.diff(ends, prepend=0))
         if allowed.all():
-            return ends, sources, costs
+            return ends, sources, targets, costs
         if not (good := costs > -math.inf).all():
             bad = int(good.argmin())
             t = self._steps[bisect_right(self._steps, (bad, math.inf)) - 1][1]
@@ -72,7 +76,12 @@ class Edges:
                 "Use a finite number, or null to forbid the move.",
                 t,
             )
-        return np.append(0, allowed.cumsum())[ends], sources[allowed], costs[allowed]
+        return (
+            np.append(0, allowed.cumsum())[ends],
+            sources[allowed],
+            targets[allowed],
+            costs[allowed],
+        )
 
 
 def _places(ids: tuple[str, ...], before: dict[str, int], t: int) -> list[int]:

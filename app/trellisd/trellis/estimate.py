@@ -23,7 +23,8 @@ class Estimate(NamedTuple):
 
 
 def _length(value: Any) -> int:
-    return len(value) if isinstance(value, _SIZED) or getattr(value, "ndim", 0) else 0
+    sized = isinstance(value, _SIZED) or (hasattr(value, "ndim") and value.ndim)
+    return len(value) if sized else 0
 
 
 def _parts(settings: Settings, data: Any = None) -> int:

@@ -126,7 +126,7 @@ class FixedLagDecoder:
 
     def finish(self) -> Commits:
         """End the stream, and commit the remaining steps together."""
-        table = self._committer and self._committer.finish()
+        table = self._committer.finish() if self._committer else None
         self._finished = True
         return self._report(table, True)
 

@@ -31,6 +31,7 @@ class Lattice(Layout):
         self.ids, self.values = [], []
         self._scores: list[float] = []  # kept only for a cost function
         self._starts = [0]
+        self._sizes = [0]  # like `_starts`, in bytes of ids and values
         self._arrays: dict[str, NDArray[Any]] = {}
         self._put("starts", 0, [0], np.int64)
         self._put("edge_starts", 0, [0], np.int64)
@@ -50,7 +51,9 @@ class Lattice(Layout):
 
     @property
     def nbytes(self) -> int:
-        return 120 * len(self.ids) + sum(array.nbytes for array in self._arrays.values())
+        return (
+            self._sizes[-1] - self._sizes[0] + sum(array.nbytes for array in self._arrays.values())
+        )
 
     def step(self, t: int) -> list[Candidate]:
         """Step `t`, as far as later steps depend on it."""
@@ -64,7 +67,8 @@ class Lattice(Layout):
         `index` is the number that errors call the first of them.
         """
         moves, first = self.moves, self._starts[at]
-        del self._starts[at + 1 :], self.ids[first:], self.values[first:], self._scores[first:]
+        del self._starts[at + 1 :], self._sizes[at + 1 :]
+        del self.ids[first:], self.values[first:], self._scores[first:]
         steps = read_candidates(data, index)
         flat = list(chain.from_iterable(steps))
         bounds = list(accumulate(map(len, steps), initial=0))
@@ -97,9 +101,10 @@ class Lattice(Layout):
             self._put("keys", first, keys, np.int32)
         if moves.kind == kinds.EDGES:
             offset = moves.edge_starts[first]
-            ends, sources, costs = edges.allowed()
+            ends, sources, targets, costs = edges.allowed()
             self._put("edge_starts", first + 1, offset + ends, np.int64)
             self._put("edge_sources", offset, sources, np.int32)
+            self._put("edge_targets", offset, targets, np.int32)
             self._put("costs", offset, self.checked(costs), np.float64)
         elif moves.kind in (kinds.DISTANCE, kinds.LINE):
             self._place(first, bounds, index)
@@ -112,13 +117,14 @@ class Lattice(Layout):
         kept["starts"] = steps, len(self._starts)
         if moves.kind == kinds.EDGES:
             kept["edge_starts"] = cut, end + 1
-            kept["edge_sources"] = kept["costs"] = moves.edge_starts[cut], moves.edge_starts[end]
+            for name in ("edge_sources", "edge_targets", "costs"):
+                kept[name] = moves.edge_starts[cut], moves.edge_starts[end]
         for name, (low, high) in kept.items():
             if name in self._arrays:
                 array = self._arrays[name][low:high]
                 self._set(name, array - array[0] if name.endswith("starts") else array.copy())
         self._starts = [start - cut for start in self._starts[steps:]]
-        del self.ids[:cut], self.values[:cut], self._scores[:cut]
+        del self._sizes[:steps], self.ids[:cut], self.values[:cut], self._scores[:cut]
 
     def _set(self, name: str, array: NDArray[Any]) -> None:
         self._arrays[name] = array
@@ -167,6 +173,8 @@ class Lattice(Layout):
                 ]
         self.ids += ids
         self.values += values
+        parts = sum(len(value) for value in values if type(value) is list)
+        self._sizes.append(self._sizes[-1] + 140 * len(ids) + 4 * len("".join(ids)) + 32 * parts)
         return ids, places
 
     def _connect(
@@ -179,6 +187,7 @@ class Lattice(Layout):
         t: int,
     ) -> None:
         transition = self._transition
+        edges.begin_step(len(ids), t)
         if isinstance(transition, GraphCost):
             edges.add_graph(transition, ids, before)
         elif callable(transition):

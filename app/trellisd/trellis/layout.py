@@ -151,6 +151,7 @@ class FixedLayout(Layout):
         order = order[costs[order] < math.inf]
         moves.kind, moves.costs = kinds.EDGES, self.checked(costs[order])
         moves.edge_sources = sources[order].astype(np.int32)
+        moves.edge_targets = targets[order].astype(np.int32)
         moves.edge_starts = np.searchsorted(targets[order], np.arange(moves.width + 1))
 
     def _all_costs(self) -> NDArray[np.float64]:
@@ -163,15 +164,11 @@ class FixedLayout(Layout):
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width
         moves.costs, moves.stride, moves.kind = self._all_costs(), size, kinds.TABLE
-        if size <= few.MOST_STATES:
-            shape = few.lanes_for(size), few.lanes_for(size)
-        else:
-            shape = size, _padded(size)
-        rows, columns = _aligned(shape, size, math.inf), _aligned(shape, size, math.inf)
-        moves.table, moves.columns, moves.padded = rows.ravel(), columns.ravel(), shape[1]
-        moves.cheapest_exit, moves.cheapest_entry = np.empty(size), np.empty(size)
+        moves.padded = padded = -(-size // table.PANEL) * table.PANEL
+        moves.table, moves.columns = _aligned(size * padded), _aligned(size * padded)
+        moves.cheapest_exit, moves.cheapest_entry, moves.stay = np.zeros((3, padded))
         table.lay_out(moves, moves.table, moves.columns, moves.cheapest_exit, moves.cheapest_entry)
-        moves.stay = rows.diagonal()[:size].copy()
+        moves.stay[:size] = moves.columns[:: padded + 1]
 
     def _make_factors(self) -> None:
         moves, size = self.moves, self.moves.width
@@ -184,22 +181,15 @@ class FixedLayout(Layout):
         factors = np.zeros((size, size))
         with np.errstate(over="ignore", under="ignore"):
             factors[allowed] = np.exp(moves.least - weighted)
-        forward, backward = (_aligned((size, _padded(size)), size, 0.0) for _ in range(2))
-        forward[:, :size], backward[:, :size] = factors, factors.T
-        moves.factors, moves.back_factors = forward.ravel(), backward.ravel()
+        padding = (0, 0), (0, -size % LANES)
+        moves.factors = np.pad(factors, padding).ravel()
+        moves.back_factors = np.pad(factors.T, padding).ravel()
 
 
-def _padded(size: int) -> int:
-    return -(-size // LANES) * LANES
-
-
-def _aligned(shape: tuple[int, int], size: int, padding: float) -> NDArray[np.float64]:
-    """Room for a `size` x `size` table whose vectors never straddle a cache line."""
-    spare = np.empty(shape[0] * shape[1] + LANES)
-    skip = -spare.ctypes.data // 8 % LANES
-    array = spare[skip : skip + shape[0] * shape[1]].reshape(shape)
-    array[size:] = array[:, size:] = padding
-    return array
+def _aligned(length: int) -> NDArray[np.float64]:
+    """An empty array whose vectors never straddle a cache line."""
+    spare = np.empty(length + LANES)
+    return spare[-spare.ctypes.data // 8 % LANES :][:length]
 
 
 def fixed_layout(settings: Settings, width: int) -> FixedLayout:

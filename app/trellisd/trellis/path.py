@@ -79,7 +79,7 @@ class Path:
         indices: NDArray[np.int32],
         scores: NDArray[np.float64],
     ) -> None:
-        indices.setflags(False)  # kernels trust it
+        indices.setflags(write=False)  # kernels trust it
         self.indices, self._settings, self._layout, self._scores = indices, settings, layout, scores
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ from trellisd.trellis.settings import Settings
 
 Form = Literal["steps", "scores", "observations"]
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT, _FLOAT64 = frozenset([float]), np.dtype(np.float64)
 
 
 def as_steps(data: Any) -> Any:
@@ -49,7 +49,7 @@ def scorer_of(settings: Settings) -> Scorer:
 def read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
     """A T x K array that kernels accept. `width` is K, or 0 if the rows decide it.
 
-    An array's NaNs and infinities are left for the kernel to find as it goes.
+    NaNs and infinities may be left for the kernel to find as it goes.
     """
     if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "fiu":
         if rows.shape[1] != width and (width or not rows.shape[1]):
@@ -59,9 +59,13 @@ def read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
             return rows
         return np.array(rows, np.float64, order="C")
 
-    if not width or set(map(type, rows)) != {list} or set(map(len, rows)) != {width}:
-        rows, width = _regular(rows, width, first_step)
-    flat = list(chain.from_iterable(rows))
+    if len(rows) == 1 and type(flat := rows[0]) is list and len(flat) == width > 0:
+        if _FLOAT.issuperset(map(type, flat)):  # a stream's usual message
+            return np.array(rows)
+    else:
+        if not width or set(map(type, rows)) != {list} or set(map(len, rows)) != {width}:
+            rows, width = _regular(rows, width, first_step)
+        flat = list(chain.from_iterable(rows))
     scores = as_floats(flat, -math.inf)
     if not (good := scores < math.inf).all():
         at = int(good.argmin())

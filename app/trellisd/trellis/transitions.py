@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,23 @@ from trellisd.trellis.inputs import (
 from trellisd.trellis.kernels.moves import METRICS
 
 
+class _Stated:
+    """A transition that has a JSON form."""
+
+    def to_dict(self) -> dict[str, Any]:
+        name = next(name for name, kind in _TYPES.items() if isinstance(self, kind))
+        stated = {field.name: _plain(getattr(self, field.name)) for field in fields(_TYPES[name])}
+        return {"type": name, **stated}
+
+
+def _plain(value: Any) -> Any:
+    if is_list(value):
+        return [_plain(item) for item in (value.tolist() if hasattr(value, "tolist") else value)]
+    return None if value == math.inf else value
+
+
 @dataclass(frozen=True)
-class SwitchCost:
+class SwitchCost(_Stated):
     """Keeping the id is free, and changing it costs `cost`."""
 
     cost: float | None
@@ -33,7 +48,7 @@ class SwitchCost:
 
 
 @dataclass(frozen=True)
-class DistanceCost:
+class DistanceCost(_Stated):
     """The distance between two values, up to `cap`. A jump beyond `max_jump` is forbidden.
 
     `metric` is "absolute", "squared", "euclidean" or "haversine" ([lat, lon] in degrees, giving
@@ -56,7 +71,7 @@ class DistanceCost:
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixCost:
+class MatrixCost(_Stated):
     """`costs[from][to]`, in the order of the states."""
 
     costs: Any
@@ -73,7 +88,7 @@ class MatrixCost:
 
 
 @dataclass(frozen=True, eq=False)
-class GraphCost:
+class GraphCost(_Stated):
     """Only the listed `(from, to, cost)` moves are allowed, staying put included."""
 
     edges: Any
@@ -108,7 +123,7 @@ class GraphCost:
 
 
 @dataclass(frozen=True)
-class GivenCost:
+class GivenCost(_Stated):
     """Each candidate's `costs_from` maps the ids of the step before to costs."""
 
 
@@ -126,10 +141,9 @@ _TYPES: dict[str, Any] = {
 
 def read_transition(transition: Any) -> Transition | None:
     """Accept a transition object, a function, or a transition's JSON form."""
-    if transition is None or isinstance(transition, tuple(_TYPES.values())):
-        return transition  # type: ignore[no-any-return]
-    if callable(transition) and not isinstance(transition, type):
-        return transition  # type: ignore[no-any-return]
+    is_function = callable(transition) and not isinstance(transition, type)
+    if transition is None or is_function or isinstance(transition, _Stated):
+        return cast("Transition | None", transition)
     name = transition.get("type") if isinstance(transition, Mapping) else None
     if not isinstance(name, str) or name not in _TYPES:
         raise InvalidRequest(

@@ -79,7 +79,7 @@ def best_sources(
     moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
 ) -> None:
     """`best_source` of every candidate."""
-    if moves.kind == TABLE and moves.width >= LANES:
+    if moves.kind == TABLE:
         table_sources(moves, before, sources, scratch)
         return
     lead, change = -1, -INF
@@ -120,15 +120,19 @@ def _enter_switch(
 
 @inline
 def _enter_edges(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
-    starts = moves.edge_starts[slot(moves, t, 0) :]
-    sources, costs, weight = moves.edge_sources, moves.costs, moves.weight
-    edge = starts[0]
-    for j in range(len(entry)):
-        top = -INF
-        while edge < starts[j + 1]:  # too short a loop to gain from being vectorised
-            top = max(top, before[sources[edge]] - weight * costs[edge])
-            edge += 1
-        entry[j] = top
+    # One flat loop, since a loop for each candidate would end at unpredictable times.
+    sources, targets = simd.raw(moves.edge_sources), simd.raw(moves.edge_targets)
+    costs, weight, scores, best = (
+        simd.raw(moves.costs),
+        moves.weight,
+        simd.raw(before),
+        simd.raw(entry),
+    )
+    first = slot(moves, t, 0)
+    fill(entry, -INF)
+    for edge in range(moves.edge_starts[first], moves.edge_starts[first + len(entry)]):
+        j = targets[edge]
+        best[j] = max(best[j], scores[sources[edge]] - weight * costs[edge])
 
 
 @inline
@@ -145,7 +149,7 @@ def _enter_pairs(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None
 @routine
 def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     """The best offer to each candidate of step `t`."""
-    if moves.kind == TABLE and moves.width >= LANES:
+    if moves.kind == TABLE:
         enter_table(moves, before, entry, scratch)
     elif moves.kind == SWITCH:
         _enter_switch(moves, t, before, entry, scratch)

@@ -1,59 +1,97 @@
-"""Up to 16 states, the commonest case: the row stays in registers from step to step."""
+"""Up to 32 states, the commonest case, where a whole row is one vector.
+
+Each row waits for the one before, which would leave most of the CPU idle. So a long run of steps is
+cut into strands that advance in turn, each from a guessed row. The recursion soon forgets where it
+began: redone from its true start, a strand meets its guess bit for bit within a few steps, and
+the rest of it stands.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.trellis.kernels.moves import INF, TABLE, Moves
+from trellisd.trellis.kernels.table import PANEL
 
-MOST_STATES = 16
+MOST_STATES = PANEL
 # A step that moves the best score by more than this needs care to keep its small differences.
 ORDINARY = 2.0**20
 
-
-def lanes_for(states: int) -> int:
-    """The padded length of a table's rows."""
-    return max(2, 1 << (states - 1).bit_length())
+_STRANDS = 6
+_LEAST_SPAN = 24
 
 
 def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
-    splat = simd.splatter(lanes)
+    splat, all_lanes = simd.splatter(lanes), (1 << lanes) - 1
+
+    @inline
+    def step(size: int, table: Floats, scores: Floats, rows: Floats, t: int) -> tuple[bool, Any]:
+        """Row `t`, and whether it is ordinary. Its spare lanes are minus infinity."""
+        before, none, at = simd.raw(rows), splat(-INF), (t - 1) * size
+        entry = before[at] - simd.load_padded(table, 0, none)
+        for i in range(1, lanes):
+            if i >= lanes // 2 and i >= size:
+                break
+            entry = simd.maximum(entry, before[at + i] - simd.load_padded(table, i * PANEL, none))
+        own = simd.load(scores, t * size, none)
+        if simd.lanes_below(own, INF) != all_lanes:
+            return False, none
+        top = simd.largest(entry + own)
+        return abs(top) <= ORDINARY, (entry + own) - top
+
+    @inline
+    def guess(
+        size: int, table: Floats, scores: Floats, rows: OutFloats, first: int, span: int
+    ) -> bool:
+        for strand in range(1, _STRANDS):
+            simd.store(rows, (first + strand * span - 1) * size, splat(0.0))
+        for offset in range(first, first + span):
+            for strand in range(_STRANDS):
+                ordinary, row = step(size, table, scores, rows, offset + strand * span)
+                if not ordinary:
+                    return False
+                simd.store(rows, (offset + strand * span) * size, row)
+        return True
 
     @routine
     def advance(moves: Moves, scores: Floats, rows: OutFloats, first: int, last: int) -> int:
         size, table, none = moves.width, moves.table, splat(-INF)
         scores, rows = scores[: last * size], rows[: last * size]
-        # Lanes past `size` read on into the next step, but the table's padding rules them out.
-        sums = simd.load(rows[: first * size], (first - 1) * size, none)
-        top = 0.0
-        for t in range(first, last):
-            entry = (sums[0] - top) - simd.load_padded(table, 0, none)
-            for i in range(1, lanes):
-                offer = (sums[i] - top) - simd.load_padded(table, i * lanes, none)
-                entry = simd.maximum(entry, offer)
-            step = simd.load(scores, t * size, none)
-            if simd.lanes_below(step, INF) != (1 << lanes) - 1:
-                return t
-            sums = entry + step
-            top = simd.largest(sums)
-            if abs(top) > ORDINARY:
-                return t
-            simd.store(rows, t * size, sums - top)
+        span = ((last - first) // _STRANDS - 1) | 1  # odd, so that strands share no cache set
+        if span < _LEAST_SPAN or not guess(size, table, scores, rows, first, span):
+            span = 0
+        t, guessed = first + span, first + span * _STRANDS
+        while t < last:
+            # Redo a strand until it meets its guess. A store spills into the next row, so that
+            # row is read first; and a strand's first row, which was spilt on, proves nothing.
+            end, old = t + span if t < guessed else last, splat(1.0)
+            for u in range(t, end):
+                ordinary, row = step(size, table, scores, rows, u)
+                if not ordinary:
+                    return u
+                if simd.first_lane(~simd.lanes_equal(row, old)) >= size:
+                    simd.store(rows, u * size, old)
+                    break
+                if t < guessed:
+                    old = simd.load(rows, (u + 1) * size, none)
+                simd.store(rows, u * size, row)
+            t = end
         return last
 
     @routine
     def trace(moves: Moves, rows: Floats, path: OutInts, last: int) -> int:
         size, t, state = moves.width, last, int(path[last])
-        none = splat(-INF)
+        none, states = splat(-INF), simd.raw(path)
         while t > 0:
             # The inner loop lets the CPU run ahead for as long as the path stays in one state.
-            column, staying = simd.load_padded(moves.columns, state * lanes, none), state
+            column, staying = simd.load_padded(moves.columns, state * PANEL, none), state
             while state == staying and t > 0:
                 offers = simd.load(rows, (t - 1) * size, none) - column
                 top = simd.largest(offers)
                 if top == -INF:
                     return t
                 t -= 1
-                path[t] = state = simd.first_lane(simd.lanes_equal(offers, top))
+                states[t] = state = simd.first_lane(simd.lanes_equal(offers, top))
         return 0
 
     return advance, trace
@@ -63,6 +101,7 @@ _advance_2, _trace_2 = _specialise(2)
 _advance_4, _trace_4 = _specialise(4)
 _advance_8, _trace_8 = _specialise(8)
 _advance_16, _trace_16 = _specialise(16)
+_advance_32, _trace_32 = _specialise(32)
 
 
 @inline
@@ -79,7 +118,9 @@ def advance_few(moves: Moves, scores: Floats, rows: OutFloats, first: int, last:
         return _advance_4(moves, scores, rows, first, last)
     if moves.width <= 8:
         return _advance_8(moves, scores, rows, first, last)
-    return _advance_16(moves, scores, rows, first, last)
+    if moves.width <= 16:
+        return _advance_16(moves, scores, rows, first, last)
+    return _advance_32(moves, scores, rows, first, last)
 
 
 @inline
@@ -91,4 +132,6 @@ def trace_few(moves: Moves, rows: Floats, path: OutInts, last: int) -> int:
         return _trace_4(moves, rows, path, last)
     if moves.width <= 8:
         return _trace_8(moves, rows, path, last)
-    return _trace_16(moves, rows, path, last)
+    if moves.width <= 16:
+        return _trace_16(moves, rows, path, last)
+    return _trace_32(moves, rows, path, last)

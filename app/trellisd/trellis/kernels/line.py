@@ -12,27 +12,28 @@ from trellisd.trellis.kernels.rows import fill, top_of
 @inline
 def _sweep(moves: Moves, before: Floats, entry: OutFloats) -> None:
     """Absolute distance between fixed states: carry the best offer rightward and leftward."""
-    order, values, weight = moves.order, moves.values, moves.weight
+    order, values, weight = simd.raw(moves.order), simd.raw(moves.values), moves.weight
+    scores, best, last = simd.raw(before), simd.raw(entry), len(entry) - 1
     rightward = leftward = -INF
-    left_at, right_at = values[order[0]], values[order[-1]]
-    for k in range(len(order)):
-        i, j = order[k], order[len(order) - 1 - k]
-        rightward = max(rightward - weight * (values[i] - left_at), before[i])
-        leftward = max(leftward - weight * (right_at - values[j]), before[j])
+    left_at, right_at = values[order[0]], values[order[last]]
+    for k in range(last + 1):
+        i, j = order[k], order[last - k]
+        rightward = max(rightward - weight * (values[i] - left_at), scores[i])
+        leftward = max(leftward - weight * (right_at - values[j]), scores[j])
         left_at, right_at = values[i], values[j]
-        entry[i] = max(entry[i], rightward)
-        entry[j] = max(entry[j], leftward)
+        best[i] = max(best[i], rightward)
+        best[j] = max(best[j], leftward)
 
 
 @inline
-def _crossing(moves: Moves, weight: float, left: float, right: float, lead: float) -> float:
+def _crossing(squared: bool, weight: float, left: float, right: float, lead: float) -> float:
     """From where a source at `right` is as good as one at `left` that scores `lead` more."""
     slope = weight * (right - left)
-    if moves.metric == SQUARED and slope > 0:
-        return (left + right) / 2 + lead / (2 * slope)
+    if squared and slope > 0:
+        return (left + right + lead / slope) / 2
     if lead <= -slope:
         return -INF
-    return INF if lead >= slope else (left + right) / 2 + lead / (2 * weight)
+    return INF if lead >= slope else (left + right + lead / weight) / 2
 
 
 @routine
@@ -40,47 +41,47 @@ def _envelope(
     moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
 ) -> None:
     """Raise each entry to the offer of the source that is best there, were `weight` the weight."""
-    sources, targets = slot(moves, t - 1, 0), slot(moves, t, 0)
-    order, values, reach = moves.order, moves.values, moves.max_jump
+    was, now, size = slot(moves, t - 1, 0), slot(moves, t, 0), len(entry)
+    sources, source_places = simd.raw(moves.order[was:]), simd.raw(moves.values[was:])
+    targets, places = simd.raw(moves.order[now:]), simd.raw(moves.values[now:])
+    scores, best, hull = simd.raw(before), simd.raw(entry), simd.raw(scratch)
+    squared, reach, cap, price = moves.metric == SQUARED, moves.max_jump, moves.cap, moves.weight
 
     # The sources that are best somewhere, from left to right. Each has four numbers: its place on
     # the line, its score, where it takes over, and the first target that is beyond its reach.
     top, near, far = -4, 0, 0
     for k in range(len(before)):
-        i = order[sources + k]
-        place, score = values[sources + i], before[i]
+        place, score = source_places[sources[k]], scores[sources[k]]
         if score == -INF:
             continue
         earliest, beyond = -INF, INF
         if reach < INF:
-            while near < len(entry) and place - values[targets + order[targets + near]] > reach:
+            while near < size and place - places[targets[near]] > reach:
                 near += 1
-            while far < len(entry) and values[targets + order[targets + far]] - place <= reach:
+            while far < size and places[targets[far]] - place <= reach:
                 far += 1
             if near >= far:
                 continue
-            earliest = values[targets + order[targets + near]]
-            beyond = values[targets + order[targets + far]] if far < len(entry) else INF
+            earliest, beyond = places[targets[near]], places[targets[far]] if far < size else INF
         takeover = -INF
         while top >= 0:
-            crossing = _crossing(moves, weight, scratch[top], place, scratch[top + 1] - score)
-            crossing = min(max(crossing, earliest), scratch[top + 3])
-            if crossing > scratch[top + 2]:
+            crossing = _crossing(squared, weight, hull[top], place, hull[top + 1] - score)
+            crossing = min(max(crossing, earliest), hull[top + 3])
+            if crossing > hull[top + 2]:
                 takeover = crossing
                 break
             top -= 4
         top += 4
-        scratch[top], scratch[top + 1] = place, score
-        scratch[top + 2], scratch[top + 3] = takeover, beyond
+        hull[top], hull[top + 1], hull[top + 2], hull[top + 3] = place, score, takeover, beyond
 
-    at = 0
-    for k in range(len(entry) if top >= 0 else 0):
-        j = order[targets + k]
-        place = values[targets + j]
-        while at < top and scratch[at + 6] <= place:
+    at, hull[top + 6] = 0, INF
+    for k in range(size if top >= 0 else 0):
+        j = targets[k]
+        while hull[at + 6] <= places[j]:
             at += 4
-        offer = scratch[at + 1] - weigh(moves, line_cost(moves, scratch[at], place))
-        entry[j] = max(entry[j], offer)
+        cost = line_cost(squared, cap, reach, hull[at], places[j])
+        if cost < INF:
+            best[j] = max(best[j], hull[at + 1] - price * cost)
 
 
 @routine

@@ -39,9 +39,9 @@ class Moves(Struct):
     costs: Floats  # TABLE and LOOKUP: [from, to], `stride` apart. EDGES: by edge
     stride: int
 
-    # TABLE, all weighted. Rows are padded with infinities.
-    padded: int  # the length of a row
-    table: Floats  # [from, to]
+    # TABLE, all weighted. Padding is infinite, but zero in `stay`.
+    padded: int  # the width, rounded up to whole panels
+    table: Floats  # [panel, from, to]
     columns: Floats  # [to, from]
     stay: Floats
     cheapest_exit: Floats  # to any other state
@@ -49,6 +49,7 @@ class Moves(Struct):
 
     edge_starts: Sizes  # by slot, and one more: its first edge
     edge_sources: Ints
+    edge_targets: Ints
 
     metric: int
     cap: float
@@ -57,7 +58,7 @@ class Moves(Struct):
     values: Floats  # by slot
     order: Ints  # LINE, by slot: each step's candidates by rising value
 
-    # For sums over paths: exp(least - weighted cost), or empty. Laid out as `table` and `columns`.
+    # For sums over paths: exp(least - weighted cost), or empty. [from, to] and [to, from].
     factors: Floats
     back_factors: Floats
     least: float
@@ -107,11 +108,9 @@ def weigh(moves: Moves, cost: float) -> float:
 
 
 @inline
-def line_cost(moves: Moves, a: float, b: float) -> float:
+def line_cost(squared: bool, cap: float, max_jump: float, a: float, b: float) -> float:
     gap = abs(a - b)
-    if gap > moves.max_jump:
-        return INF
-    return min(gap * gap if moves.metric == SQUARED else gap, moves.cap)
+    return INF if gap > max_jump else min(gap * gap if squared else gap, cap)
 
 
 @routine
@@ -145,7 +144,8 @@ def cost_of(moves: Moves, t: int, i: int, j: int) -> float:
     if moves.kind == LOOKUP:
         return float(moves.costs[moves.keys[a] * moves.stride + moves.keys[b]])
     if moves.kind == LINE:
-        return line_cost(moves, moves.values[a], moves.values[b])
+        squared = moves.metric == SQUARED
+        return line_cost(squared, moves.cap, moves.max_jump, moves.values[a], moves.values[b])
     if moves.kind == DISTANCE:
         return _distance_cost(moves, a, b)
     for edge in range(moves.edge_starts[b], moves.edge_starts[b + 1]):

@@ -6,14 +6,14 @@ always on the final path. A block where it was not is run again from its saved f
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine
+from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine, simd
 from trellisd.trellis.kernels.few import is_few, trace_few
 from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
 from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
 from trellisd.trellis.kernels.nodes import previous
 from trellisd.trellis.kernels.rows import copy, first_best
 
-BLOCK_NODES = 1 << 16
+BLOCK_NODES = 1 << 15
 LEAST_BLOCK = 512
 _LOOKAHEAD = 48
 
@@ -33,8 +33,13 @@ def trace(moves: Moves, rows: OutFloats, path: OutInts, last: int, scratch: OutF
 
 @routine
 def _pick(moves: Moves, scores: Floats, path: OutInts, picked: OutFloats, last: int) -> None:
-    for t in range(last + 1):
-        picked[t] = scores[start(moves, t) + candidate_of(moves, t, path[t])]
+    if moves.width and moves.layers == 1:
+        size, cells = moves.width, simd.raw(scores)
+        for t in range(last + 1):
+            picked[t] = cells[t * size + path[t]]
+    else:
+        for t in range(last + 1):
+            picked[t] = scores[start(moves, t) + candidate_of(moves, t, path[t])]
 
 
 @routine
