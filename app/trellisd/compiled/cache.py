@@ -8,13 +8,15 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from filelock import FileLock
 from numba.core import caching, config
+from numba.core.runtime import rtsys
 
 
 def _reachable(name: str, found: set[str]) -> set[str]:
@@ -54,9 +56,18 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _Files
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it needs to compile, which takes half a second.
+        rtsys.initialize(context)
         with suppress(OSError):
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         return None
+
+    def take_turn(self) -> ExitStack:
+        """Wait for any other process that is compiling this kernel, so as to load its result."""
+        turn = ExitStack()
+        with suppress(OSError):
+            turn.enter_context(FileLock(f"{self.cache_path}/{self._py_func.__name__}.lock"))
+        return turn
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):

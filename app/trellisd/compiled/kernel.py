@@ -52,7 +52,8 @@ class _Kernel(_Compiled):
 
     def compile(self, signature: Any) -> Any:
         self._cache = KernelCache(self.py_func)  # not sooner: its module must be whole to be hashed
-        return super().compile(signature)
+        with self._cache.take_turn():
+            return super().compile(signature)
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
