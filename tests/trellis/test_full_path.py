@@ -3,12 +3,15 @@ import tracemalloc
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.trellis.oracle import KINDS, Unreached, as_tuples, problems
 from trellisd import (
+    HMM,
     Candidate,
     DistanceCost,
+    FixedLagDecoder,
     GraphCost,
     InvalidRequest,
     MatrixCost,
@@ -206,3 +209,13 @@ def test_a_lag_past_the_end_is_the_full_path(kind):
         full = decode_path(problem.data, **problem.settings).to_dict()
         for lag in (len(problem.data) - 1, 10**30):
             assert decode_path_fixed_lag(problem.data, lag, **problem.settings).to_dict() == full
+
+
+def test_a_data_frame_is_read_by_its_column_names():
+    emission = {"type": "poisson", "features": ["x", "y"], "rates": [[1, 9], [9, 1]]}
+    model = HMM.from_dict(
+        {"states": ["a", "b"], "transitions": [[0.5] * 2] * 2, "emission": emission}
+    )
+    frame = pd.DataFrame({"y": [9, 1], "x": [1, 9]})
+    assert decode_path(frame, model=model).state_ids == ["a", "b"]
+    assert FixedLagDecoder(0, model=model).extend(frame).state_ids == ["a", "b"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,14 @@ import numpy as np
 from trellisd.cores import available_cores, map_on_cores
 from trellisd.errors import InvalidRequest, TrellisError
 from trellisd.trellis.committer import fixed_lag_path
-from trellisd.trellis.estimate import estimate
+from trellisd.trellis.estimate import estimate, reply_work
 from trellisd.trellis.full_path import full_path, full_paths
 from trellisd.trellis.path import Path
 from trellisd.trellis.scores import Form, guess_form
 from trellisd.trellis.sequence import read_sequence
 from trellisd.trellis.settings import Settings
 
-Sequences = Sequence[tuple[Form | None, Any]]
-
-_WORTH_THREADS = 2e7  # estimated nanoseconds
+_WORTH_THREADS = 1e7  # estimated nanoseconds; replies are built later, and do not count
 
 
 def decode_path(steps: Any, **settings: Any) -> Path:
@@ -39,7 +37,8 @@ def decode_path_fixed_lag(steps: Any, lag: int, **settings: Any) -> Path:
 
 def decode_batch(sequences: Iterable[Any], **settings: Any) -> list[Path]:
     """`decode_path` for many sequences, on all cores."""
-    return decode_many(_settings(settings), [(None, steps) for steps in sequences])
+    listed = list(sequences)
+    return _decode_all(_settings(settings), [None] * len(listed), listed)
 
 
 @lru_cache(maxsize=2, typed=True)  # few, because each may hold large tables
@@ -64,38 +63,42 @@ def decode(settings: Settings, data: Any, form: Form | None = None) -> Path:
     return fixed_lag_path(settings, layout, scores, steps)
 
 
-def decode_many(settings: Settings, sequences: Sequences) -> list[Path]:
+def decode_many(settings: Settings, sequences: Sequence[tuple[Form | None, Any]]) -> list[Path]:
+    """`decode` for each (form, steps) pair, on all cores."""
+    return _decode_all(settings, [form for form, _ in sequences], [data for _, data in sequences])
+
+
+def _decode_all(settings: Settings, forms: list[Form | None], sequences: list[Any]) -> list[Path]:
     if not sequences:
         raise InvalidRequest("There are no sequences. Send at least one.")
-    form, data = sequences[len(sequences) // 2]
-    parts = 1
-    if estimate(settings, data, form).work * len(sequences) > _WORTH_THREADS:
-        parts = 4 * available_cores()  # several each, as sequences differ in length
-    size = -(-len(sequences) // parts)
-    groups = map_on_cores(
-        lambda first: _decode_group(settings, sequences[first : first + size], first),
-        range(0, len(sequences), size),
-    )
-    return list(chain.from_iterable(groups))
+    size, middle = len(sequences), len(sequences) // 2
+    typical = estimate(settings, sequences[middle], forms[middle])
+    if (typical.work - typical.steps * reply_work(settings)) * size > _WORTH_THREADS:
+        size = -(-size // (4 * available_cores()))  # several groups a core, as lengths differ
+
+    def decode_group(first: int) -> list[Path]:
+        group = forms[first : first + size], sequences[first : first + size]
+        with suppress(TrellisError):  # one at a time then finds the sequence at fault
+            if paths := _decode_joined(settings, *group):
+                return paths
+        return [_decode_one(settings, *each) for each in zip(count(first), *group)]
+
+    return list(chain.from_iterable(map_on_cores(decode_group, range(0, len(sequences), size))))
 
 
-def _decode_group(settings: Settings, sequences: Sequences, first: int) -> list[Path]:
-    with suppress(TrellisError):  # one at a time then finds the sequence at fault
-        if joined := _join(settings, sequences):
-            layout, scores, _ = read_sequence(settings, joined[1], joined[0])
-            return full_paths(settings, layout, scores, [len(data) for _, data in sequences])
-    paths = []
-    for n, (form, data) in enumerate(sequences, first):
-        try:
-            paths.append(decode(settings, data, form))
-        except TrellisError as error:
-            raise type(error)(f"Sequence {n}: {error.detail}", error.step) from None
-    return paths
+def _decode_one(settings: Settings, number: int, form: Form | None, data: Any) -> Path:
+    try:
+        return decode(settings, data, form)
+    except TrellisError as error:
+        raise type(error)(f"Sequence {number}: {error.detail}", error.step) from None
 
 
-def _join(settings: Settings, sequences: Sequences) -> tuple[Form, Any] | None:
-    """The sequences end to end, where one reading and one kernel call can serve them all."""
-    emission = settings.model and settings.model.emission
+def _decode_joined(
+    settings: Settings, forms: list[Form | None], sequences: list[Any]
+) -> list[Path] | None:
+    """Lay the sequences end to end, if one reading and one kernel call can serve them all."""
+    emission, kinds = settings.model and settings.model.emission, set(map(type, sequences))
+    form = forms[0] or guess_form(settings, sequences[0])
     if (
         len(sequences) < 2
         or settings.lag is not None
@@ -104,15 +107,19 @@ def _join(settings: Settings, sequences: Sequences) -> tuple[Form, Any] | None:
         or settings.preview
         or callable(settings.transition)
         or (emission and emission.history)
+        or form == "steps"
+        or len(set(forms)) > 1
+        or kinds not in ({list}, {np.ndarray})
     ):
         return None
-    forms, datas = zip(*sequences, strict=True)
-    form, kinds = forms[0] or guess_form(settings, datas[0]), set(map(type, datas))
-    if form == "steps" or len(set(forms)) > 1:
+    try:
+        lengths = list(map(len, sequences))
+        joined: Any = (
+            list(chain(*sequences)) if list in kinds else np.concatenate(sequences, casting="no")
+        )
+    except (TypeError, ValueError):  # arrays of different types or shapes
         return None
-    if kinds == {list} and all(datas):
-        return form, list(chain.from_iterable(datas))
-    if kinds == {np.ndarray} and all(data.ndim and data.size for data in datas):
-        alike = len({(data.dtype, data.shape[1:]) for data in datas}) == 1
-        return (form, np.concatenate(datas)) if alike else None
-    return None
+    if not all(lengths):
+        return None
+    layout, scores, _ = read_sequence(settings, joined, form)
+    return full_paths(settings, layout, scores, lengths)

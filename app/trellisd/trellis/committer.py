@@ -16,7 +16,7 @@ from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
 
 _NO_SCORES = np.empty(0)
-_SLACK = 512  # spare nodes, so that a short window need not slide at every step
+_SLACK = 256  # spare nodes, so that a short window need not slide at every step
 _CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
 
 # The window's arrays, and what each has one entry for.
@@ -25,7 +25,6 @@ _Arrays = list[tuple[str, int, type]]
 _ALWAYS: _Arrays = [
     ("scores", _CELL, np.float64),
     ("rows", _NODE, np.float64),
-    ("spare", _NODE, np.float64),
     ("path", _STEP, np.int32),
     ("detour", _STEP, np.int32),
 ]
@@ -101,14 +100,19 @@ class Committer:
             raise failure(outcome, self.origin + t)
         return table[: window.first - first] if window.early and action == TAKE else table
 
+    def shrink(self) -> None:
+        """Give back the room that a long message took."""
+        if self._room[0] > 2 * (self.window.end - self.window.first) + _SLACK // self.widest + 2:
+            self.slide(0)
+
     def slide(self, steps: int) -> None:
         """Drop all committed steps but the last, and make room for `steps` more and some spare."""
         window, layout, layers = self.window, self.layout, self.layout.moves.layers
         drop, end = max(window.first - 1, 0), window.end
         low, high = layout.start(drop), layout.start(end)
         widest = max(layout.widest(drop, end + steps), 1)
-        spare = max(end - drop, _SLACK // (widest * layers))
-        room_steps = end - drop + steps + spare
+        spare = max((end - drop) // 2, _SLACK // (widest * layers), 1)
+        room_steps = end - drop + max(steps, spare)
         room_cells = layout.start(end + steps) - low + max(high - low, _SLACK // layers)
         if layout.moves.width:
             room_cells = room_steps * widest
@@ -118,10 +122,10 @@ class Committer:
             _NODE: (low * layers, high * layers, room_cells * layers),
         }
         # Allocate everything before changing anything, in case memory runs out.
-        arrays: dict[str, NDArray[Any]] = {
-            "anchor": np.empty(widest * layers * window.pinned),
-            "scratch": np.empty(scratch_size(widest * layers)),
-        }
+        arrays: dict[str, NDArray[Any]] = {}
+        if widest != self.widest:
+            arrays["anchor"] = np.empty(widest * layers * window.pinned)
+            arrays["scratch"] = np.empty(scratch_size(widest * layers))
         for name, unit, dtype in self._arrays:
             first, last, room = spans[unit]
             arrays[name] = np.empty(room, dtype)
@@ -134,7 +138,7 @@ class Committer:
         window.traced, window.backed = max(window.traced - drop, 0), max(window.backed - drop, 0)
         self.origin += drop
         self._room = room_steps, room_cells, widest
-        self.nbytes = sum(array.nbytes for array in arrays.values())
+        self.nbytes = sum(getattr(array, "nbytes", 0) for array in vars(window).values())
 
 
 def fixed_lag_path(
@@ -157,6 +161,7 @@ def fixed_lag_path(
         if settings.confidence:
             confidences[span] = table[:, CONFIDENCE]
     indices = slots if width else (slots - layout.starts(steps)).astype(np.int32)
+    indices.setflags(write=False)
     path = Path(settings, layout, indices, picked)
     if settings.confidence:
         path.confidences = confidences

@@ -81,6 +81,11 @@ def _step_work(settings: Settings, size: int, listed: Any) -> float:
     return (work + pair * size * size) * (3 if settings.early_commit else 1)
 
 
+def reply_work(settings: Settings) -> float:
+    """Of writing one step into a reply."""
+    return 500 if settings.explain else 60
+
+
 def _count_edges(steps: Any) -> int:
     return sum(
         _length(each.get("costs_from") if type(each) is dict else getattr(each, "costs_from", ()))
@@ -123,7 +128,7 @@ def estimate(
             known.clear()
             known[size] = each
     each += edges * (40 if settings.confidence else 2) / max(steps, 1)
-    work = reading + steps * (each + (500 if settings.explain else 60))
+    work = reading + steps * (each + reply_work(settings))
     memory += steps * (400 if settings.explain else 40)
     nodes, worst = size * settings.min_duration, 0.0
     if settings.lag is None:
@@ -136,7 +141,7 @@ def estimate(
             memory += paths * (600 + 30 * steps)
     else:
         window = min(settings.lag, held + steps) + 1
-        by_node = 24 + 8 * settings.early_commit + 16 * settings.confidence
+        by_node = 20 + 8 * settings.early_commit + 16 * settings.confidence
         memory += (2 * held + steps + 6) * (nodes * by_node + 12)
         # The steps that commit may redo the window, and the end does so once.
         worst = (max(held + steps - settings.lag, 0) + 1) * window * each

@@ -19,8 +19,6 @@ from trellisd.trellis.path import Commits, read_breaks, read_ids_of, read_record
 from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
 from trellisd.trellis.settings import Settings
 
-_LARGE_MESSAGE = 1 << 14  # scores; the window shrinks again after more than this
-
 
 class FixedLagDecoder:
     """Commits step `t - lag` when step `t` arrives, and never revises it.
@@ -85,15 +83,14 @@ class FixedLagDecoder:
         """Take in many steps. How a stream is cut into calls never changes its commits."""
         if self._finished:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
-        if type(steps) is not list:
-            steps = as_steps(steps)
+        given, steps = steps, steps if type(steps) is list else as_steps(steps)
         if not (count := len(steps)):
             return self._report(None)
         settings, readings, width = self.settings, None, self._width
         form = form or guess_form(settings, steps)
         if form == "observations":
             scorer = scorer_of(settings)
-            readings = scorer.read(steps, self.next_index)
+            readings = scorer.read(given, self.next_index)  # a table's columns have names
             scores = self._history.score(readings) if self._history else scorer.score(readings)
         elif form == "scores":
             scores = read_scores(steps, width, self.next_index)
@@ -118,8 +115,8 @@ class FixedLagDecoder:
             self.next_index += count
             commits = self._report(table, committer.ledger.breaks > breaks)
         finally:
-            if scores.size > _LARGE_MESSAGE and count > committer.window.lag:
-                committer.slide(0)
+            if count > 1:
+                committer.shrink()
         if self._history:
             self._history.add(readings, count, self.next_index - self.first_index)
         return commits

@@ -1,7 +1,7 @@
 """The full-path decoder, and the n best paths."""
 
 import math
-from itertools import pairwise
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.smoothing import sum_paths
 
-_NO_CUTS = np.empty(0, np.int64)
+_NO_CUTS, _INDEX = np.empty(0, np.int64), np.dtype(np.int32)
 
 
 def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int) -> Path:
@@ -23,7 +23,10 @@ def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], s
         path, *others = _ranked_paths(settings, layout, scores, steps)
         path.alternatives = sorted(others, key=lambda other: -other.total_score)
     else:
-        path = _search(settings, layout, scores, steps, _NO_CUTS)[0]
+        indices, picked, huge = _search(settings, layout, scores, steps, _NO_CUTS)
+        path = Path(settings, layout, indices, picked)
+        if huge:
+            path.check_total()
     if settings.confidence:
         path.confidences = sum_paths(layout, scores, steps, True, path.indices).confidences
     return path
@@ -33,8 +36,13 @@ def full_paths(
     settings: Settings, layout: Layout, scores: NDArray[np.float64], lengths: list[int]
 ) -> list[Path]:
     """The best paths of several sequences over fixed states, laid end to end."""
-    ends = np.cumsum(lengths)
-    return _search(settings, layout, scores, int(ends[-1]), ends[:-1])
+    ends = list(accumulate(lengths))
+    indices, picked, huge = _search(settings, layout, scores, ends[-1], np.array(ends[:-1]))
+    spans = map(slice, [0, *ends], ends)
+    paths = [Path(settings, layout, indices[span], picked[span]) for span in spans]
+    for path in paths if huge else ():
+        path.check_total()
+    return paths
 
 
 def _search(
@@ -43,20 +51,14 @@ def _search(
     scores: NDArray[np.float64],
     steps: int,
     cuts: NDArray[np.int64],
-) -> list[Path]:
-    indices, picked = np.empty(steps, np.int32), np.empty(steps)
+) -> tuple[NDArray[np.int32], NDArray[np.float64], bool]:
+    """The path, the scores on it, and whether their total might overflow."""
+    indices, picked = np.empty(steps, _INDEX), np.empty(steps)
     t, outcome = best_paths(layout.moves, scores, cuts, settings.restarts, indices, picked)
     if outcome > HUGE:
         raise failure(outcome, t)
-    if cuts is _NO_CUTS:
-        paths = [Path(settings, layout, indices, picked)]
-    else:
-        spans = pairwise([0, *cuts.tolist(), steps])
-        paths = [Path(settings, layout, indices[a:b], picked[a:b]) for a, b in spans]
-    if outcome == HUGE:
-        for path in paths:
-            path.check_total()
-    return paths
+    indices.setflags(write=False)
+    return indices, picked, outcome == HUGE
 
 
 def paths_wanted(n_best: int, widest: int, steps: int) -> int:
@@ -76,6 +78,7 @@ def _ranked_paths(
     wanted = paths_wanted(settings.n_best, widest, steps)
     found = np.empty((wanted, steps), np.int32)
     count = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
+    found.setflags(write=False)
     starts = layout.starts(steps)
     paths = [Path(settings, layout, each, scores[starts + each]) for each in found[:count]]
     paths[0].check_total()

@@ -79,7 +79,7 @@ class Path:
         indices: NDArray[np.int32],
         scores: NDArray[np.float64],
     ) -> None:
-        indices.setflags(write=False)  # kernels trust it
+        """`indices` must be read-only, since kernels trust it. `scores` are those on the path."""
         self.indices, self._settings, self._layout, self._scores = indices, settings, layout, scores
 
     def __len__(self) -> int:

@@ -17,14 +17,13 @@ def read_sequence(
     settings: Settings, data: Any, form: Form | None
 ) -> tuple[Layout, NDArray[np.float64], int]:
     """The layout, the scores of all steps end to end, and the number of steps."""
-    if type(data) is not np.ndarray or not data.ndim:
-        data = as_steps(data)
+    given, data = data, data if type(data) is np.ndarray and data.ndim else as_steps(data)
     if not len(data):
         raise InvalidRequest("There are no steps. Send at least one.")
     form, states = form or guess_form(settings, data), settings.state_set
     if form == "observations":
         scorer = scorer_of(settings)
-        scores = scorer.score(scorer.read(data))
+        scores = scorer.score(scorer.read(given))  # a table's columns have names
         return fixed_layout(settings, scores.shape[1]), scores.ravel(), len(scores)
     if form == "scores":
         scores = read_scores(data, len(states.ids) if states else 0, 0)

@@ -4,6 +4,8 @@ Steps are numbered by their place in the window, which keeps the last committed 
 of the later steps always follow from that step's row alone, so it is all that a checkpoint needs.
 """
 
+import numpy as np
+
 from trellisd.compiled import OutFloats, OutInts, inline, routine
 from trellisd.compiled.struct import Struct
 from trellisd.trellis.kernels.forward import HUGE, advance
@@ -26,7 +28,6 @@ class Window(Struct):
 
     scores: OutFloats  # by candidate
     rows: OutFloats  # by node
-    spare: OutFloats  # by node: the rows of a bridge
     path: OutInts  # by step: the nodes of the best path
     detour: OutInts  # by step: those of a bridge
     anchor: OutFloats  # a copy of the last committed row
@@ -74,12 +75,8 @@ def search_from(
 
 
 @routine
-def bridge(moves: Moves, window: Window, node: int) -> bool:
-    """Fill `detour` with the best way from committed `node` to the end of `path`, if there is one.
-
-    If `path` restarts on the way, the bridge leads to where its segment ends.
-    """
-    path, detour, spare, end = window.path, window.detour, window.spare, window.first
+def _bridge(moves: Moves, window: Window, node: int, spare: OutFloats) -> bool:
+    path, detour, end = window.path, window.detour, window.first
     while end < window.end and not forbidden(moves, end, path[end - 1], path[end]):
         end += 1
     if end == window.first or search_from(moves, window, spare, node, end, False)[1] > HUGE:
@@ -96,3 +93,12 @@ def bridge(moves: Moves, window: Window, node: int) -> bool:
     for t in range(end, window.end):
         detour[t] = path[t]
     return True
+
+
+@routine(allocates=True)
+def bridge(moves: Moves, window: Window, node: int) -> bool:
+    """Fill `detour` with the best way from committed `node` to the end of `path`, if there is one.
+
+    If `path` restarts on the way, the bridge leads to where its segment ends.
+    """
+    return _bridge(moves, window, node, np.empty(len(window.rows)))
