@@ -21,7 +21,7 @@ def test_example_runs(example, server, tmp_path):
     assert done.stdout
 
 
-def test_a_real_track_is_matched_to_its_route(server, data_dir):
+def read_gps(data_dir):
     """Kubicka, Cela, Moulin, Mounier and Niculescu, 2015; doi 10.5281/zenodo.57731."""
     track, nodes, arcs, route = (
         np.loadtxt(data_dir / "gps" / f"00000006.{part}")
@@ -29,8 +29,13 @@ def test_a_real_track_is_matched_to_its_route(server, data_dir):
     )
     metres = np.radians(EARTH_RADIUS) * np.array([np.cos(np.radians(track[0, 1])), 1])
     roads = track_snapping.Roads(nodes * metres, arcs.astype(int))
+    return roads, track[::10, :2] * metres, route
+
+
+def test_a_real_track_is_matched_to_its_route(server, data_dir):
+    roads, track, route = read_gps(data_dir)
     with Client(server.url) as client:
-        snapped = track_snapping.snap(client, roads, track[::10, :2] * metres)
+        snapped = track_snapping.snap(client, roads, track)
     assert len(snapped) == 145
     assert set(snapped) <= set(route)
     places = [route.tolist().index(arc) for arc in snapped]

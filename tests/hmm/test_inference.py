@@ -90,9 +90,7 @@ def test_a_data_frame_is_read_by_column_name_in_every_call():
     model = HMM.from_dict(random_model("full").to_dict() | {"features": ["x", "y"]})
     readings = model.sample(20, seed=0).observations
     frame = pytest.importorskip("pandas").DataFrame({"y": readings[:, 1], "x": readings[:, 0]})
-    for result in (
-        lambda data: posterior(data, model=model).log_likelihood,
-    ):
+    for result in (lambda data: posterior(data, model=model).log_likelihood,):
         assert result(frame) == result(readings)
 
 
