@@ -1,0 +1,88 @@
+"""What has no peer: each way to give steps, and the cost of each setting."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from benchmarks.decoders import sticky_problem
+from benchmarks.measure import Row, best_times, duration
+from trellisd import DistanceCost, FixedLagDecoder, GivenCost, MatrixCost, SwitchCost, decode_path
+
+LAGGED = [{"pin_commits": True}, {"early_commit": True}, {"confidence": True}, {"min_duration": 5}]
+FULL = [{"confidence": True}, {"min_duration": 5}, {"n_best": 5}]
+
+
+def beside(work: str, call, plain, name: str, per: int) -> Row:
+    ours, base = best_times(call, plain, seconds=0.2)
+    return Row(work, duration(ours / per), f"{name}, {duration(base / per)}", ours / base)
+
+
+def stream(scores: np.ndarray, lag: int, **settings) -> None:
+    decoder = FixedLagDecoder(lag, **settings)
+    for row in scores:
+        decoder.push(row)
+
+
+def settings(states: int, steps: int) -> Iterator[Row]:
+    scores, moves = sticky_problem(states, steps)
+    transition = MatrixCost(-np.log(moves))
+
+    def decoding(**settings):
+        return lambda: decode_path(scores, transition=transition, **settings)
+
+    assert decoding(lag=steps, early_commit=True)().state_ids == decoding()().state_ids
+    for lag in (None, 8, 1_024):
+        where = f"{states} states, {'full path' if lag is None else f'lag {lag:,}'}, per step"
+        for setting in FULL if lag is None else LAGGED:
+            ((name, value),) = setting.items()
+            work = f"`{name}`{'' if value is True else f' {value}'}, {where}"
+            yield beside(work, decoding(lag=lag, **setting), decoding(lag=lag), "off", steps)
+        if lag:
+            some = scores[:4_000]
+            yield beside(
+                f"`preview`, {where} pushed alone",
+                lambda lag=lag, some=some: stream(some, lag, transition=transition, preview=True),
+                lambda lag=lag, some=some: stream(some, lag, transition=transition),
+                "off",
+                len(some),
+            )
+
+
+def candidate_lists(steps: int, width: int = 8) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    ids = [rng.choice(3 * width, width, replace=False).astype(str).tolist() for _ in range(steps)]
+    plain = [[{"id": i, "score": rng.normal()} for i in step] for step in ids]
+    given = [
+        [{**each, "costs_from": {i: rng.random() for i in ids[t - 1]}} for each in step]
+        for t, step in enumerate(plain)
+    ]
+    for name, data, transition in [
+        ("`switch`", plain, SwitchCost(1)),
+        ("`distance`", plain, DistanceCost("absolute")),
+        ("`given`", given, GivenCost()),
+    ]:
+        text = msgspec.json.encode(data)
+        yield beside(
+            f"Changing lists of {width} candidates, {name}, {steps:,} steps, per step",
+            lambda data=data, transition=transition: decode_path(data, transition=transition),
+            lambda text=text: msgspec.json.decode(text),
+            "parsing their JSON",
+            steps,
+        )
+
+
+def rows() -> Iterator[Row]:
+    yield from settings(8, 50_000)
+    yield from settings(256, 4_000)
+    for steps in (2_000, 20_000):
+        yield from candidate_lists(steps)
+    for steps in (20_000, 200_000):
+        scores = sticky_problem(8, steps)[0]
+
+        def reply(explain: bool, scores=scores) -> bytes:
+            path = decode_path(scores, transition=SwitchCost(3), explain=explain)
+            return msgspec.json.encode(path.to_dict())
+
+        work = f"A JSON reply with records, {steps:,} steps, per step"
+        yield beside(work, lambda: reply(True), lambda: reply(False), "without", steps)
