@@ -17,7 +17,10 @@ LABEL org.opencontainers.image.title="trellisd" \
       org.opencontainers.image.description="The best path of states through a noisy sequence"
 COPY --from=build /opt/trellisd /opt/trellisd
 COPY --chmod=755 deploy/image/trellisd /usr/local/bin/trellisd
-RUN install -d -o 10001 -g 10001 /data
+# Python's images ship no bytecode, and on a read-only root each start would compile it again.
+RUN python3 -m compileall -q -x '/(test|site-packages)/' \
+        "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+    && install -d -o 10001 -g 10001 /data
 
 # Stored models go to an SQLite file in /data, unless TRELLISD_DATABASE_URL names a database.
 VOLUME /data

@@ -1,0 +1,64 @@
+"""A TCP relay in front of a test server, to cut connections with."""
+
+import socket
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+
+class Relay:
+    """`budgets` gives, for each connection in turn, the bytes of replies after which it is cut."""
+
+    def __init__(self, url, budgets=()):
+        self.target = url
+        self._budgets = iter(budgets)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._sockets = []
+        self._threads = []
+
+    def cut(self):
+        _shut(*self._sockets)
+
+    def __enter__(self):
+        self._start(self._accept)
+        return self
+
+    def __exit__(self, *_):
+        _shut(self._listener)
+        self._listener.close()
+        self._threads[0].join()
+        self.cut()
+        for thread in self._threads:
+            thread.join()
+        for end in self._sockets:
+            end.close()
+
+    def _start(self, work, *arguments):
+        self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
+        self._threads[-1].start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                far = socket.create_connection(("127.0.0.1", urlsplit(self.target).port))
+                for end in near, far:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._sockets += [near, far]
+                self._start(_copy, near, far, 2**62)
+                self._start(_copy, far, near, next(self._budgets, 2**62))
+
+
+def _copy(source, sink, budget):
+    with suppress(OSError):
+        while budget and (data := source.recv(min(budget, 65536))):
+            sink.sendall(data)
+            budget -= len(data)
+    _shut(source, sink)
+
+
+def _shut(*sockets):
+    for end in sockets:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)

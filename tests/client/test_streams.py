@@ -1,0 +1,241 @@
+"""Streams against a real server. The oracle is `POST /v1/decode` with the same lag."""
+
+import asyncio
+import itertools
+import queue
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from tests.client.relay import Relay
+from tests.servers import free_port
+from trellisd.client import AsyncClient, Client, Unreachable
+from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge, Unauthorized
+
+SETTINGS = {"lag": 5, "transition": {"type": "switch", "cost": 1}}
+SCORES = np.random.default_rng(0).normal(size=(3000, 3))
+
+
+def reusing_one_row(rows):
+    row = np.empty(rows.shape[1])
+    for row[:] in rows:
+        yield row
+
+
+async def awaited(rows):
+    for row in rows:
+        yield row
+
+
+def mixed(rows):
+    return [row if i % 7 < 4 else row.tolist() for i, row in enumerate(rows)]
+
+
+def fed_by_hand():
+    """A source that gives only what the test puts in, until "end"."""
+    steps = queue.SimpleQueue()
+    return steps.put, iter(steps.get, "end")
+
+
+@pytest.mark.parametrize("source", [np.array, np.ndarray.tolist, reusing_one_row, awaited, mixed])
+def test_any_source_gives_the_commits_of_a_decode(client, source):
+    expected = client.decode(SCORES, **SETTINGS)
+    stream = client.stream(source(SCORES), **SETTINGS)
+    assert list(stream) == expected.steps
+    assert (stream.total_score, stream.reconnections) == (expected.total_score, 0)
+
+
+def test_candidates_readings_and_nothing(client, model):
+    steps = [[{"id": "a", "score": a}, {"id": "b", "score": b}] for a, b, _ in SCORES[:50]]
+    assert list(client.stream(steps, **SETTINGS)) == client.decode(steps, **SETTINGS).steps
+    readings = np.where(SCORES[:50, 0] > 1, np.nan, SCORES[:50, 1])
+    expected = client.decode(readings, model=model, lag=2).steps
+    for source in readings, iter(readings):
+        assert list(client.stream(source, model=model, lag=2)) == expected
+    assert list(client.stream([], **SETTINGS)) == []
+
+
+@pytest.mark.parametrize(
+    "extra", [{}, {"explain": False}, {"early_commit": True, "preview": True}, {"lag": 300}]
+)
+def test_cut_anywhere_each_commit_comes_once(server, client, extra):
+    scores = np.where(np.eye(3)[np.arange(3000) // 400 % 3], -np.inf, SCORES)
+    settings = {"lag": 5, "transition": {"type": "switch", "cost": None}} | extra
+    expected = client.decode(scores, **settings | {"preview": False, "explain": True})
+    assert expected.breaks
+    most = 3000 if extra.get("explain") is False else 40_000
+    budgets = [0, 50, 300, *np.random.default_rng(1).integers(most // 2, most, 8)]
+    with Relay(server.url, budgets) as relay, Client(relay.url) as relayed:
+        stream = relayed.stream(iter(scores), buffer=100, connect_seconds=60, **settings)
+        records = list(stream)
+    assert stream.reconnections >= 5
+    assert [record.index for record in records] == list(range(3000))
+    assert [record.state_id for record in records] == expected.state_ids
+    assert [record.index for record in records if record.is_break] == expected.breaks
+    assert stream.total_score == expected.total_score
+    assert extra.get("explain") is False or records == expected.steps
+
+
+@pytest.mark.parametrize(("lag", "buffer"), [(0, 1), (5, 50), (200, 3)])
+def test_an_endless_source_is_read_no_further_than_the_buffer(client, lag, buffer):
+    read = 0
+
+    def endless():
+        nonlocal read
+        for read in itertools.count(1):
+            yield [read % 3, 1]
+
+    with client.stream(endless(), lag=lag, buffer=buffer) as stream:
+        taken = 0
+        for commits in itertools.islice(stream.batches(), 40):
+            taken += len(commits.state_ids)
+            client.check_health()  # a caller that is slower than the source
+            assert read <= taken + lag + buffer
+    assert taken >= 40
+    assert stream.total_score is None
+
+
+def test_a_slow_source_gets_each_commit_before_its_next_step(client):
+    put, source = fed_by_hand()
+    batches = client.stream(source, lag=1, preview=True).batches()
+    put([1, 0])
+    first = next(batches)
+    assert (first.state_ids, first.preview) == ([], ["0"])
+    put([0, 1])
+    second = next(batches)
+    assert (second.state_ids, second.preview) == (["0"], ["1"])
+    put("end")
+    assert [commits.state_ids for commits in batches] == [["1"]]
+
+
+def test_a_name_that_moves_before_the_first_checkpoint_changes_nothing(server, client, model):
+    readings = SCORES[:20, 0].tolist()
+    client.put_model("moving", model)
+    put, source = fed_by_hand()
+    with Relay(server.url) as relay, Client(relay.url) as relayed:
+        stream = relayed.stream(source, model="moving", lag=0)
+        put(readings[0])
+        first = next(stream)
+        client.put_model("moving", model | {"states": ["cold", "hot"]})
+        relay.cut()
+        for step in [*readings[1:], "end"]:
+            put(step)
+        assert [first, *stream] == client.decode(readings, model=model, lag=0).steps
+    assert stream.reconnections == 1
+
+
+@pytest.mark.parametrize("bad", [0, 700, 2999])
+@pytest.mark.parametrize("step", [[0, np.nan, 0], [0, 1], object()])
+def test_a_refused_step_raises_after_the_commits_before_it(client, bad, step):
+    steps = SCORES.tolist()
+    steps[bad] = step
+    settings = SETTINGS | {"states": ["a", "b", "c"]}
+    records = []
+    with pytest.raises(InvalidRequest) as raised:
+        records.extend(client.stream(steps, **settings))
+    assert raised.value.step == bad
+    assert records == client.decode(SCORES, **settings).steps[: max(0, bad - 5)]
+
+
+@pytest.mark.parametrize("buffer", [7, 10_000])
+def test_refused_steps_can_be_mended(client, buffer):
+    scores, mended, refused = SCORES[:1500].copy(), SCORES[:1500].tolist(), []
+    for bad in 3, 4, 1200, 1499:
+        scores[bad, 1], mended[bad] = np.nan, None
+    stream = client.stream(scores, buffer=buffer, mend=refused.append, **SETTINGS)
+    assert list(stream) == client.decode(mended, **SETTINGS).steps
+    assert [error.step for error in refused] == [3, 4, 1200, 1499]
+    with pytest.raises(InvalidRequest):
+        list(client.stream(scores, mend=lambda _: "no better", **SETTINGS))
+
+
+@pytest.mark.parametrize("error", [ConnectionResetError(), Busy("The source's own."), SystemExit()])
+def test_a_failing_source_raises_without_committing_the_tail(client, error):
+    def source():
+        yield from SCORES[:20]
+        raise error
+
+    stream = client.stream(source(), **SETTINGS)
+    assert [next(stream).index for _ in range(15)] == list(range(15))
+    with pytest.raises(type(error)):
+        next(stream)
+
+
+def test_messages_shrink_to_the_servers_limits(strict_server, client):
+    with Client(strict_server.url, api_key="secret") as strict:
+        for scores in SCORES[:300], SCORES[:300].tolist(), SCORES.reshape(-1, 100):
+            expected = client.decode(scores, **SETTINGS).steps
+            assert list(strict.stream(scores, **SETTINGS)) == expected
+        with pytest.raises(TooLarge, match="Step 1 takes"):
+            list(strict.stream([[0], [0] * 100_000], lag=0))
+        with pytest.raises(TooLarge):
+            list(strict.stream([], lag=0, states=list(range(50_000))))
+
+
+def test_a_full_server_is_waited_for(strict_server):
+    with Client(strict_server.url, api_key="secret") as strict:
+        holders = [strict.stream(itertools.repeat([0]), lag=0, buffer=1) for _ in range(2)]
+        assert [next(holder).index for holder in holders] == [0, 0]
+        with pytest.raises(Busy):
+            next(strict.stream([[0]], lag=0, connect_seconds=0))
+        closing = threading.Timer(0.2, lambda: [holder.close() for holder in holders])
+        closing.start()
+        assert len(list(strict.stream([[0]], lag=0, connect_seconds=60))) == 1
+        closing.join()
+
+
+def test_refusals_that_waiting_cannot_mend_are_not_retried(strict_server, client):
+    forever = {"connect_seconds": np.inf}
+    with pytest.raises(InvalidRequest, match="lag"):
+        next(client.stream(SCORES, lag=-1, **forever))
+    with pytest.raises(NotFound):
+        next(client.stream(SCORES, lag=1, model="nonesuch", **forever))
+    with Client(strict_server.url, api_key="wrong") as stranger, pytest.raises(Unauthorized):
+        next(stranger.stream(SCORES, lag=1, **forever))
+
+
+def test_patience_runs_out(server):
+    with Client(f"http://127.0.0.1:{free_port()}") as nowhere, pytest.raises(Unreachable):
+        next(nowhere.stream(SCORES, lag=1, connect_seconds=0.2))
+    budgets = itertools.chain([5000], itertools.repeat(0))
+    with Relay(server.url, budgets) as relay, Client(relay.url) as relayed:
+        stream = relayed.stream(SCORES, lag=0, buffer=2, retry_seconds=0.2)
+        assert next(stream).index == 0
+        with pytest.raises(Unreachable):
+            list(stream)
+
+
+def test_async_streams_outlive_a_cut_and_a_cancelled_wait(server, client):
+    async def main(relay):
+        go = asyncio.Event()
+
+        async def source():
+            await go.wait()
+            for row in SCORES:
+                yield row
+
+        async with AsyncClient(relay.url) as other, other.stream(source(), **SETTINGS) as stream:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(stream), 0.05)
+            go.set()
+            records = [record async for record in stream]
+            async with other.stream(itertools.repeat([0]), lag=0) as endless:
+                await anext(endless)
+        assert len(asyncio.all_tasks()) == 1
+        return records, stream.reconnections
+
+    with Relay(server.url, [150_000]) as relay:
+        assert asyncio.run(main(relay)) == (client.decode(SCORES, **SETTINGS).steps, 1)
+
+
+def test_a_program_that_leaves_a_stream_open_exits_quietly(server):
+    code = f"""
+import itertools, trellisd.client
+stream = trellisd.client.Client({server.url!r}).stream(itertools.repeat([0, 1]), lag=0)
+print(next(stream).state_id)
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "1\n", "")
