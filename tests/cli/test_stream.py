@@ -58,7 +58,7 @@ def test_commits_come_while_the_input_is_open(header, row):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("cell", ["oops", "inf"])
+@pytest.mark.parametrize("cell", ["oops", "inf", "1,2"])
 def test_a_bad_row_ends_the_stream_after_the_commits_before_it(cell):
     with start("stream --model model.json --lag 1") as process:
         send(process, f"sound,light\n50,450\n50,450\n{cell},450\n")

@@ -90,6 +90,7 @@ def test_every_form_gives_the_clean_result(form, names):
         ('a,b\n"1,500",2\n', {"decimal": "."}, [1500]),
         ("a;b\n1.500;2,5\n", {"decimal": ","}, [1500]),
         ("x,y\n" * 200 + "a,b\n1,2\n", {"header_line": 201}, [1]),
+        ("Log, 1 May\n\na;in, out\n7,5;1\n", {"names": ["a", "in, out"]}, [7.5]),
         ("a,A\n1,2\n", {}, [1]),
         ('{"a": 1, "A": 2}\n', {}, [1]),
         ("a,b\n" + "1,x\n" * 600 + '2,"y,\nz"\n', {}, [1] * 600 + [2]),
@@ -98,6 +99,10 @@ def test_every_form_gives_the_clean_result(form, names):
 )
 def test_column(text, hints, expected):
     np.testing.assert_array_equal(numbers(text, "a", **hints), expected)
+
+
+def test_a_missing_first_reading_is_no_header():
+    np.testing.assert_array_equal(numbers("NA\n1.5\n", "column1"), [math.nan, 1.5])
 
 
 @pytest.mark.parametrize("text", ["1.5,2\n3,4\n", "[1.5, 2]\n[3, 4]\n"])
@@ -113,6 +118,7 @@ def test_a_file_with_no_header_keeps_its_first_row(text):
         ("", "is empty"),
         (",,\n,,\n", "only empty cells"),
         ("a,b\n", "no rows"),
+        ("a,b\n\u00a0\n", "no rows"),
         ("x,y\n1,2\n", "No column is named 'a'. The file has 'x', 'y'"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("a,b\n1,2\n\nabout 3,4\n", "Line 4, column 'a': 'about 3' is not a number"),
@@ -127,6 +133,7 @@ def test_a_file_with_no_header_keeps_its_first_row(text):
         ("day,a\nMon,1\nTue,2\nTotal,3\n", "Line 4 is a 'Total' row"),
         ('[{"a": 1}, {"a": 2}]', "Line 1 is not one JSON object"),
         ('{"a": 1}\n{"a": \n', "Line 2 is not one JSON object"),
+        ('# log\n{"a": 1}\n', "Line 1 is not one JSON object"),
         ('{"a": true}\n', "'true' is not a number"),
         ('{"a": "\\ud800"}\n', "Line 1 holds"),
         ("a,b\n" + "1,2\n" * 200 + "1,\0\n", "Line 202 holds a NUL"),
@@ -166,10 +173,16 @@ class Pipe(io.RawIOBase):
 
 @pytest.mark.parametrize(
     ("text", "names"),
-    [("7.5\n", []), ("a\n7.5\n", []), ('{"a": 7.5}\n', []), ("Log\n\na;b\n7,5;x\n", ["a"])],
+    [
+        ("7.5\n", []),
+        ("a\r\r\n7.5\r\r\n", []),
+        ("a\n7.5\n", []),
+        ('{"a": 7.5}\n', []),
+        ("Log\n\na;b\n7,5;x\n", ["a"]),
+    ],
 )
 def test_a_live_row_is_given_before_the_next_arrives(text, names):
-    pieces = read_pieces(io.BufferedReader(Pipe(text)), Hints(names=names), live=True)
+    pieces = read_pieces(Pipe(text), Hints(names=names), live=True)
     assert next(pieces).numbers([0]).tolist() == [[7.5]]
 
 

@@ -43,7 +43,12 @@ def stream(
 
     def steps(pieces: Iterator[tables.Table], width: int) -> Iterator[Any]:
         for piece in pieces:
-            readings = job.read_steps(piece)
+            try:
+                readings = job.read_steps(piece)
+            except TrellisError:
+                if len(piece) > 1:  # send the rows before the faulty one
+                    yield from steps(piece.rows(), width)
+                raise
             lines = chain.from_iterable(block.lines.tolist() for block in piece.blocks)
             waiting.extend(zip(lines, tables.written_rows(piece, width), strict=True))
             yield from readings

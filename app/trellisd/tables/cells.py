@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan"])
-_MISSING_NUMBERS = {word.lower() for word in MISSING} | {"null", "none"}
+MISSING_NUMBERS = {word.lower() for word in MISSING} | {"null", "none"}
 _SPACES = " '\u00a0\u202f"
 _SPELLINGS = {
     mark: re.compile(
@@ -43,7 +43,7 @@ class Decimals:
 
     def number(self, cell: str) -> float:
         """NaN for a missing reading. The ValueError completes "The cell ..."."""
-        if cell.strip().lower() in _MISSING_NUMBERS:
+        if cell.strip().lower() in MISSING_NUMBERS:
             return math.nan
         values = values_of(cell)
         if not values:

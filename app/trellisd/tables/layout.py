@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from trellisd.errors import InvalidRequest
-from trellisd.tables.cells import Decimals, fold, tidy, values_of
+from trellisd.tables.cells import MISSING_NUMBERS, Decimals, fold, tidy, values_of
 
 _SAMPLE_CHARACTERS = 4096  # bounds CleverCSV's time, whatever the text
 
@@ -24,6 +24,10 @@ class Hints:
     encoding: str = "utf-8-sig"
     names: Sequence[str] = ()  # columns that will be asked for
 
+    def mentioned_in(self, line: str) -> bool:
+        text = fold(line)
+        return all(fold(name) in text for name in self.names[:10])
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -33,10 +37,13 @@ class Layout:
     decimals: Decimals
 
 
-def find_separator(lines: list[str]) -> str:
+def find_separator(lines: list[str], hints: Hints) -> str:
     import clevercsv  # slow to import, and JSON Lines do without
 
-    sample = "".join(line for line in lines if line.strip())[:_SAMPLE_CHARACTERS]
+    # A title's own commas would mislead, so start at the header where that is known.
+    first = next((at for at, line in enumerate(lines) if hints.mentioned_in(line)), 0)
+    first = hints.header_line - 1 if hints.header_line else first
+    sample = "".join(line for line in lines[first:] if line.strip())[:_SAMPLE_CHARACTERS]
     whole_lines = sample.rpartition("\n")[0] if len(sample) == _SAMPLE_CHARACTERS else ""
     with suppress(clevercsv.Error, csv.Error):
         dialect = clevercsv.Detector().detect(whole_lines or sample, delimiters=list(",;\t|"))
@@ -80,7 +87,8 @@ def _find_header(rows: list[Row], hints: Hints) -> int | None:
         if wanted and wanted <= set(map(fold, cells)) and len(cells) + 1 >= usual:
             return at
         # A short row of numbers is an export's details, unless a header came before it.
-        if any(map(values_of, cells)) and max(filled[: at + 1]) >= usual:
+        readings = any(map(values_of, cells)) or MISSING_NUMBERS.issuperset(map(fold, cells))
+        if readings and max(filled[: at + 1]) >= usual:
             above = at
             break
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,13 @@ class Table:
 
     def line(self, row: int) -> int:
         return int(np.concatenate([block.lines for block in self.blocks])[row])
+
+    def rows(self) -> Iterator["Table"]:
+        """Each row as a table of its own."""
+        for block in self.blocks:
+            rows = zip(*(column.split(GAP) for column in block.columns), strict=True)
+            for at, cells in enumerate(rows):
+                yield replace(self, blocks=[Block(block.lines[at : at + 1], list(cells))])
 
     def find(self, names: Sequence[str]) -> list[int]:
         """The column of each name. Letter case counts only between names that it alone parts."""

@@ -11,7 +11,7 @@ from trellisd.tables.table import GAP, Table
 _ROWS_AT_ONCE = 4096
 _QUOTED = ',"\n\r;\t'  # spreadsheets in some regions split on the last two
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_MAY_BE_FORMULA = re.compile(r"\0(?:[\s=+@]|-(?![\d.]+(?:e[-+]?\d+)?\0))")
+_MAY_BE_FORMULA = re.compile(r"\0(?:[\s=+@]|-(?!\d+(?:[.,]\d+)?(?:e[-+]?\d+)?\0))")
 
 
 def _written(cell: str) -> str:
@@ -28,8 +28,10 @@ def _written_cells(cells: Sequence[str]) -> Iterator[str]:
 
 def _written_column(packed: str) -> Iterator[str]:
     cells = packed.split(GAP)
-    if any(mark in packed for mark in _QUOTED) or _MAY_BE_FORMULA.search(f"\0{packed}\0"):
+    if any(mark in packed for mark in _QUOTED[1:]) or _MAY_BE_FORMULA.search(f"\0{packed}\0"):
         return _written_cells(cells)
+    if "," in packed:  # as in a column with decimal commas
+        return (f'"{cell}"' if "," in cell else cell for cell in cells)
     return iter(cells)
 
 
