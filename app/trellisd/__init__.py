@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trellisd.errors import TrellisError as TrellisError
     from trellisd.hmm import HMM as HMM
     from trellisd.hmm import posterior as posterior
+    from trellisd.learning import fit as fit
     from trellisd.trellis import Candidate as Candidate
     from trellisd.trellis import Commits as Commits
     from trellisd.trellis import DistanceCost as DistanceCost
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "errors": ["InvalidRequest", "NoPath", "TrellisError"],
     "hmm": ["HMM", "posterior"],
+    "learning": ["fit"],
     "trellis": [
         "Candidate",
         "Commits",

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Cube, Floats
+from trellisd.compiled import Cube
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.learning.diagnostics import diagnose
 from trellisd.learning.families.family import Family, Parts
 from trellisd.learning.kernels.passes import SAMPLE
-from trellisd.learning.kernels.structs import Run
+from trellisd.learning.kernels.structs import NORMAL, Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
 from trellisd.learning.result import Fit, assess, in_order
@@ -21,6 +21,7 @@ from trellisd.learning.task import Task, part_shapes, pass_work
 KEPT = 1000  # draws of each chain, unless the caller says otherwise
 _MAX_R_HAT, _MIN_ESS = 1.01, 400
 _MAX_THINNING = 1024
+_MOST_JUMPING = 40  # free parameters, beyond which hardly a jump would be accepted
 _BUDGET = 6e10  # nanoseconds, after which no further round starts
 _SUMMARY_WORK = 300  # nanoseconds to align and diagnose one value
 
@@ -38,14 +39,13 @@ def _sweep_work(family: Family, count: int, known: bool) -> float:
 
 
 def _warm_up(draws: int) -> int:
-    return min(max(draws // 4, 250), 10_000)
+    return 2 * min(max(draws // 8, 125), 5000)
 
 
 @dataclass
 class _Chain:
     run: Run
     random: np.random.Generator
-    kept: Floats  # draws x values
 
 
 def sample_posterior(task: Task, starts: list[Run]) -> Fit:
@@ -57,22 +57,26 @@ def sample_posterior(task: Task, starts: list[Run]) -> Fit:
     if task.start:
         _check_irreducible(task.allowed["transitions"])
     size, work = options.draws or KEPT, _sweep_work(task.family, task.count, task.known)
-    kept = np.empty((options.chains, size, len(starts[0].values)))
     chains = [
-        _Chain(_begin(task, starts[at % len(starts)]), options.random(3, at), kept[at])
+        _Chain(_begin(task, starts[at % len(starts)]), options.random(3, at))
         for at in range(options.chains)
     ]
-    sweeps, thinning = _warm_up(size), 1
-    _fill(task, chains, "warming up", sweeps, size - 1, work)
-    _fill(task, chains, "sampling", 1, 0, work)
+    sweeps, thinning, values = _warm_up(size), 1, len(starts[0].values)
+    pilot = np.empty((len(chains), sweeps // 2, values))
+    for _ in range(2):
+        _fill(task, chains, "warming up", pilot, 1, work)
+        _aim_jumps(task, chains, pilot)
+    kept = np.empty((len(chains), size, values))
+    _fill(task, chains, "sampling", kept, 1, work)
     while True:
         fields, table = _summarise(task, kept)
         stopped = _verdict(task, table, thinning, (sweeps + size * thinning) * work)
         if stopped:
             break
+        _aim_jumps(task, chains, kept)
         thinning *= 2
         kept[:, : size // 2] = kept[:, 1::2].copy()
-        _fill(task, chains, "sampling", thinning, size // 2, work)
+        _fill(task, chains, "sampling", kept[:, size // 2 :], thinning, work)
 
     means = {name: values.mean(axis=(0, 1)) for name, values in fields.items()}
     fit = assess(task, means, means.pop("transitions"), None, stopped, sweeps + size * thinning)
@@ -110,12 +114,36 @@ def _begin(task: Task, start: Run) -> Run:
     return task.new_run(parts | {"initial": stationary_distributions(parts["transitions"])[0]})
 
 
+def _aim_jumps(task: Task, chains: list[_Chain], draws: Cube) -> None:
+    """Fit the law that jumps are proposed from to `draws`, where jumps are likely to pay."""
+    problem, free, first = task.problem, task.free_parameters, task.count
+    if task.known or task.family.code == NORMAL or not 0 < free <= _MOST_JUMPING:
+        return
+    tried, accepted = sum(c.run.iterations for c in chains), sum(c.run.jumps for c in chains)
+    futile = len(problem.jump_axes) and accepted < 0.02 * tried
+    problem.jump_axes = np.empty(0)
+    parts = in_order(task, task.split(draws.reshape(-1, draws.shape[2])))
+    values = np.hstack([part.reshape(len(part), -1) for part in parts.values()])
+    centre, scales = values[:, first:].mean(axis=0), values[:, first:].std(axis=0)
+    inverses = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 1e-12 * centre)
+    standard = (values[:, first:] - centre) * inverses
+    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    # The axes must span every free direction, or a jump could not be undone.
+    if futile or variances[-free] < 1e-6:
+        return
+    deviations, axes = np.sqrt(variances[-free:, None]), axes.T[-free:]
+    problem.jump_centre = centre
+    problem.jump_axes = (axes * deviations * scales).reshape(-1)
+    problem.jump_inverse = (axes / deviations * inverses).reshape(-1)
+    for chain, last in zip(chains, values.reshape(draws.shape)[:, -1], strict=True):
+        chain.run.values[:] = last  # the same draw, with its states numbered as the law's are
+
+
 def _fill(
-    task: Task, chains: list[_Chain], stage: str, thinning: int, first: int, work: float
+    task: Task, chains: list[_Chain], stage: str, kept: Cube, thinning: int, work: float
 ) -> None:
-    """Fill each chain's draws from `first` on, with `thinning` sweeps for each."""
-    size = len(chains[0].kept)
-    total = (size - first) * thinning
+    """Fill `kept` (chains x draws x values), with `thinning` sweeps for each draw."""
+    total = kept.shape[1] * thinning
     task.monitor.begin(stage, len(chains) * total, task.count)
     batch = max(int(BATCH_WORK / work), 1)
 
@@ -128,9 +156,9 @@ def _fill(
         task.monitor.advance(sweeps)
         return chain.run.iterations == total
 
-    for chain in chains:
-        chain.run.iterations, chain.run.thinning = 0, thinning
-        chain.run.kept = chain.kept[first:].reshape(-1)
+    for chain, rows in zip(chains, kept, strict=True):
+        chain.run.iterations = chain.run.jumps = 0
+        chain.run.kept, chain.run.thinning = rows.reshape(-1), thinning
     finish_jobs(step, chains, len(chains) * total * work)
 
 

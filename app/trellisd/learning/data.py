@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Ints, Matrix, Sizes
+from trellisd.compiled import Ints, Matrix
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.inputs import is_integer, is_list, read_count, read_fields, read_ids
 
@@ -50,11 +50,6 @@ def read_lengths(sequences: Any, what: str) -> list[int]:
     if not any(lengths):
         raise InvalidRequest(f"{what} holds no steps. Give some data to learn from.")
     return lengths
-
-
-def bounds_of(lengths: list[int]) -> Sizes:
-    """Where each sequence that is not empty starts, then the count of all steps."""
-    return np.cumsum([0, *filter(None, lengths)], dtype=np.int64)
 
 
 def stack(sequences: Sequence[Any], read: Callable[[Any], Matrix]) -> Matrix:

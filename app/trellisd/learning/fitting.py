@@ -9,7 +9,6 @@ from trellisd.hmm import HMM
 from trellisd.learning import bayes
 from trellisd.learning.data import (
     NO_LABELS,
-    bounds_of,
     name_states,
     read_labels,
     read_lengths,
@@ -79,7 +78,7 @@ def fit(
     known = NO_LABELS if labels is None else read_labels(labels, lengths)
     if sequences is None and not known.names:
         raise InvalidRequest("Every label is null, so there is nothing to learn from.")
-    family = read_family(emission, sequences, bounds_of(lengths or list(map(len, labels))), start)
+    family = read_family(emission, sequences, lengths or list(map(len, labels)), start)
     counts, names = read_states(states, known, start.states if start else None)
 
     results = []

@@ -28,7 +28,7 @@ def plan_fit(
     for count in counts:
         with suppress(InvalidRequest):
             family.check_enough(count, known)
-            single = has_start or (count * family.components == 1) or not family.width
+            single = has_start or (count * family.components == 1)
             single |= known and family.components == 1
             each = pass_work(family, count, hidden=not counted)
             plans[count] = plan = Plan.of(options, count, each, budget, single)
@@ -49,7 +49,7 @@ def _check_memory(family: Family, count: int, counted: bool, runs: int, options:
     steps, parts = len(family.readings), count * family.components
     values = sum(map(math.prod, part_shapes(family, count).values()))
     moments = parts * family.moment_size**2
-    scratch = steps * (4 + family.width + (0 if counted else 3 * count + parts * (parts > count)))
+    scratch = steps * (4 + family.width + (0 if counted else 4 * count + parts * (parts > count)))
     # Data, scores and the model's JSON form are held once; the draws in several forms.
     shared = steps * (4 * family.width + count * (family.width > 0)) + (runs + 12) * (values + 500)
     if options.bayes:

@@ -32,8 +32,12 @@ class Starts:
     def fresh(self, number: int) -> Run:
         task = self.task
         random = task.options.random(1, task.count, number)
-        if number == 0 and np.isin(np.arange(task.count), task.labels).all():
-            return self._count(task.labels, random)
+        if number < 2 and np.isin(np.arange(task.count), task.labels).all():
+            # The labelled steps alone, or with each label held until the next.
+            latest = np.maximum.accumulate(
+                np.where(task.labels < 0, 0, np.arange(len(task.labels)))
+            )
+            return self._count(task.labels[latest] if number else task.labels, random)
         path = self._divide(slice(None), task.count, number, random)
         return self._count(_renamed(path, task.labels, task.count), random)
 

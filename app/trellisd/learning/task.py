@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Floats, Ints, Sizes
+from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning.families.collapse import Collapse
 from trellisd.learning.families.family import Family, Parts
+from trellisd.learning.kernels.few_states import TABLE_SIZE
 from trellisd.learning.kernels.passes import COUNT, run_passes
 from trellisd.learning.kernels.structs import POISSON, Problem, Run, Scratch
 from trellisd.learning.options import Options, read_prior
@@ -28,7 +30,7 @@ def part_shapes(family: Family, count: int) -> dict[str, tuple[int, ...]]:
 
 def pass_work(family: Family, count: int, hidden: bool = True) -> float:
     """Rough nanoseconds of one pass over the data. Known states need no forward filter."""
-    step = family.step_work(count) + (15 + 2 * count + count * count / 12 if hidden else 3)
+    step = family.step_work(count) + (6 + 4 * count + count * count / 8 if hidden else 3)
     return 1500 + len(family.readings) * step + family.update_work(count) + 30 * count * count
 
 
@@ -60,6 +62,7 @@ class Task:
             bounds=family.bounds,
             labels=labels,
             known=self.known,
+            jump_axes=np.empty(0),
             tolerance=default_tolerance if options.tolerance is None else options.tolerance,
             **family.kernel_data(self.count),
             **self._priors(),
@@ -173,6 +176,8 @@ class Task:
         cells = 0 if self.counted else steps * count
         path = np.empty(steps, np.int32)
         return Scratch(
+            table=np.empty(TABLE_SIZE),
+            densities=np.empty(cells if count <= LANES else 0),
             scores=np.empty(cells),
             filtered=np.empty(cells),
             weights=np.empty(cells),
@@ -212,7 +217,7 @@ class Task:
             raise self.impossible(step)
 
     def impossible(self, step: int) -> InvalidRequest:
-        bounds = self.family.bounds
+        bounds = np.cumsum([0, *self.family.lengths])
         sequence = int(np.searchsorted(bounds, step, "right")) - 1
         step -= int(bounds[sequence])
         return InvalidRequest(

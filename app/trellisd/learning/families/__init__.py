@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trellisd.compiled import Sizes
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning.families.categorical import CategoricalFamily
@@ -22,13 +21,13 @@ _FAMILIES = {
 }
 
 
-def read_family(emission: Any, sequences: Any, bounds: Sizes, start: HMM | None) -> Family:
+def read_family(emission: Any, sequences: Any, lengths: list[int], start: HMM | None) -> Family:
     """Read `sequences` as the family that `emission` or `start` names."""
     given = start.emission if start else None
     if sequences is None:
         if emission is not None or given:
             raise InvalidRequest("An emission is learnt from readings. Give sequences.")
-        return Family(bounds)
+        return Family(lengths)
     if start and not given:
         raise InvalidRequest("start has no emission, so it cannot explain sequences. Give it one.")
     if emission is None and not given:
@@ -47,4 +46,4 @@ def read_family(emission: Any, sequences: Any, bounds: Sizes, start: HMM | None)
         ).items():
             if value is not None and repr(options.setdefault(field, value)) != repr(value):
                 raise InvalidRequest(f"emission.{field} differs from start's. Leave it out.")
-    return family(bounds, sequences, options, given)
+    return family(lengths, sequences, options, given)

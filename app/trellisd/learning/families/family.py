@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.compiled import Cube, Floats, Ints, Matrix, Sizes
+from trellisd.compiled import Cube, Floats, Ints, Matrix
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.readings import Features
@@ -28,9 +28,11 @@ class Family:
     components, order, columns = 1, 0, 0  # `columns` is the length of each of `Run.rows`
     features: Features = None
 
-    def __init__(self, bounds: Sizes) -> None:
-        self.bounds = bounds
-        self.readings: Matrix = np.empty((bounds[-1], 0))  # as the fitted model reads them
+    def __init__(self, lengths: list[int]) -> None:
+        self.lengths = lengths
+        # Where each sequence that is not empty starts, then the count of all steps.
+        self.bounds = np.cumsum([0, *filter(None, lengths)], dtype=np.int64)
+        self.readings: Matrix = np.empty((self.bounds[-1], 0))  # as the fitted model reads them
 
     @property
     def width(self) -> int:
@@ -116,9 +118,9 @@ class Observed(Family):
     """A family with readings."""
 
     def __init__(
-        self, bounds: Sizes, sequences: Any, options: Mapping[str, Any], start: Emission | None
+        self, lengths: list[int], sequences: Any, options: Mapping[str, Any], start: Emission | None
     ) -> None:
-        self.bounds = bounds
+        super().__init__(lengths)
         self.features = options.get("features")
         if start and self.features and len(self.features) != start.width:
             raise InvalidRequest(f"start takes {start.width} features, but emission names others.")

@@ -89,7 +89,13 @@ def weighted_logs(counts: Floats, values: Floats) -> float:
 
 
 @inline
-def _copy(source: Floats, target: OutFloats) -> None:
+def clear(array: OutFloats) -> None:
+    for at in range(len(array)):
+        array[at] = 0.0
+
+
+@inline
+def copy(source: Floats, target: OutFloats) -> None:
     for at in range(len(source)):
         target[at] = source[at]
 
@@ -126,6 +132,6 @@ def draw_transitions(problem: Problem, run: Run, scratch: Scratch, random: Rando
         solve_stationary(spent.reshape((states, states)), stationary)
         odds = weighted_logs(scratch.starts, stationary)
         if math.log(random.random()) < odds - weighted_logs(scratch.starts, run.initial):
-            _copy(proposal, run.transitions)
-            _copy(stationary, run.initial)
+            copy(proposal, run.transitions)
+            copy(stationary, run.initial)
         renewed /= 4

@@ -4,20 +4,11 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Matrix, OutFloats, OutMatrix, Random, inline, kernel, routine
-from trellisd.hmm.categorical import categorical_table, score_categorical
+from trellisd.compiled import Random, kernel, routine
 from trellisd.hmm.forward_backward import forward_filter, sample_backward, smooth_backward
-from trellisd.hmm.mixture import mix_components
-from trellisd.hmm.normal import (
-    diagonal_table,
-    full_table,
-    regression_table,
-    score_diagonal,
-    score_full,
-    score_regression,
-)
-from trellisd.hmm.poisson import poisson_table, score_poisson
 from trellisd.learning.kernels.counts import (
+    clear,
+    copy,
     count_moves,
     draw_transitions,
     tally,
@@ -25,12 +16,13 @@ from trellisd.learning.kernels.counts import (
     update_rows,
     weighted_logs,
 )
+from trellisd.learning.kernels.few_states import draw_few, filter_few, smooth_few
+from trellisd.learning.kernels.jumps import log_weight, propose
 from trellisd.learning.kernels.moments import gather_moments
 from trellisd.learning.kernels.regression import update_regressions
+from trellisd.learning.kernels.scoring import score
 from trellisd.learning.kernels.structs import (
-    CATEGORICAL,
     CHAIN,
-    DIAGONAL,
     NORMAL,
     POISSON,
     Problem,
@@ -59,99 +51,84 @@ def run_passes(
     shape = (len(scratch.scores) // states, states)
     scores, filtered = scratch.scores.reshape(shape), scratch.filtered.reshape(shape)
     weights, moves = scratch.weights.reshape(shape), scratch.moves.reshape((states, states))
-    hidden = mode == MAXIMISE or (mode == SAMPLE and not problem.known)
+    draw = mode == SAMPLE
+    hidden = mode == MAXIMISE or (draw and not problem.known)
     mixed = mode != COUNT and problem.components > 1
     for _ in range(passes):
-        _clear(scratch)
-        if hidden or mixed:
-            _score(problem, run, scratch, scores)
+        _clear_statistics(scratch)
         if hidden:
-            log_likelihood, step = forward_filter(
-                run.initial, transitions, scores, bounds, filtered, weights
-            )
-            if step >= 0:
-                return step
-            if mode == SAMPLE:
+            if draw and len(problem.jump_axes):
+                _jump(problem, run, scratch, random)
+            else:
+                _filter(problem, run, scratch)
+            if scratch.impossible >= 0:
+                return scratch.impossible
+            if draw and scratch.few:
+                draw_few(problem, scratch, random)
+            elif draw:
                 sample_backward(
                     transitions, scores, bounds, filtered, weights, random, scratch.path
                 )
+            elif scratch.few:
+                smooth_few(problem, scratch)
             else:
                 smooth_backward(transitions, scores, bounds, filtered, weights, moves)
-                _note_objective(run, log_likelihood + _log_prior(problem, run), problem.tolerance)
+        elif mixed:
+            score(problem, run, scratch, scores)
+        if mode == MAXIMISE:
+            objective = scratch.log_likelihood + _log_prior(problem, run)
+            _note_objective(run, objective, problem.tolerance)
         if mixed:
-            _share_out(problem, run, scratch, random, mode == SAMPLE)
+            _share_out(problem, run, scratch, random, draw)
         _update(problem, run, scratch, mode, random)
-        if mode == SAMPLE:
+        if draw:
             _keep(run)
         elif mode == MAXIMISE and run.converged:
             break
     return -1
 
 
-@inline
-def _zero(array: OutFloats) -> None:
-    for at in range(len(array)):
-        array[at] = 0.0
+@routine(allocates=True)
+def _filter(problem: Problem, run: Run, scratch: Scratch) -> None:
+    states = problem.states
+    shape = (len(scratch.scores) // states, states)
+    scores = scratch.scores.reshape(shape)
+    score(problem, run, scratch, scores)
+    scratch.log_likelihood, scratch.impossible = filter_few(problem, run, scratch), -1
+    scratch.few = not math.isnan(scratch.log_likelihood)
+    if not scratch.few:
+        transitions = run.transitions.reshape((states, states))
+        filtered, predicted = scratch.filtered.reshape(shape), scratch.weights.reshape(shape)
+        scratch.log_likelihood, scratch.impossible = forward_filter(
+            run.initial, transitions, scores, problem.bounds, filtered, predicted
+        )
+
+
+@routine(allocates=True)
+def _jump(problem: Problem, run: Run, scratch: Scratch, random: Random) -> None:
+    """Propose a jump, and leave the filter of whichever parameters win."""
+    before, after = np.empty(len(run.values)), np.empty(len(run.values))
+    copy(run.values, before)
+    odds = -np.inf
+    if propose(problem, run, random, after[: len(run.transitions)]):
+        _filter(problem, run, scratch)
+        odds = scratch.log_likelihood + log_weight(problem, run)
+    copy(run.values, after)
+    copy(before, run.values)
+    _filter(problem, run, scratch)
+    if math.log(random.random()) < odds - scratch.log_likelihood - log_weight(problem, run):
+        copy(after, run.values)
+        _filter(problem, run, scratch)
+        run.jumps += 1
 
 
 @routine
-def _clear(scratch: Scratch) -> None:
-    _zero(scratch.starts)
-    _zero(scratch.moves)
-    _zero(scratch.tallies)
-    _zero(scratch.exposure)
-    _zero(scratch.moments)
-
-
-@routine(allocates=True)
-def _score(problem: Problem, run: Run, scratch: Scratch, scores: OutMatrix) -> None:
-    """Score the readings, and rule out what the labels do."""
-    steps, states = scores.shape
-    readings = problem.readings.reshape((steps, problem.width))
-    rows = run.rows.reshape((states, len(run.rows) // states))
-    if problem.family == CHAIN:
-        _zero(scratch.scores)
-    elif problem.family == CATEGORICAL:
-        score_categorical(categorical_table(rows), readings, scores)
-    elif problem.family == POISSON:
-        score_poisson(poisson_table(rows), readings, scores)
-    elif problem.components == 1:
-        _score_normal(problem, run, readings, scores)
-    else:
-        parts = scratch.parts.reshape((steps, len(run.usage)))
-        _score_normal(problem, run, readings, parts)
-        log_weights = np.empty(rows.shape)
-        for state in range(states):
-            for m in range(problem.components):
-                log_weights[state, m] = math.log(rows[state, m])
-        mix_components(log_weights, parts, scores)
-    for t in range(len(problem.labels)):
-        if problem.labels[t] >= 0:
-            for state in range(states):
-                if state != problem.labels[t]:
-                    scores[t, state] = -np.inf
-
-
-@routine(allocates=True)
-def _score_normal(problem: Problem, run: Run, readings: Matrix, scores: OutMatrix) -> None:
-    count, width, order = len(run.usage), problem.width, problem.order
-    means = run.means.reshape((count, width))
-    covariances = run.covariances.reshape((count, width, width))
-    if order:
-        slopes = run.slopes.reshape((count, width, order * width))
-        score_regression(regression_table(slopes, means, covariances), order, readings, scores)
-        # The sequence before is no history.
-        for first in problem.bounds[:-1]:
-            for t in range(first, min(first + order, len(scores))):
-                _zero(scores[t])
-    elif problem.covariance >= DIAGONAL or width == 1:
-        variances = np.empty((count, width))
-        for component in range(count):
-            for i in range(width):
-                variances[component, i] = covariances[component, i, i]
-        score_diagonal(diagonal_table(means, variances), readings, scores)
-    else:
-        score_full(full_table(means, covariances), readings, scores)
+def _clear_statistics(scratch: Scratch) -> None:
+    clear(scratch.starts)
+    clear(scratch.moves)
+    clear(scratch.tallies)
+    clear(scratch.exposure)
+    clear(scratch.moments)
 
 
 @routine
@@ -209,8 +186,7 @@ def _keep(run: Run) -> None:
     run.iterations += 1
     if run.iterations % run.thinning == 0:
         first = (run.iterations // run.thinning - 1) * len(run.values)
-        for at in range(len(run.values)):
-            run.kept[first + at] = run.values[at]
+        copy(run.values, run.kept[first:])
 
 
 @routine

@@ -39,6 +39,10 @@ class Problem(Struct):
     mean_weight: float
     scatter_prior: Floats  # D x D
     degrees: float
+    # What a jump proposes for the V values of `transitions` and `rows`, F of them free; or empty.
+    jump_centre: Floats  # V
+    jump_axes: Floats  # F x V
+    jump_inverse: Floats  # F x V: from values back to steps along the axes
 
 
 class Run(Struct):
@@ -58,11 +62,17 @@ class Run(Struct):
     converged: bool
     kept: OutFloats  # Gibbs copies `values` to the next row after every `thinning` iterations
     thinning: int
+    jumps: int  # how many were accepted
 
 
 class Scratch(Struct):
     """Room for one pass."""
 
+    log_likelihood: float
+    impossible: int  # the first step that no path reaches, or -1
+    few: bool  # whether the passes for few states could be used
+    table: OutFloats  # for those passes
+    densities: OutFloats  # T x K, likewise
     scores: OutFloats  # T x K
     filtered: OutFloats  # T x K
     weights: OutFloats  # T x K: predicted, then smoothed probabilities

@@ -1,0 +1,58 @@
+"""A Metropolis jump with the states summed out.
+
+Where the readings say little about the states, a drawn path pins the parameters near those that
+drew it, and Gibbs sampling crawls. A jump proposes new probabilities and rates from a Student
+law fitted to earlier draws, whatever the present ones are.
+"""
+
+import math
+
+from trellisd.compiled import Floats, OutFloats, Random, routine
+from trellisd.hmm.chain import solve_stationary
+from trellisd.learning.kernels.counts import copy, gamma
+from trellisd.learning.kernels.structs import Problem, Run
+
+_DEGREES = 8.0
+
+
+@routine
+def propose(problem: Problem, run: Run, random: Random, room: OutFloats) -> bool:
+    """Overwrite the parameters of `run`. False if the prior rules the new ones out."""
+    values, size = run.values[problem.states :], len(problem.jump_centre)
+    copy(problem.jump_centre, values)
+    stretch = math.sqrt(_DEGREES / 2 / gamma(random, _DEGREES / 2))
+    for first in range(0, len(problem.jump_axes), size):
+        step = stretch * random.standard_normal()
+        for at in range(size):
+            values[at] += step * problem.jump_axes[first + at]
+    for at in range(size):
+        if values[at] <= 0 < problem.jump_centre[at]:
+            return False
+    copy(run.transitions, room)
+    solve_stationary(room.reshape((problem.states, problem.states)), run.initial)
+    return True
+
+
+@routine
+def log_weight(problem: Problem, run: Run) -> float:
+    """The log of the prior density of `run` over that of proposing it, but for a constant."""
+    values, size, distance = run.values[problem.states :], len(problem.jump_centre), 0.0
+    for first in range(0, len(problem.jump_axes), size):
+        along = 0.0
+        for at in range(size):
+            along += problem.jump_inverse[first + at] * (values[at] - problem.jump_centre[at])
+        distance += along * along
+    weight = (_DEGREES + len(problem.jump_axes) // size) / 2 * math.log1p(distance / _DEGREES)
+    for at in range(len(problem.exposure_prior)):
+        weight -= problem.exposure_prior[at] * run.rows[at]
+    weight += _log_powers(problem.transitions_prior, run.transitions)
+    return weight + _log_powers(problem.rows_prior, run.rows)
+
+
+@routine
+def _log_powers(concentrations: Floats, values: Floats) -> float:
+    total = 0.0
+    for at in range(len(values)):
+        if concentrations[at] != 0 and concentrations[at] != 1:
+            total += (concentrations[at] - 1) * math.log(values[at])
+    return total
