@@ -1,0 +1,62 @@
+"""Over models drawn from the prior, 95% intervals must hold the truth 95% of the time.
+
+TRELLISD_CALIBRATION_MODELS sets how many models each family gets.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.learning.models import column, with_holes
+from trellisd import HMM, fit
+from trellisd.hmm import Categorical, Gaussian, Poisson
+
+MODELS = int(os.environ.get("TRELLISD_CALIBRATION_MODELS", "70"))
+
+
+def categorical(random):
+    rows = random.dirichlet([1, 1], 2)
+    rows = rows[np.argsort(rows[:, 1])]
+    return Categorical(rows), 1, rows.ravel()
+
+
+def poisson(random):
+    rates = np.sort(random.gamma(2, 1 / 0.3, 2))
+    return Poisson(rates), {"shape": 2, "rate": 0.3}, rates
+
+
+def gaussian(random):
+    variances = 8 / random.chisquare(10, 2)
+    means = random.normal(1, np.sqrt(variances / 0.1))
+    means, variances = np.sort(means), variances[np.argsort(means)]
+    prior = {"mean": 1, "mean_weight": 0.1, "scale": 8, "degrees_of_freedom": 10}
+    return Gaussian(means, variances), prior, np.append(means, variances)
+
+
+@pytest.mark.parametrize("draw", [categorical, poisson, gaussian])
+def test_intervals_cover_the_truth(draw):
+    covered = []
+    for seed in range(MODELS):
+        random = np.random.default_rng(seed)
+        emission, prior, values = draw(random)
+        truth = HMM(None, random.dirichlet([1, 1], 2), None, emission)
+        parts = [
+            with_holes(truth.sample(n, seed + n).observations, 0.05, seed) for n in (70, 20, 1)
+        ]
+        table = fit(
+            parts,
+            emission={"type": emission.type, "symbols": getattr(emission, "symbols", None)},
+            states=2,
+            method="bayes",
+            priors={"emission": prior},
+            restarts=4,
+            draws=500,
+            seed=seed,
+        ).posterior
+        values = np.append(truth.transitions, values)
+        covered.append(np.mean((column(table, "low") < values) & (values < column(table, "high"))))
+    # A model's parameters go together, so the model is the unit of sampling error.
+    rate, error = np.mean(covered), np.std(covered) / np.sqrt(MODELS)
+    print(f"{draw.__name__}: {rate:.1%} +- {error:.1%} over {MODELS} models")
+    assert abs(rate - 0.95) < 3 * error

@@ -1,0 +1,123 @@
+"""Data that makes other fits go silently wrong."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.learning.models import FAMILIES, random_model, variances
+from trellisd import HMM, decode_path, decode_path_fixed_lag, fit
+from trellisd.hmm import Gaussian
+
+TRUTH = HMM(None, [[0.9, 0.1], [0.1, 0.9]], None, Gaussian([0, 4], [1, 1]))
+SAMPLE = TRUTH.sample(600, seed=1)
+X = SAMPLE.observations[:, 0]
+METHODS = [pytest.param({}, id="em"), pytest.param({"method": "bayes", "draws": 200}, id="bayes")]
+
+
+def decoded(model, readings):
+    return decode_path(readings, model=model).indices
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", FAMILIES[2:])
+@pytest.mark.parametrize(("scale", "offset"), [([1e-9, 1e7], [0, 0]), ([1, 1e-3], [1e8, -50])])
+def test_unit_and_offset_do_not_matter(family, scale, offset, method):
+    readings = random_model(family, seed=3).sample(400, seed=1).observations
+    moved = readings * scale + offset
+    plain, other = (fit([r], emission=family, states=2, **method) for r in (readings, moved))
+    assert_allclose(other.model.transitions, plain.model.transitions, atol=1e-4)
+    assert_allclose(variances(other.model), variances(plain.model) * np.square(scale), rtol=1e-3)
+    assert np.array_equal(decoded(other.model, moved), decoded(plain.model, readings))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_narrow_states_far_apart_keep_their_variance(method):
+    readings = X - 4 * SAMPLE.indices + 1e6 * SAMPLE.indices
+    result = fit([readings], emission="gaussian", states=2, **method)
+    assert_allclose(variances(result.model), 1, rtol=0.2)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", ["gaussian", "autoregressive"])
+@pytest.mark.parametrize("extra", [X * 0 + 7, X, 32 + 1.8 * X], ids=["constant", "same", "scaled"])
+def test_a_redundant_column_changes_nothing(extra, family, method):
+    readings = np.column_stack([X, extra])
+    alone, both = (fit([r], emission=family, states=2, **method).model for r in (X, readings))
+    assert_allclose(both.transitions, alone.transitions, atol=0.02)
+    assert_allclose(variances(both)[:, 0], variances(alone)[:, 0], rtol=0.05)
+    assert np.linalg.eigvalsh(both.emission.covariances).min() > 1e-8
+    assert np.mean(decoded(both, readings) == decoded(alone, X)) > 0.99
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("outlier", [30, 1e4, 1e12])
+def test_an_outlier_collapses_nothing(outlier, method):
+    readings = np.append(X, outlier)
+    result = fit([readings], emission="gaussian", states=3, **method)
+    assert_allclose(result.model.emission.means[:2, 0], [0, 4], atol=0.2)
+    assert variances(result.model).min() > 0.1
+    assert result.model.transitions.min() > 0
+
+
+def test_a_state_spent_on_an_outlier_is_reported():
+    result = fit([np.append(X, 1e6)], emission="gaussian", states=2)
+    assert any("State '1' explains about 1 of the steps" in text for text in result.warnings)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeated_values_collapse_nothing(seed):
+    readings = np.where(np.random.default_rng(0).random(600) < 0.2, 4.0, X)
+    result = fit([readings], emission="gaussian", states=3, seed=seed)
+    assert variances(result.model).min() > 0.03
+    assert "widened" in result.warnings[0]
+
+
+@pytest.mark.parametrize("labels", [None, [SAMPLE.indices]])
+def test_a_state_that_really_is_constant_is_found(labels):
+    readings = (X + 5) * SAMPLE.indices
+    model = fit([readings], labels=labels, emission="gaussian", states=2).model
+    assert np.array_equal(decoded(model, readings), SAMPLE.indices)
+    assert 0.01 < variances(model)[0, 0] < variances(model)[1, 0]
+    assert variances(model)[1, 0] == pytest.approx(X[SAMPLE.indices == 1].var())
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("readings", [[3] * 60, [0] * 60, [0, 1] * 30, [0] * 59 + [9]])
+def test_too_many_states_still_give_a_sound_model(readings, family, method):
+    result = fit([readings], emission=family, states=3, **method)
+    model = HMM.from_dict(json.loads(json.dumps(result.to_dict(), allow_nan=False))["model"])
+    assert model.transitions.min() > 0
+    assert len(decoded(model, readings)) == 60
+
+
+@pytest.mark.parametrize("smoothing", [0, None])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_state_that_no_label_names_has_no_empty_row(family, smoothing):
+    sample = random_model(family).sample(200, seed=1)
+    settings = {"emission": family, "states": ["0", "1", "spare"], "smoothing": smoothing}
+    result = fit([sample.observations], labels=[sample.indices], **settings)
+    assert_allclose(result.model.transitions[2], 1 / 3)
+    assert "'spare'" in result.warnings[0]
+
+
+@pytest.mark.parametrize("labels", [None, [[0] * 50 + [1] * 50]])
+def test_a_model_follows_a_start_and_a_move_that_it_never_saw(labels):
+    noise = np.random.default_rng(0).normal(size=100)
+    readings = noise + np.repeat([0, 10], 50)
+    model = fit([readings], labels=labels, emission="gaussian", states=2).model
+    path = decode_path_fixed_lag(readings[::-1], 3, model=model)
+    assert path.indices.tolist() == [1] * 50 + [0] * 50
+    assert not path.breaks
+
+
+def test_a_count_or_symbol_that_a_state_never_gave_stays_possible():
+    labels = [list("aabb")]
+    counts = fit([[[0, 0], [0, 0], [5, 0], [6, 0]]], labels=labels, emission="poisson").model
+    assert counts.emission.rates.min() > 0
+    emission = {"type": "categorical", "symbols": ["x", "y", "z"]}
+    assert (
+        fit([list("xxyy")], labels=labels, emission=emission).model.emission.probabilities.min() > 0
+    )

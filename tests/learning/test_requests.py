@@ -1,0 +1,189 @@
+"""Refusals, limits, progress and cancelling."""
+
+import json
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from tests.learning.models import FAMILIES, random_model
+from trellisd import HMM, fit
+from trellisd.errors import InvalidRequest, TooLarge, TrellisError
+from trellisd.learning import progress
+
+GOOD = {"sequences": [[0, 1, 0, 2, 9, 8, 7, 9] * 4], "emission": "gaussian", "states": 2}
+BAYES = {"method": "bayes"}
+ONE_WAY = {"states": ["a", "b"], "initial": [1, 0], "transitions": [[0.5, 0.5], [0, 1]]}
+CHAIN = {"sequences": None, "emission": None, "states": None}
+POISSON = random_model("poisson", width=1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (CHAIN, "nothing to learn from"),
+        (CHAIN | {"labels": [[None]]}, "Every label is null"),
+        ({"sequences": [1, 2, 3]}, r"sequences\[0\] is 1, not a list"),
+        ({"sequences": np.zeros((9, 2))}, r"Pass \[array\]"),
+        ({"sequences": [[]]}, "holds no steps"),
+        ({"sequences": [[1, 2], [3, "x"]]}, r"sequences\[1\].*step 1"),
+        ({"sequences": [[[1, 2]], [[3]]]}, r"sequences\[1\].*step 0"),
+        ({"sequences": [[[1, None]] * 9]}, "Feature 1 is missing at every step"),
+        ({"sequences": [[1, 2, None, 3]]}, "at least 4 readings, and 3 can be used"),
+        ({"sequences": [[1, 2, 3, 1e300]]}, "beyond 1e"),
+        ({"sequences": [[1, -2]], "emission": "poisson"}, "step 1"),
+        ({"emission": {"type": "autoregressive", "order": 40}}, "Too little data"),
+        ({"emission": None}, "Give emission"),
+        ({"emission": "normal"}, "Use one of categorical"),
+        ({"emission": {"type": "poisson", "order": 2}}, "no field 'order'"),
+        ({"emission": {"type": "gaussian", "covariance": "diag"}}, "diagonal"),
+        ({"emission": {"type": "categorical", "symbols": [0, 1]}}, "step 3"),
+        ({"states": None}, "Give states"),
+        ({"states": 0}, "1 or more"),
+        ({"states": ["a", "a"]}, "twice"),
+        ({"states": {"min": 3, "max": 2}}, "states.max"),
+        ({"labels": [["a"]]}, r"labels\[0\] has 1 steps"),
+        ({"labels": [[True] * 32]}, r"labels\[0\]\[0\] is True"),
+        ({"labels": [list("abcd") * 8]}, "name 4 states"),
+        ({"labels": [list("ab") * 16], "states": ["a", "c"]}, "label 'b' is not among"),
+        ({"smoothing": -1}, "smoothing is -1"),
+        ({"tolerance": float("nan")}, "tolerance is nan"),
+        ({"method": "mcmc"}, "em, bayes"),
+        ({"draws": 100}, "belongs to method 'bayes'"),
+        (BAYES | {"smoothing": 1}, "set priors"),
+        (BAYES | {"priors": {"transitions": 0}}, "priors.transitions is 0"),
+        (BAYES | {"priors": {"transitions": [1, 1, 1]}}, "2 x 2"),
+        (BAYES | {"priors": {"emission": {"shape": 1}}}, "no field 'shape'"),
+        ({"start": POISSON}, "emission.type differs"),
+        ({"start": POISSON, "emission": None, "states": 3}, "Leave states out"),
+        ({"start": POISSON, "emission": None, "restarts": 3}, "one run"),
+        ({"start": {"transitions": [[2]]}}, "In start"),
+        (CHAIN | {"start": ONE_WAY, "labels": [["a"], list("aba")]}, "step 2 of sequence 1"),
+        (CHAIN | {"start": ONE_WAY, "labels": [[], ["a", "b", None, "a"]]}, "step 3 of sequence 1"),
+        (CHAIN | BAYES | {"start": ONE_WAY, "labels": [list("ab")]}, "lead to every other"),
+    ],
+)
+def test_a_refusal_says_what_is_wrong(change, message):
+    with pytest.raises(InvalidRequest, match=message):
+        fit(**GOOD | change)
+
+
+ODD = [
+    None,
+    True,
+    0,
+    1,
+    2,
+    -1,
+    0.5,
+    1e-320,
+    1e-30,
+    1e11,
+    1e40,
+    1e308,
+    10**30,
+    10**400,
+    float("nan"),
+]
+ODD += [float("inf"), "", "a", "full", [], [[]], [1, 2], [[1, 2], [3, 4]], ["a"], {}, {"min": 1}]
+
+
+def mutated(value, chance):
+    """`value` with one part of it, at any depth, replaced by something odd."""
+    if isinstance(value, dict | list) and value and chance.random() < 0.9:
+        key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value = value.copy()
+        value[key] = mutated(value[key], chance)
+        return value
+    return chance.choice(ODD)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_request_gives_a_sound_model_or_a_refusal(family):
+    chance, truth = random.Random(family), random_model(family)
+    sample, fitted = truth.sample(40, seed=1), 0
+    normal = {"mean": 0, "mean_weight": 1, "scale": [1, 1], "degrees_of_freedom": 4}
+    prior = {"categorical": 1, "poisson": {"shape": 1, "rate": 1}}.get(family, normal)
+    options = ["symbols"] if family == "categorical" else ["covariance", "order", "components"]
+    base = {
+        "sequences": [sample.observations.tolist()],
+        "emission": dict.fromkeys(["features", *options]) | {"type": family},
+        "states": 2,
+        "seed": 1,
+        "max_iterations": 20,
+    }
+    extras = [
+        {"restarts": 3, "smoothing": 0, "tolerance": 0},
+        {"states": {"min": 1, "max": 3}, "restarts": 1},
+        {"labels": [sample.state_ids]},
+        {"start": truth.to_dict(), "smoothing": 0},
+        {"start": truth.to_dict(), "labels": [sample.state_ids], "smoothing": 0},
+        BAYES | {"draws": 4, "chains": 1, "start": truth.to_dict()},
+        BAYES | {"draws": 4, "restarts": 1, "priors": {"transitions": 1, "emission": prior}},
+    ]
+    for _ in range(400):
+        request = base | chance.choice(extras)
+        for name in chance.choices(list(request), k=chance.choice([1, 1, 2])):
+            request[name] = mutated(request[name], chance)
+        try:
+            result = fit(**request, max_work=2e8)
+        except TrellisError:
+            continue
+        HMM.from_dict(json.loads(json.dumps(result.to_dict(), allow_nan=False))["model"])
+        fitted += 1
+    assert fitted > 10
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"states": 5000},
+        {"states": {"min": 1, "max": 10**9}},
+        {"restarts": 10**9},
+        {"max_iterations": 10**9, "tolerance": 0},
+        {"emission": {"type": "gaussian_mixture", "components": 4000}},
+        {"emission": {"type": "autoregressive", "order": 5000}},
+        BAYES | {"draws": 10**9},
+        BAYES | {"chains": 10**6},
+        CHAIN | {"labels": [list(range(40_000))]},
+        {"states": 20, "max_memory": 1e7},
+    ],
+)
+def test_too_much_is_refused_before_it_is_allocated(change):
+    request = GOOD | {"sequences": [np.arange(40_000.0)], "max_work": 1e10} | change
+    with pytest.raises(TooLarge):
+        fit(**request)  # once untraced, since it may import modules
+    tracemalloc.start()
+    with pytest.raises(TooLarge, match="the limit is"):
+        fit(**request)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7
+
+
+def test_progress_passes_through_each_stage(monkeypatch):
+    monkeypatch.setattr(progress, "_INTERVAL", 0)
+    reports = []
+    result = fit(**GOOD, **BAYES, progress=reports.append)
+    assert {"searching", "warming up", "sampling", "checking"} <= {r.stage for r in reports}
+    assert all(0 <= report.done <= report.total for report in reports)
+    assert reports[-1].to_dict() == {"stage": "checking", "done": 8, "total": 8, "states": 2}
+    assert result.to_dict() == fit(**GOOD, **BAYES).to_dict()
+
+
+@pytest.mark.parametrize(
+    "endless", [{"max_iterations": 10**11, "tolerance": 0}, BAYES | {"draws": 50_000}]
+)
+def test_an_error_from_the_callback_ends_the_fit(endless, monkeypatch):
+    monkeypatch.setattr(progress, "_INTERVAL", 0)
+    raised = []
+
+    def cancel(report):
+        if report.stage in ("converging", "warming up") and report.done:
+            raised.append(report)
+            raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        fit(**GOOD | endless | {"sequences": GOOD["sequences"] * 300}, progress=cancel)
+    assert len(raised) == 1
