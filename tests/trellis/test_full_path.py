@@ -74,6 +74,24 @@ def test_blocks_join_up_even_where_paths_are_slow_to_merge(states, steps, change
         assert (found.indices.tolist(), found.total_score) == (path, total)
 
 
+@pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32])
+@pytest.mark.parametrize("holes", [0, 0.7])
+def test_strands_give_the_rows_of_one_step_at_a_time(states, holes):
+    rng = np.random.default_rng(states)
+    costs = rng.uniform(2, 9, (states, states)) * (1 - np.eye(states))
+    costs[rng.random(costs.shape) < holes] = math.inf
+    scores = rng.normal(size=(900, states))
+    scores[:, 1:][rng.random((900, states - 1)) < holes] = -math.inf
+    scores[rng.integers(900)] *= 1e9
+    settings = {"transition": MatrixCost(costs), "on_break": "restart"}
+    single, whole = FixedLagDecoder(5, **settings), FixedLagDecoder(5, **settings)
+    assert [r for row in scores for r in single.push(row).steps] == whole.extend(scores).steps
+    assert single.checkpoint() == whole.checkpoint()
+    single = FixedLagDecoder(900, **settings)
+    assert not any(single.push(row).steps for row in scores)
+    assert single.finish().steps == decode_path(scores, **settings).steps
+
+
 @pytest.mark.parametrize("metric", ["absolute", "squared", "euclidean"])
 @pytest.mark.parametrize(("cap", "jump"), [(None, None), (2.5, None), (None, 3.3), (1.5, 4.1)])
 def test_the_line_transform_holds_for_fractions(metric, cap, jump):

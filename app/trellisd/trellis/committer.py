@@ -52,6 +52,8 @@ class Committer:
         )
         self._arrays = _ALWAYS + _EARLY * settings.early_commit + _CONFIDENT * settings.confidence
         self._room = (0, 0, 0)  # steps, cells, and candidates in one step
+        self._changing = not layout.moves.width
+        self._least_wait = 0 if settings.early_commit else self.window.lag
         self.nbytes = 0
 
     @property
@@ -74,15 +76,16 @@ class Committer:
 
     def take(self, scores: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
         """Take in steps that the layout already holds."""
-        window, layout, (most_steps, most_cells, widest) = self.window, self.layout, self._room
+        window = self.window
         end = window.end + steps
-        if end > most_steps or (
-            not layout.moves.width
-            and (layout.start(end) > most_cells or layout.widest(window.end, end) > widest)
-        ):
+        if end > self._room[0] or (self._changing and self._outgrown(end)):
             self.slide(steps)
-        due = window.end + steps - window.first - (0 if window.early else window.lag)
-        return self._run(TAKE, scores, steps, max(due, 0))
+        due = window.end + steps - window.first - self._least_wait
+        return self._run(TAKE, scores, steps, due if due > 0 else 0)
+
+    def _outgrown(self, end: int) -> bool:
+        _, cells, widest = self._room
+        return self.layout.start(end) > cells or self.layout.widest(self.window.end, end) > widest
 
     def preview(self) -> NDArray[np.float64]:
         return self._run(PREVIEW, _NO_SCORES, 0, self.window.end - self.window.first)
@@ -123,22 +126,26 @@ class Committer:
         }
         # Allocate everything before changing anything, in case memory runs out.
         arrays: dict[str, NDArray[Any]] = {}
+        resized = (room_steps, room_cells, widest) != self._room
         if widest != self.widest:
             arrays["anchor"] = np.empty(widest * layers * window.pinned)
             arrays["scratch"] = np.empty(scratch_size(widest * layers))
         for name, unit, dtype in self._arrays:
             first, last, room = spans[unit]
-            arrays[name] = np.empty(room, dtype)
+            if resized:
+                arrays[name] = np.empty(room, dtype)
             if last:
-                arrays[name][: last - first] = getattr(window, name)[first:last]
+                old = getattr(window, name)
+                arrays.get(name, old)[: last - first] = old[first:last]
         for name, array in arrays.items():
             setattr(window, name, array)
         layout.drop(drop)
         window.first, window.end = window.first - drop, end - drop
         window.traced, window.backed = max(window.traced - drop, 0), max(window.backed - drop, 0)
         self.origin += drop
-        self._room = room_steps, room_cells, widest
-        self.nbytes = sum(getattr(array, "nbytes", 0) for array in vars(window).values())
+        if resized:
+            self._room = room_steps, room_cells, widest
+            self.nbytes = sum(getattr(array, "nbytes", 0) for array in vars(window).values())
 
 
 def fixed_lag_path(

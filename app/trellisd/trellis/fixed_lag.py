@@ -13,11 +13,14 @@ from trellisd.trellis.checkpoint import Checkpoint, Snapshot
 from trellisd.trellis.committer import Committer
 from trellisd.trellis.estimate import Estimate, estimate
 from trellisd.trellis.history import History
+from trellisd.trellis.kernels.ledger import SLOT
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import fixed_layout
-from trellisd.trellis.path import Commits, read_breaks, read_ids_of, read_records
+from trellisd.trellis.path import NO_RECORDS, Commits, Record, read_breaks, read_records
 from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
 from trellisd.trellis.settings import Settings
+
+_KEPT_BYTES = 1 << 18
 
 
 class FixedLagDecoder:
@@ -45,6 +48,7 @@ class FixedLagDecoder:
         self._width = len(settings.state_set.ids) if settings.state_set else 0
         emission = settings.model and settings.model.emission
         self._history = History(emission) if emission and emission.history else None
+        self._last_count = 1
         self._finished = False
         if checkpoint is not None:
             self._resume(tokens.read_token(checkpoint))
@@ -85,7 +89,7 @@ class FixedLagDecoder:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
         given, steps = steps, steps if type(steps) is list else as_steps(steps)
         if not (count := len(steps)):
-            return self._report(None)
+            return self._report(NO_RECORDS, False)
         settings, readings, width = self.settings, None, self._width
         form = form or guess_form(settings, steps)
         if form == "observations":
@@ -115,15 +119,17 @@ class FixedLagDecoder:
             self.next_index += count
             commits = self._report(table, committer.ledger.breaks > breaks)
         finally:
-            if count > 1:
+            # Keep the room for a message only while the client sends more of that size.
+            if count != self._last_count or (count > 1 and committer.nbytes > _KEPT_BYTES):
                 committer.shrink()
+            self._last_count = count
         if self._history:
             self._history.add(readings, count, self.next_index - self.first_index)
         return commits
 
     def finish(self) -> Commits:
         """End the stream, and commit the remaining steps together."""
-        table = self._committer.finish() if self._committer else None
+        table = self._committer.finish() if self._committer else NO_RECORDS
         self._finished = True
         return self._report(table, True)
 
@@ -133,23 +139,23 @@ class FixedLagDecoder:
             self.next_index,
         )
 
-    def _report(self, table: NDArray[np.float64] | None, may_break: bool = False) -> Commits:
+    def _report(self, table: NDArray[np.float64], may_break: bool) -> Commits:
         settings, first, committer = self.settings, self.first_index, self._committer
-        commits = Commits(first, [], [] if settings.explain else None, [], self.next_index, None)
-        if committer and table is not None and len(table):
-            layout = committer.layout
-            commits.state_ids = ids = read_ids_of(layout, table)
-            if may_break:
-                commits.breaks = read_breaks(table, first)
+        ids: list[str] = []
+        records: list[Record] | None = [] if settings.explain else None
+        breaks = read_breaks(table, first) if may_break else []
+        if committer and len(table):
             if settings.explain:
-                breaks, confident = commits.breaks, settings.confidence
-                commits.steps = read_records(layout, table, first, ids, breaks, confident)
+                ids, records = read_records(
+                    committer.layout, table, first, breaks, settings.confidence
+                )
+            else:
+                ids = committer.layout.names(table[:, SLOT])
             self.first_index += len(ids)
+        preview = None
         if settings.preview:
-            commits.preview = (
-                read_ids_of(committer.layout, committer.preview()) if committer else []
-            )
-        return commits
+            preview = committer.layout.names(committer.preview()[:, SLOT]) if committer else []
+        return Commits(first, ids, records, breaks, self.next_index, preview)
 
     def checkpoint(self) -> Checkpoint:
         """A token from which any process, under the same settings, continues bit for bit."""

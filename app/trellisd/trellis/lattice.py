@@ -197,8 +197,6 @@ class Lattice(Layout):
 
     def _place(self, first: int, bounds: list[int], index: int) -> None:
         moves, ids, values = self.moves, self.ids[first:], self.values[first:]
-        if not first:
-            moves.parts = 0  # in case a refused first message set it
         try:
             places = self.read_places(list(map(place_of, ids, values)))
         except InvalidRequest:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,10 @@ class Layout:
 
     def slots(self, path: NDArray[np.int32]) -> NDArray[Any]:
         return path
+
+    def names(self, slots: NDArray[Any]) -> list[str]:
+        ids = self.ids
+        return [ids[int(slot)] for slot in slots.tolist()]
 
     def drop(self, steps: int) -> None:
         """Forget the first steps."""
@@ -136,6 +141,14 @@ class FixedLayout(Layout):
             moves.kind == kinds.TABLE or (moves.kind == kinds.LINE and size <= MOST_TABULATED)
         ):
             self._make_factors()
+
+    @cached_property
+    def _id_array(self) -> NDArray[np.object_]:
+        return np.array(self.ids, object)
+
+    def names(self, slots: NDArray[Any]) -> list[str]:
+        names: list[str] = self._id_array.take(slots.astype(np.intp)).tolist()
+        return names
 
     def _place(self, states: States) -> None:
         values = states.values or [None] * len(states.ids)

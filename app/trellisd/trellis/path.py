@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.trellis.kernels.forward import OVERFLOW
-from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, COST, SLOT, Ledger, account
+from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, COST, SCORE, SLOT, Ledger, account
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
@@ -33,34 +33,31 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     is_break: bool = msgspec.field(default=False, name="break")
 
 
-def read_ids_of(layout: Layout, table: NDArray[np.float64]) -> list[str]:
-    ids = layout.ids
-    return [ids[int(slot)] for slot in table[:, SLOT].tolist()]
-
-
 def read_breaks(table: NDArray[np.float64], first: int) -> list[int]:
     return [first + int(t) for t in np.flatnonzero(table[:, COST] == math.inf)]
 
 
 def read_records(
-    layout: Layout,
-    table: NDArray[np.float64],
-    first: int,
-    state_ids: list[str],
-    breaks: list[int],
-    confident: bool,
-) -> list[Record]:
-    """The records in a kernel's table, whose first row is step `first`."""
-    slots, scores, costs, totals, confidences = table.T.tolist()
-    columns = [count(first), state_ids, scores, costs, totals]
-    if layout.values or confident:
-        values = layout.values
-        columns.append([values[int(slot)] for slot in slots] if values else repeat(None))
-        columns.append(confidences if confident else repeat(None))
-    records = list(map(Record, *columns))
+    layout: Layout, table: NDArray[np.float64], first: int, breaks: list[int], confident: bool
+) -> tuple[list[str], list[Record]]:
+    """The ids and records in a kernel's table, whose first row is step `first`."""
+    values = layout.values
+    if len(table) == 1:  # a stream's usual reply, for which whole columns would cost more
+        ((slot, score, cost, total, _),) = table.tolist()
+        ids = [layout.ids[int(slot)]]
+        records = [Record(first, ids[0], score, cost, total)]
+    else:
+        ids = layout.names(table[:, SLOT])
+        records = list(map(Record, count(first), ids, *table.T[SCORE:CONFIDENCE].tolist()))
+    if values:
+        for record, slot in zip(records, table[:, SLOT].tolist(), strict=True):
+            record.value = values[int(slot)]
+    if confident:
+        for record, confidence in zip(records, table[:, CONFIDENCE].tolist(), strict=True):
+            record.confidence = confidence
     for t in breaks:
         records[t - first].transition_cost, records[t - first].is_break = 0.0, True
-    return records
+    return ids, records
 
 
 class Path:
@@ -115,8 +112,7 @@ class Path:
 
     @cached_property
     def state_ids(self) -> list[str]:
-        ids = self._layout.ids
-        return [ids[slot] for slot in self._layout.slots(self.indices).tolist()]
+        return self._layout.names(self._layout.slots(self.indices))
 
     @cached_property
     def breaks(self) -> list[int]:
@@ -126,7 +122,7 @@ class Path:
     @cached_property
     def steps(self) -> list[Record]:
         table, confident = self._table(), self.confidences is not None
-        return read_records(self._layout, table, 0, self.state_ids, self.breaks, confident)
+        return read_records(self._layout, table, 0, self.breaks, confident)[1]
 
     def to_dict(self) -> dict[str, Any]:
         """The reply of `POST /v1/decode`. `msgspec.json.encode` writes its records."""
