@@ -188,7 +188,8 @@ def test_a_live_row_is_given_before_the_next_arrives(text, names):
 
 def test_an_upload_is_described_column_by_column():
     room, heat, _ = read_table(CLEAN.encode()).to_dict()["columns"]
-    assert heat == {"name": "heat", "numeric": True, "values": [20.5, None, 21.125]}
+    assert (heat["name"], heat["numeric"], heat["values"]) == ("heat", True, [20.5, None, 21.125])
+    assert heat["ids"] == ["20.5", None, "21.125"]
     assert (room["numeric"], room["values"]) == (False, ["hall", "hall", "lab"])
     assert "Line 2" in room["problem"]
 

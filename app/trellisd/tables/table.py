@@ -12,6 +12,7 @@ from trellisd.errors import InvalidRequest, shown
 from trellisd.tables.cells import MISSING, Decimals, fold, tidy
 
 GAP = "\0"  # between the cells of a packed column; no cell holds it
+_MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
 _AS_NAN = dict.fromkeys(MISSING, "nan")
 
 
@@ -115,7 +116,7 @@ class Table:
         return {"columns": [self._describe(column) for column in range(len(self.names))]}
 
     def _describe(self, column: int) -> dict[str, Any]:
-        """`problem` says why a column is not numeric, for a user who expected it to be."""
+        """`problem` says why a column is not numeric. `ids` keeps 07 apart from 7."""
         described: dict[str, Any] = {"name": self.names[column]}
         try:
             numbers = self.numbers([column])[:, 0]
@@ -130,5 +131,7 @@ class Table:
             else:
                 values = numbers.astype(object)
                 values[missing] = None
+                if len(np.unique(numbers)) <= _MOST_IDS:
+                    described["ids"] = self.ids(column)
                 return described | {"numeric": True, "values": values.tolist()}
         return described | {"numeric": False, "values": self.ids(column), "problem": problem}
