@@ -29,9 +29,7 @@ export async function request(method, path, { body, signal, onProgress }) {
 async function admitted(path, options) {
   for (let retries = 0; ;) {
     const key = currentKey();
-    // A header holds bytes, one to a character.
-    if (key)
-      options.headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+    if (key) options.headers.authorization = `Bearer ${key}`;
     const response = await fetch(serverUrl + path, options).catch(() => {
       throw new Error("The server cannot be reached. Check that it is running, and try again.");
     });

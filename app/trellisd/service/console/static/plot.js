@@ -50,7 +50,7 @@ class Plot {
   constructor(pen, trace, { from, count }, width) {
     Object.assign(this, { pen, trace, from, to: from + count, width });
     this.pitch = (width - LEFT) / count;
-    this.dense = this.pitch < 1;
+    this.dense = this.pitch < 0.4;
     this.colour = stateColours();
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = `11px ${getComputedStyle(pen.canvas).fontFamily}`;
