@@ -63,7 +63,9 @@ function restart() {
   if (choice) file.update();
   else
     showWaiting(
-      fileName ? "Fit a model, or pick a stored one." : "Drop a file here to find its states.",
+      fileName
+        ? "Fit a model, or pick a stored one."
+        : "Drop a file here, with a row for each step.",
     );
 }
 
