@@ -145,7 +145,8 @@ class Stream:
         if self._accepts_key is None:
             return
         with suppress(ValueError):
-            found = _KEY.search(text or "")
+            at = max((text or "").find('"api_key"'), 0)
+            found = _KEY.search(text or "", at, at + _QUICK_START_BYTES)
             if found and self._accepts_key(from_json(found[1]).encode()):
                 return
         self.close_code = 1008

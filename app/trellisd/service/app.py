@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -23,7 +23,7 @@ from trellisd.service.console import add_console
 from trellisd.service.endpoint import Endpoint
 from trellisd.service.gate import Gate
 from trellisd.service.logs import log, logger
-from trellisd.service.problems import handle_exception
+from trellisd.service.problems import handle_exception, problem_response
 from trellisd.service.sockets import Sockets
 from trellisd.service.worker import Worker
 
@@ -48,9 +48,7 @@ def create_app(config: Config) -> ASGIApp:
         lifespan=lifespan,
         openapi_url=None,
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys(
-            [TrellisError, HTTPException, Exception], handle_exception
-        ),
+        exception_handlers={TrellisError: handle_exception, HTTPException: handle_exception},
     )
     paths: defaultdict[str, _ByMethod] = defaultdict(_ByMethod)
     for name, call in CALLS.items():
@@ -59,7 +57,16 @@ def create_app(config: Config) -> ASGIApp:
     _add_operations(app, worker, sockets)
     add_console(app)
 
-    gate = Gate(app, sockets, config, worker.keys)
+    # The framework's layers cost as much as a short decode, so the busiest routes go past them.
+    direct: dict[tuple[str | None, str | None], ASGIApp] = {
+        ("POST", path): calls["POST"] for path, calls in paths.items() if "POST" in calls
+    }
+    direct[None, "/v1/stream"] = sockets  # a websocket has no method
+
+    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return direct.get((scope.get("method"), scope.get("path")), app)(scope, receive, send)
+
+    gate = Gate(route, config, worker.keys)
     if not config.cors_origins:
         return gate
     return CORSMiddleware(
@@ -72,7 +79,7 @@ def create_app(config: Config) -> ASGIApp:
 
 
 class _ByMethod(dict[str, Endpoint]):
-    """The calls of one path. They read their own bodies, as FastAPI would parse on the loop."""
+    """The calls of one path."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self["GET" if scope["method"] == "HEAD" else scope["method"]](scope, receive, send)
@@ -84,7 +91,7 @@ def _add_operations(app: FastAPI, worker: Worker, sockets: Sockets) -> None:
 
     async def readyz(_: Request) -> Response:
         if not worker.ready.is_set():
-            raise Busy("The kernels are still loading. A first start compiles them.")
+            return problem_response(Busy("The kernels are loading. A first start compiles them."))
         return JSONResponse({"status": "ready"})
 
     async def exposition(_: Request) -> Response:

@@ -39,6 +39,9 @@ class Config(BaseSettings, Limits):
     max_queued_jobs: int = Field(64, ge=0)
     max_buffered_bytes: PositiveInt = 512 * MIB
     max_models: PositiveInt = 10_000
+    max_model_versions: PositiveInt = 100_000
+    max_model_bytes: PositiveInt = 1024 * MIB
+    database_seconds: PositiveFloat = 3
     job_seconds: PositiveFloat = 600
     transfer_seconds: PositiveFloat = 300
     shutdown_seconds: PositiveInt = 10

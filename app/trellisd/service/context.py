@@ -35,7 +35,14 @@ class Context:
 
         with self._lock:
             if self._store is None:
-                self._store = ModelStore(self.limits.database_url, self.limits.max_models)
+                config = self.limits
+                self._store = ModelStore(
+                    config.database_url,
+                    max_models=config.max_models,
+                    max_versions=config.max_model_versions,
+                    max_bytes=config.max_model_bytes,
+                    timeout=config.database_seconds,
+                )
             return self._store
 
     def find_model(self, reference: str) -> HMM:

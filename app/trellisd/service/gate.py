@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trellisd.errors import TrellisError, Unauthorized, shown
 from trellisd.service.config import Config
-from trellisd.service.problems import Forbidden, problem_response
+from trellisd.service.problems import Forbidden, noted, problem_response
 
 _PROBES = {"/healthz", "/readyz"}
 _PAGES = {"/", "/docs", "/openapi.json", "/asyncapi.json"}
@@ -37,22 +37,17 @@ class Keys:
 
 
 class Gate:
-    """Guards `app`, and hands `/v1/stream` straight to `stream`, past the framework's layers."""
-
-    def __init__(self, app: ASGIApp, stream: ASGIApp, config: Config, keys: Keys) -> None:
+    def __init__(self, app: ASGIApp, config: Config, keys: Keys) -> None:
         self._app = app
-        self._stream = stream
         self._keys = keys
         self._hosts = {host.lower() for host in config.allowed_hosts}
         self._origins = {origin.lower() for origin in config.cors_origins}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and scope["path"] not in _PROBES:
-            if refusal := self._refusal(scope):
-                app = problem_response(refusal)
-            elif scope["type"] == "websocket" and scope["path"] == "/v1/stream":
-                app = self._stream
+        guarded = scope["type"] != "lifespan" and scope["path"] not in _PROBES
+        if guarded and (refusal := self._refusal(scope)):
+            app = problem_response(noted(refusal))
         await app(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> TrellisError | None:

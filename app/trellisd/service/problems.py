@@ -10,7 +10,7 @@ from starlette.responses import Response
 from trellisd.errors import InvalidRequest, NotFound, TrellisError, shown
 from trellisd.protocol.codec import write_json
 from trellisd.service import metrics
-from trellisd.service.logs import log
+from trellisd.service.logs import log, logger
 
 MEDIA_TYPE = "application/problem+json"
 STATUS = {
@@ -42,10 +42,7 @@ def count_error(interface: str, code: str) -> None:
 
 
 def problem(error: TrellisError, status: int | None = None) -> dict[str, Any]:
-    """The document for an error, which is counted and logged as sent."""
     status = status or STATUS[error.code]
-    count_error("http", error.code)
-    log("refused", code=error.code, status=status)
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
@@ -61,15 +58,24 @@ def problem_response(error: TrellisError, status: int | None = None) -> Response
     return Response(write_json(document), document["status"], _HEADERS.get(error.code), MEDIA_TYPE)
 
 
-async def handle_exception(request: Request, error: Exception) -> Response:
+def noted(error: Exception, call: str | None = None) -> TrellisError:
+    """Count and log an error, and give what the client is told of it."""
     if isinstance(error, TrellisError):
-        return problem_response(error)
+        log("refused", call=call, code=error.code)
+    else:
+        logger.error("call failed", exc_info=error, extra={"fields": {"call": call}})
+        error = Fault()
+    count_error("http", error.code)
+    return error
+
+
+async def handle_exception(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
-        return problem_response(Fault())  # uvicorn logs the traceback
+        return problem_response(noted(error))
     call = f"{request.method} {shown(request.scope['path'])}"
     if error.status_code == 404:
-        return problem_response(NotFound(f"There is no {call}. /docs lists the calls."))
+        return problem_response(noted(NotFound(f"There is no {call}. /docs lists the calls.")))
     refusal = InvalidRequest(f"{call}: {error.detail}. /docs lists the calls.")
-    response = problem_response(refusal, error.status_code)
+    response = problem_response(noted(refusal), error.status_code)
     response.headers.update(error.headers or {})
     return response

@@ -8,6 +8,8 @@ from time import monotonic
 
 from starlette.types import Receive, Scope, Send
 
+from trellisd.protocol.feed import QUICK_BYTES
+from trellisd.protocol.limits import Share
 from trellisd.protocol.stream import Host, Needs, Stream
 from trellisd.service import metrics
 from trellisd.service.logs import log, logger
@@ -116,7 +118,10 @@ class Sockets:
                 started = True
                 metrics.streams.inc()
             deadline.at = now + transfer if started else start_by
-            await send({"type": "websocket.send", "text": reply})
+            if len(reply) <= QUICK_BYTES:
+                await send({"type": "websocket.send", "text": reply})
+            else:
+                await self._send_large(reply, send)
             del event, reply  # an idle stream must not hold its last message
             now = monotonic()
             deadline.at = now + idle if started else start_by
@@ -128,6 +133,13 @@ class Sockets:
             if worked > _TURN_SECONDS:
                 worked = 0.0
                 await asyncio.sleep(rest)
+
+    async def _send_large(self, reply: str, send: Send) -> None:
+        """Counts the reply as the streams' memory until the client has read it."""
+        with Share(self._host.memory) as share:
+            share.resize(2 * len(reply), force=True)  # as text, and in the write buffer
+            await send({"type": "websocket.send", "text": reply})
+            await send({"type": "websocket.send"})  # uvicorn waits for the buffer, and adds nothing
 
     async def _answer_slowly(self, stream: Stream, text: str, needs: Needs) -> tuple[str, float]:
         """Answer on a thread. Returns the reply, and the seconds that this client then waits."""

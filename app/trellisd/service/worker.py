@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from time import monotonic
 
 from trellisd.compiled import warm
@@ -37,6 +38,7 @@ class Worker:
         await self.threads.run(warm)
         gc.freeze()
         gc.set_threshold(10_000, 5, 20)
+        sys.setswitchinterval(0.001)  # how long a busy thread may keep the loop waiting
         self.ready.set()
         log("ready", seconds=round(monotonic() - began, 2))
 
