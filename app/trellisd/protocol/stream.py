@@ -20,7 +20,7 @@ from pydantic_core import from_json
 
 from trellisd.errors import Busy, InvalidRequest, NotFound, TrellisError, Unauthorized, shown
 from trellisd.hmm import HMM
-from trellisd.protocol.codec import read_object, write_json
+from trellisd.protocol.codec import read_object, read_request, write_json
 from trellisd.protocol.feed import QUICK_BYTES, Feed, Slow
 from trellisd.protocol.inputs import FindModel, read_settings
 from trellisd.protocol.limits import Budget, Limits, Share
@@ -109,7 +109,7 @@ class Stream:
         if size > self._host.limits.max_message_bytes:
             self.close_code = None if feed else 1008
             self._host.limits.check("max_message_bytes", size)
-        message = read_object(text)
+        message = read_object(text) if quickly else read_request(text.encode())
         kind = message.pop("type", None)
         if feed is not None and (kind == "step" or kind == "steps"):
             return feed.take(kind == "step", message, now, quickly)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from starlette.types import Receive, Scope, Send
@@ -14,10 +15,12 @@ from trellisd.protocol.stream import Host, Needs, Stream
 from trellisd.service import metrics
 from trellisd.service.logs import log, logger
 from trellisd.service.problems import count_error
+from trellisd.service.threads import taking_turns
 from trellisd.service.worker import Worker
 
 _TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
 _SWEEP_SECONDS = 0.5
+_CROWD = 100  # answers between two sweeps, above which large messages must make way
 _NEVER = float("inf")
 
 
@@ -39,7 +42,8 @@ class Sockets:
             worker.config, worker.context.find_model, lambda code: count_error("stream", code)
         )
         self._deadlines: set[_Deadline] = set()
-        self._quick_answers = 0
+        self._quick_answers = 0  # since the last sweep
+        self._crowded = False
 
     async def sweep(self) -> None:
         """Runs for the life of the server."""
@@ -49,6 +53,7 @@ class Sockets:
             for deadline in [deadline for deadline in self._deadlines if deadline.at < now]:
                 self._deadlines.remove(deadline)
                 deadline.timeout.reschedule(0)
+            self._crowded, self._quick_answers = self._quick_answers > _CROWD, 0
             self.publish()
 
     def publish(self) -> None:
@@ -107,10 +112,9 @@ class Sockets:
                 return
             began = now = monotonic()
             reply = stream.answer(event.get("text"), began, True)
-            rest = 0.0
             if isinstance(reply, Needs):
                 deadline.at = _NEVER
-                reply, rest = await self._answer_slowly(stream, event["text"], reply)
+                reply = await self._answer_slowly(stream, event["text"], reply)
                 now = monotonic()
             else:
                 self._quick_answers += 1
@@ -132,7 +136,7 @@ class Sockets:
             worked += now - began
             if worked > _TURN_SECONDS:
                 worked = 0.0
-                await asyncio.sleep(rest)
+                await asyncio.sleep(0)
 
     async def _send_large(self, reply: str, send: Send) -> None:
         """Counts the reply as the streams' memory until the client has read it."""
@@ -141,11 +145,8 @@ class Sockets:
             await send({"type": "websocket.send", "text": reply})
             await send({"type": "websocket.send"})  # uvicorn waits for the buffer, and adds nothing
 
-    async def _answer_slowly(self, stream: Stream, text: str, needs: Needs) -> tuple[str, float]:
-        """Answer on a thread. Returns the reply, and the seconds that this client then waits."""
-        began, others = monotonic(), self._quick_answers
-        if needs is Needs.DATABASE:
-            return str(await self._worker.database_threads.run(stream.answer, text, began)), 0
-        reply = await self._worker.threads.run(stream.answer, text, began)
-        # A thread competes with the loop for the GIL. If others were being served, repay them.
-        return str(reply), 3 * (monotonic() - began) if self._quick_answers - others > 3 else 0
+    async def _answer_slowly(self, stream: Stream, text: str, needs: Needs) -> str:
+        worker = self._worker
+        threads = worker.database_threads if needs is Needs.DATABASE else worker.threads
+        work = partial(stream.answer, text, monotonic())
+        return str(await (threads.run(taking_turns, work) if self._crowded else threads.run(work)))

@@ -33,9 +33,7 @@ class Worker:
 
     async def warm_up(self) -> None:
         began = monotonic()
-        # The template of the job processes compiles what the cache lacks, so `warm` only loads.
-        await self.jobs.start()
-        await self.threads.run(warm)
+        await asyncio.gather(self.jobs.start(), self.threads.run(warm))
         gc.freeze()
         gc.set_threshold(10_000, 5, 20)
         sys.setswitchinterval(0.001)  # how long a busy thread may keep the loop waiting
