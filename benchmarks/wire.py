@@ -93,7 +93,7 @@ def repeated(post: Callable[[], bytes]) -> Callable[[], object]:
 
 
 def socket_rows(ours: Server, plain: Server) -> Iterator[Row]:
-    singles = [json.dumps({"type": "step", "scores": row}) for row in SCORES[:10_000].tolist()]
+    singles = [json.dumps({"type": "step", "scores": row}) for row in SCORES[:20_000].tolist()]
     batches = [json.dumps({"type": "steps", "scores": packed(s)}) for s in np.split(SCORES, 200)]
     runs = [
         (

@@ -84,3 +84,36 @@ def test_the_key_is_checked_before_the_message_is_parsed():
     assert stream.close_code == 1008
     stream = Stream(host(), lambda key: key == b'a"NaN')
     assert ask(stream, "start", lag=0, api_key='a"NaN')["type"] == "ready"
+
+
+def test_a_checkpoint_and_the_end_are_never_refused_for_memory():
+    shared = host()
+    stream = started(shared)
+    ask(stream, "steps", scores=[[0, 1]] * 5)
+    shared.memory.change(shared.memory.total, force=True)
+    assert ask(stream, "steps", scores=[[0, 1]] * 5000)["code"] == "busy"
+    assert "checkpoint" in ask(stream, "checkpoint")
+    assert ask(stream, "end")["state_ids"] == ["1", "1"]
+
+
+def test_streams_with_the_same_settings_count_its_tables_once():
+    shared = host()
+    used = []
+    for _ in range(2):
+        started(shared, states=list(range(5000)))
+        used.append(shared.memory.used)
+    assert used[0] == used[1] > 0
+
+
+@pytest.mark.parametrize("limit", ["max_message_seconds", "max_work_seconds"])
+def test_the_work_of_a_message_is_bounded(limit):
+    stream = started(host(**{limit: 0.001}))
+    assert limit.upper() in ask(stream, "steps", scores=[[0, 1]] * 50_000)["detail"]
+    assert ask(stream, "steps", scores=[[0, 1]] * 50)["next_index"] == 50
+
+
+def test_a_fault_is_logged_and_closes_the_stream(caplog):
+    stream = Stream(Host(Limits(), {}.__getitem__))
+    assert ask(stream, "start", lag=1, model="weather")["code"] == "internal"
+    assert stream.close_code == 1011
+    assert "KeyError" in caplog.text

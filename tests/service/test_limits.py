@@ -164,6 +164,8 @@ LEVELS = {"sequences": [list(range(50))], "emission": "gaussian", "states": 2}
         ),
         ("decode", {"scores": [[0, 0]] * 100, "n_best": 10**9}),
         ("decode", {"states": MANY[:1000], "scores": [None] * 5000, "min_duration": 4000}),
+        ("decode", {"states": ["x" * 100_000], "scores": [None] * 100_000}),
+        ("sample", {"model": {"states": ["x" * 10_000], "transitions": [[1]]}, "length": 10**6}),
         ("posterior", {"states": MANY[:4000], "scores": [None] * 10_000}),
         ("posterior", {"model": WEATHER, "observations": [None], "forecast": 10**400}),
         ("sample", {"model": WEATHER, "length": 10**400}),
@@ -171,7 +173,7 @@ LEVELS = {"sequences": [list(range(50))], "emission": "gaussian", "states": 2}
         ("fit", LEVELS | {"restarts": 10**12}),
         ("fit", LEVELS | {"method": "bayes", "draws": 10**12}),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_by_default_a_small_request_cannot_buy_much(http, call, body):
     assert post(http, f"/v1/{call}", body, 413)["code"] == "too_large"

@@ -71,8 +71,10 @@ class Feed:
         count = len(steps)
         if count == 1 and form == self._routine:
             commits = self._decoder.extend(steps, form)
-        else:
+        elif count:
             commits = self._take_checked(steps, form, quickly)
+        else:
+            commits = self._take_nothing(quickly)
         reply = self._reply("commit", commits, count)
         # Due if one more message like this one would pass the promised gap.
         due = before + 2 * count - self._checkpoint_index > _CHECKPOINT_STEPS
@@ -81,15 +83,12 @@ class Feed:
         return reply
 
     def checkpoint(self, now: float, quickly: bool) -> dict[str, Any]:
-        reply = self._reply("commit", self._take_checked([], "scores", quickly), 0)
+        reply = self._reply("commit", self._take_nothing(quickly), 0)
         self._add_checkpoint(reply, now)
         return reply
 
     def finish(self, quickly: bool) -> dict[str, Any]:
-        if quickly and (
-            self._decoder.estimate([], "scores").worst_work + self._tail_bytes() * 2 > QUICK_WORK
-        ):
-            raise Slow
+        self._check_tail(quickly)
         reply = self._reply("done", self._decoder.finish(), 0)
         return reply | {"total_score": self._decoder.total_score}
 
@@ -102,6 +101,15 @@ class Feed:
                 f"Send from step {self.next_index} on."
             )
         return self.next_index - index
+
+    def _take_nothing(self, quickly: bool) -> Commits:
+        self._check_tail(quickly)  # which a preview covers
+        return self._decoder.extend([])
+
+    def _check_tail(self, quickly: bool) -> None:
+        work = self._decoder.estimate([], "scores").worst_work + 2 * self._tail_bytes()
+        if quickly and work > QUICK_WORK:
+            raise Slow
 
     def _take_checked(self, steps: Any, form: Form, quickly: bool) -> Commits:
         limits, decoder, settings = self._limits, self._decoder, self._settings

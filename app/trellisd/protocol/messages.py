@@ -113,6 +113,7 @@ class ErrorMessage(Wire):
         "not_found",
         "busy",
         "out_of_order",
+        "internal",
     ]
     detail: str
     step: Count | None = None

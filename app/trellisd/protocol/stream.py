@@ -9,6 +9,7 @@ any       ping                             pong            the same
 any       anything else, or refused        error           the same
 """
 
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from pydantic_core import from_json
 from trellisd.errors import Busy, InvalidRequest, NotFound, TrellisError, Unauthorized, shown
 from trellisd.hmm import HMM
 from trellisd.protocol.codec import read_object, read_request, write_json
+from trellisd.protocol.fault import Fault
 from trellisd.protocol.feed import QUICK_BYTES, Feed, Slow
 from trellisd.protocol.inputs import FindModel, read_settings
 from trellisd.protocol.limits import Budget, Limits, Share
@@ -32,6 +34,8 @@ _QUICK_STEPS_BYTES = 128 * 1024
 _QUICK_START_BYTES = 32 * 1024
 _KEY = re.compile(r'"api_key"\s*:\s*("(?:[^"\\]|\\.){0,1000}")')
 _TYPES = ("start", "step", "steps", "checkpoint", "ping", "end")
+
+_logger = logging.getLogger(__name__)
 
 
 class Needs(Enum):
@@ -87,6 +91,10 @@ class Stream:
             return Needs.DATABASE
         except TrellisError as error:
             reply = self._refusal(error)
+        except Exception:
+            _logger.exception("stream failed")
+            self.close_code = 1011  # the decoder may be in any state, but its checkpoints are sound
+            reply = self._refusal(Fault())
         return write_json(reply).decode()
 
     def release(self) -> None:

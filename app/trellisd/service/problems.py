@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from trellisd.errors import InvalidRequest, NotFound, TrellisError, shown
 from trellisd.protocol.codec import write_json
+from trellisd.protocol.fault import Fault
 from trellisd.service import metrics
 from trellisd.service.logs import log, logger
 
@@ -28,13 +29,6 @@ _HEADERS = {"unauthorized": {"www-authenticate": "Bearer"}, "busy": {"retry-afte
 
 class Forbidden(TrellisError):
     code = "forbidden"
-
-
-class Fault(TrellisError):
-    code = "internal"
-
-    def __init__(self, detail: str = "trellisd failed. Its log has the cause.") -> None:
-        super().__init__(detail)
 
 
 def count_error(interface: str, code: str) -> None:

@@ -13,7 +13,7 @@ from trellisd.protocol.feed import QUICK_BYTES
 from trellisd.protocol.limits import Share
 from trellisd.protocol.stream import Host, Needs, Stream
 from trellisd.service import metrics
-from trellisd.service.logs import log, logger
+from trellisd.service.logs import log
 from trellisd.service.problems import count_error
 from trellisd.service.threads import taking_turns
 from trellisd.service.worker import Worker
@@ -65,7 +65,8 @@ class Sockets:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         keys = self._worker.keys
         stream = Stream(self._host, None if keys.admits(scope) else keys.accepts)
-        with suppress(OSError):  # how ASGI says that the client has gone
+        # Sending raises the first if the client has gone, and the second if uvicorn has hung up.
+        with suppress(OSError, RuntimeError):
             await receive()
             await send({"type": "websocket.accept"})
             await self._worker.ready.wait()
@@ -86,12 +87,6 @@ class Sockets:
         except TimeoutError:
             count_error("stream", "timeout")
             return (1001, "Idle for too long.") if stream.feed else (1008, "No start in time.")
-        except OSError:
-            raise
-        except Exception:
-            count_error("stream", "internal")
-            logger.exception("stream failed")
-            return 1011, "trellisd failed. Its log has the cause."
         finally:
             self._deadlines.discard(deadline)
             if stream.feed:
