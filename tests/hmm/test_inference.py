@@ -90,7 +90,11 @@ def test_a_data_frame_is_read_by_column_name_in_every_call():
     model = HMM.from_dict(random_model("full").to_dict() | {"features": ["x", "y"]})
     readings = model.sample(20, seed=0).observations
     frame = pytest.importorskip("pandas").DataFrame({"y": readings[:, 1], "x": readings[:, 0]})
-    for result in (lambda data: posterior(data, model=model).log_likelihood,):
+    for result in (
+        lambda data: posterior(data, model=model).log_likelihood,
+        lambda data: decode_path(data, model=model).total_score,
+        lambda data: FixedLagDecoder(0, model=model).extend(data).state_ids,
+    ):
         assert result(frame) == result(readings)
 
 

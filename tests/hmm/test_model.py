@@ -1,4 +1,5 @@
 import json
+import math
 import pickle
 
 import numpy as np
@@ -79,6 +80,12 @@ def test_huge_matrices_are_refused_before_they_are_laid_out():
         Gaussian(np.zeros((1, 1001)), covariances=np.eye(1001)[None])
     with pytest.raises(TooLarge, match="coefficients"):
         Autoregressive(np.zeros((1, 1_000_001)), [0], [1])
+
+
+def test_costs_do_not_depend_on_the_vector_code_that_numpy_picks_for_the_cpu():
+    model = random_model("poisson", states=100)
+    expected = [-math.log(probability) for probability in model.transitions.flat]
+    assert model.transition_costs.ravel().tolist() == expected
 
 
 def test_a_zero_is_a_hard_zero():

@@ -11,7 +11,7 @@ from trellisd.compiled.simd_math import exp, log, store_first
 from trellisd.hmm.chain import choose
 from trellisd.hmm.gaussian import Gaussian
 from trellisd.hmm.moves import padded
-from trellisd.hmm.parameters import normalised, read_array
+from trellisd.hmm.parameters import logs_of, normalised, read_array
 
 _BLOCK = 1 << 15  # component scores held at a time
 _CELLS = 128  # scores mixed at a time
@@ -35,8 +35,7 @@ class GaussianMixture(Gaussian):
         sizes: dict[str, int] = {}
         self.weights = normalised(read_array(weights, what, layout, sizes), what)
         self._set_normals(means, variances, covariances, features, layout, sizes)
-        with np.errstate(divide="ignore"):
-            self._log_weights = np.log(self.weights)
+        self._log_weights = logs_of(self.weights)
 
     def score_components(self, readings: Matrix) -> Cube:
         """T x K x M: the log of each component's weight times its density."""

@@ -16,7 +16,7 @@ from trellisd.hmm.chain import stationary_distributions
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.gaussian import Gaussian
 from trellisd.hmm.mixture import GaussianMixture
-from trellisd.hmm.parameters import Immutable, normalised, read_array, read_names
+from trellisd.hmm.parameters import Immutable, logs_of, normalised, read_array, read_names
 from trellisd.hmm.poisson import Poisson
 from trellisd.hmm.readings import Features
 from trellisd.hmm.sampling import Sample, draw_sample
@@ -157,7 +157,6 @@ def _fingerprint(array: Matrix) -> Any:
 
 
 def _costs(probabilities: Matrix) -> Matrix:
-    with np.errstate(divide="ignore"):
-        costs = 0.0 - np.log(probabilities)  # a certain move costs 0, not -0
+    costs = 0.0 - logs_of(probabilities)  # a certain move costs 0, not -0
     costs.flags.writeable = False
     return costs

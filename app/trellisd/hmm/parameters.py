@@ -1,11 +1,12 @@
 """Checking a model's parameters, and keeping them where no caller can change them."""
 
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats
+from trellisd.compiled import Floats, OutFloats, kernel
 from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis.inputs import read_ids, read_numbers
 
@@ -79,6 +80,19 @@ def normalised(array: Floats, what: str, states: tuple[str, ...] = ()) -> Floats
             hint = " The columns sum to 1, so transpose it: each row belongs to one state."
         raise InvalidRequest(f"{name} sums to {sums[at].item():.6g}, but must sum to 1.{hint}")
     return array / np.where(np.abs(sums - 1) > 1e-13, sums, 1.0)
+
+
+def logs_of(probabilities: Floats) -> Floats:
+    """`np.log` differs in the last bit from CPU to CPU, which would spoil a resume on a replica."""
+    logs = np.empty(probabilities.shape)
+    _take_logs(probabilities.ravel(), logs.ravel())
+    return logs
+
+
+@kernel
+def _take_logs(values: Floats, logs: OutFloats) -> None:
+    for at in range(len(values)):
+        logs[at] = math.log(values[at])
 
 
 def _near_one(sums: Floats) -> Any:
