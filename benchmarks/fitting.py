@@ -32,6 +32,8 @@ def rows() -> Iterator[Row]:
     yield _bayes_row("3 Poisson states, 200 steps", counts, 200)
     symbols = HMM(None, _sticky(2, 0.9), None, Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]))
     yield _bayes_row("2 categorical states, 1,000 steps", symbols, 1000)
+    moods = HMM(None, [[0.6, 0.4], [0.2, 0.8]], None, Categorical([[0.6, 0.4], [0.2, 0.8]]))
+    yield _bayes_row("weather from 1,000 moods, barely identified", moods, 1000)
     yield _default_fit_row()
 
 
@@ -106,12 +108,14 @@ def _bayes_row(what: str, truth: HMM, steps: int) -> Row:
     readings = truth.emission.read(truth.sample(steps, seed=2).observations)[:, 0].astype(int)
     settings = {"emission": truth.emission.type, "states": len(truth.states), "method": "bayes"}
     with one_core():
+        fit([readings], **settings, draws=10)  # loads the kernels
+        started = time.perf_counter()
         table = fit([readings], **settings).posterior
-        (ours,) = best_times(lambda: fit([readings], **settings))
+        ours = time.perf_counter() - started
         draws, theirs = _nuts(truth, readings)
     means, deviations = np.array([(row["mean"], row["sd"]) for row in table]).T
     assert (np.abs(draws.mean(axis=(1, 2)) - means) < 0.35 * deviations).all()
-    rate, peer = min(row["ess"] for row in table) / ours, diagnose(draws)[1].min() / theirs
+    rate, peer = min(row["ess"] for row in table) / ours, float(diagnose(draws)[1].min()) / theirs
     work = f"Bayesian fit, effective draws a second, {what}"
     return Row(work, f"{rate:,.0f} /s", f"NumPyro NUTS, {peer:,.0f} /s", rate / peer, 5)
 

@@ -162,6 +162,12 @@ def test_the_zeros_of_start_stay():
     assert by_name(result)["probabilities[2,0]"]["high"] == 0
 
 
+def test_the_states_of_start_keep_their_names():
+    start = HMM(["high", "low"], [[0.9, 0.1], [0.1, 0.9]], None, Gaussian([5, 0], [1, 1]))
+    result = fit([start.sample(300, seed=1).observations], start=start, method="bayes")
+    assert_allclose(result.model.emission.means[:, 0], [5, 0], atol=0.3)
+
+
 def test_it_says_what_stopped_it():
     readings = [np.random.default_rng(0).normal(size=2000)]  # nothing tells three states apart
     settings = {"emission": "gaussian", "states": 3, "method": "bayes", "restarts": 1}

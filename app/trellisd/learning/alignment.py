@@ -8,22 +8,24 @@ from trellisd.compiled import Cube, Floats, Matrix, OutMatrix, OutSizes, Sizes, 
 Orders = NDArray[np.int64]
 
 
-def align(traits: Cube, groups: Sizes) -> Orders:
+def align(traits: Cube, groups: Sizes, like: Matrix | None) -> Orders:
     """For each draw, which of its states takes each place.
 
     `traits` (draws x states x traits) says what each state is like. Only states of one group may
-    trade places. Within a group, places rise with the first trait, then the next. Sorting each
-    draw would mix up states that share their first trait, so draws are then matched to the mean
-    of all draws until none moves.
+    trade places. Places follow the states of `like`, or else rise with the first trait, then the
+    next. Sorting each draw would mix up states that share their first trait, so draws are matched
+    to the mean of all draws until none moves.
     """
     count, states, _ = traits.shape
     if len(set(groups.tolist())) == states:
         return np.tile(np.arange(states), (count, 1))
     traits = np.ascontiguousarray(traits)
-    orders = rising(traits, groups)
-    aligned = np.take_along_axis(traits, orders[:, :, None], axis=1)
+    orders = _rising(traits, groups)
+    if count == 1 and like is None:
+        return orders
     # One real draw is a sharp first reference; a mean of mixed-up states would not be.
-    centres, spread = aligned[-1].copy(), traits.var(axis=(0, 1))
+    centres = traits[-1, orders[-1]] if like is None else np.ascontiguousarray(like)
+    spread = traits.var(axis=(0, 1))
     for _ in range(10):
         before = orders.copy()
         weights = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-16)
@@ -32,10 +34,10 @@ def align(traits: Cube, groups: Sizes) -> Orders:
         centres, spread = aligned.mean(axis=0), aligned.var(axis=0).mean(axis=0)
         if np.array_equal(before, orders):
             break
-    return orders[:, rising(centres[None], groups)[0]]
+    return orders[:, _rising(centres[None], groups)[0]] if like is None else orders
 
 
-def rising(traits: Cube, groups: Sizes) -> Orders:
+def _rising(traits: Cube, groups: Sizes) -> Orders:
     """The order of each draw's states by their traits, every group keeping its own places."""
     # Rounded, so that a constant first feature leaves the order to the next one.
     keys = np.moveaxis(traits[:, :, :8], 2, 0)[::-1].round(9)

@@ -154,7 +154,7 @@ def _fill(
                 scratch.path[:] = task.labels
             task.run_passes(chain.run, scratch, SAMPLE, sweeps, random=chain.random)
         task.monitor.advance(sweeps)
-        return chain.run.iterations == total
+        return bool(chain.run.iterations == total)
 
     for chain, rows in zip(chains, kept, strict=True):
         chain.run.iterations = chain.run.jumps = 0

@@ -10,10 +10,10 @@ import numpy as np
 from trellisd.compiled import Floats
 from trellisd.hmm import HMM
 from trellisd.hmm.forward_backward import forward_filter
-from trellisd.learning.alignment import Orders, align, rising
+from trellisd.learning.alignment import Orders, align
 from trellisd.learning.families.collapse import conditional_variances
 from trellisd.learning.families.family import Parts
-from trellisd.learning.families.normal import MixtureFamily
+from trellisd.learning.families.mixture import MixtureFamily
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.task import Task
 
@@ -56,14 +56,8 @@ def em_result(task: Task, run: Run) -> Fit:
         parts = in_order(task, {name: part[None] for name, part in parts.items()})
         parts = {name: part[0] for name, part in parts.items()}
     stopped = "converged" if run.converged else "max_iterations"
-    fit = assess(
-        task,
-        task.family.fields(parts),
-        parts["transitions"],
-        parts["initial"],
-        stopped,
-        run.iterations,
-    )
+    fields, chain = task.family.fields(parts), (parts["transitions"], parts["initial"])
+    fit = assess(task, fields, *chain, stopped, run.iterations)
     if not run.converged and task.options.tolerance != 0:
         fit.warnings.append(f"EM had not converged after {run.iterations} iterations.")
     if task.collapse(run) or _is_held_up(task, run):
@@ -82,17 +76,18 @@ def _is_held_up(task: Task, run: Run) -> bool:
 
 
 def in_order(task: Task, draws: Parts) -> Parts:
-    """Renumber the states and components of each draw to agree, and to rise with their means."""
+    """Renumber the states and components of each draw to agree, in rising or starting order."""
     family = task.family
-    arrange = align if len(draws["initial"]) > 1 else rising
-    orders = arrange(family.traits(draws), task.groups)
+    start = task.start and task.split(task.new_run(task.start_parts).values[None])
+    orders = align(family.traits(draws), task.groups, family.traits(start)[0] if start else None)
     draws = {name: _reordered(part, orders, 1) for name, part in draws.items()}
     draws["transitions"] = _reordered(draws["transitions"], orders, 2)
     if isinstance(family, MixtureFamily):
         traits = family.component_traits(draws)
         priors = task.problem.rows_prior.reshape(task.count, -1)
         for state, prior in enumerate(priors):
-            orders = arrange(traits[:, state], (prior > 0).astype(np.int64))
+            like = family.component_traits(start)[0, state] if start else None
+            orders = align(traits[:, state], (prior > 0).astype(np.int64), like)
             for name in draws.keys() - {"initial", "transitions"}:
                 draws[name][:, state] = _reordered(draws[name][:, state], orders, 1)
     return draws
@@ -110,8 +105,7 @@ def assess(
     """Make the model, and score the data with that very model."""
     model = HMM(task.states, moves, initial, task.family.emission(fields))
     log_likelihood, usage = _score(task, model)
-    readings = task.family.readings
-    size = np.count_nonzero(~np.isnan(readings).all(axis=1)) or np.count_nonzero(task.labels >= 0)
+    size = task.family.observed or np.count_nonzero(task.labels >= 0)
     warnings = [
         f"State {state!r} explains about {used:.0f} of the steps, too few to learn much from."
         for state, used in zip(task.states, usage, strict=True)

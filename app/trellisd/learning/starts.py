@@ -96,14 +96,14 @@ class Starts:
         task, size = self.task, self.task.family.components
         if len(task.labels):
             path = np.where(task.labels < 0, path, task.labels)
-        members = None
+        picks = None
         if size > 1 and self.points is not None:
-            members = path * size
+            picks = path * size
             for state in np.unique(path[path >= 0]):
                 steps = path == state
-                members[steps] += cluster(self.points[steps], size, random, random.random() < 0.5)
+                picks[steps] += cluster(self.points[steps], size, random, random.random() < 0.5)
         run = task.new_run()
-        task.count_along(run, path, members)
+        task.count_along(run, path, picks)
         run.initial[:] = 1 / task.count
         run.transitions[:] += 0.1 * (1 / task.count - run.transitions)
         task.family.soften(task.split(run.values))

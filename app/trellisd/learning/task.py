@@ -183,7 +183,7 @@ class Task:
             weights=np.empty(cells),
             parts=np.empty(steps * parts if parts > count else 0),
             path=path,
-            members=np.empty(steps, np.int32) if parts > count else path,
+            picks=np.empty(steps, np.int32) if parts > count else path,
             starts=np.empty(count),
             moves=np.empty(count * count),
             tallies=np.empty(count * family.columns),
@@ -195,13 +195,13 @@ class Task:
         self._spare.clear()
 
     def count_along(
-        self, run: Run, path: Ints, members: Ints | None = None, passes: int = 1
+        self, run: Run, path: Ints, picks: Ints | None = None, passes: int = 1
     ) -> None:
         """Set `run` from the steps that `path` gives to each state."""
         with self.scratch() as scratch:
             scratch.path[:] = path
-            if members is not None:
-                scratch.members[:] = members
+            if picks is not None:
+                scratch.picks[:] = picks
             self.run_passes(run, scratch, COUNT, passes)
 
     def run_passes(

@@ -5,9 +5,11 @@ from typing import Any
 
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
+from trellisd.learning.families.autoregressive import AutoregressiveFamily
 from trellisd.learning.families.categorical import CategoricalFamily
 from trellisd.learning.families.family import Family
-from trellisd.learning.families.normal import AutoregressiveFamily, GaussianFamily, MixtureFamily
+from trellisd.learning.families.gaussian import GaussianFamily
+from trellisd.learning.families.mixture import MixtureFamily
 from trellisd.learning.families.poisson import PoissonFamily
 from trellisd.learning.options import read_choice
 from trellisd.trellis.inputs import read_fields, read_ids

@@ -27,6 +27,7 @@ class Family:
     options: ClassVar[tuple[str, ...]] = ()
     components, order, columns = 1, 0, 0  # `columns` is the length of each of `Run.rows`
     features: Features = None
+    observed = 0  # how many steps have a reading
 
     def __init__(self, lengths: list[int]) -> None:
         self.lengths = lengths
@@ -126,7 +127,9 @@ class Observed(Family):
             raise InvalidRequest(f"start takes {start.width} features, but emission names others.")
         self._read(sequences, options, start)
         self.seen: NDArray[np.bool_] = ~np.isnan(self.readings)
-        if not (found := self.seen.any(axis=0)).all():
+        self.features_seen = np.einsum("td->t", self.seen, dtype=np.int32)  # faster than `sum`
+        self.observed = int(np.count_nonzero(self.features_seen))
+        if not self.seen.all() and not (found := self.seen.any(axis=0)).all():
             name = self.features[found.argmin()] if self.features else int(found.argmin())
             raise InvalidRequest(f"Feature {shown(name)} is missing at every step. Leave it out.")
 
@@ -138,7 +141,7 @@ class Observed(Family):
         self.readings = stack(sequences, lambda steps: read(steps, width, self.features))
 
     def check_enough(self, states: int, known: bool) -> None:
-        self._need(int(self.seen.any(axis=1).sum()), states * (1 if known else 2), states, "")
+        self._need(self.observed, states * (1 if known else 2), states, "")
 
     def _need(self, usable: int, needed: int, states: int, mend: str) -> None:
         if usable < needed:

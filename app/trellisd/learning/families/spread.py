@@ -3,6 +3,7 @@
 Each is proportional to the data's unit and blind to its offset, so a fit is too.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from trellisd.compiled import Floats, Matrix
 
 _SAMPLE = 4096  # readings enough to judge a scale
+_PLACES = np.sort(np.arange(_SAMPLE) * (5**0.5 - 1) / 2 % 1)
 _REDUNDANT = 1e-6  # what is left of a column that the ones before it determine, beside its spread
 
 
@@ -19,7 +21,7 @@ def thinned(values: NDArray[Any]) -> NDArray[Any]:
     """At most `_SAMPLE` rows, picked so as not to fall in step with any period of the data."""
     if len(values) <= _SAMPLE:
         return values
-    return values[(np.arange(_SAMPLE) * 0.6180339887498949 % 1 * len(values)).astype(np.int64)]
+    return values.take((_PLACES * len(values)).astype(np.int64), axis=0)
 
 
 def centre_and_scale(column: Floats) -> tuple[float, float]:
@@ -62,18 +64,15 @@ class Spread:
         """`rows` is a sample of complete [1, lagged readings, reading]."""
         width = readings.shape[1]
         inputs = rows.shape[1] - width
-        deviations = np.array([finest_spread(c[~np.isnan(c)], parts) for c in readings.T])
-        links = np.diag((np.nanmax(np.abs(readings), axis=0) > 0).astype(np.float64))
-        for i in range(width if len(rows) > rows.shape[1] + 1 else 0):
-            given = rows[:, : inputs + i * correlated]
-            if given.shape[1] == 1:
-                continue
-            slopes = np.linalg.lstsq(given, rows[:, inputs + i], rcond=1e-10)[0]
-            left = rows[:, inputs + i] - given @ slopes
-            if np.abs(left).max() > _REDUNDANT * deviations[i]:
-                deviations[i] = min(deviations[i], finest_spread(left, parts))
-            else:
-                links[i] = slopes[inputs:] @ links[: i * correlated]
+        columns = [column[~np.isnan(column)] for column in readings.T]
+        deviations = np.array([finest_spread(column, parts) for column in columns])
+        links = np.diag([float(column.any()) for column in columns])
+        if (inputs > 1 or correlated) and len(rows) > rows.shape[1] + 1:
+            for i, (left, slopes) in enumerate(_regressions(rows, inputs, correlated)):
+                if np.abs(left).max() > _REDUNDANT * deviations[i]:
+                    deviations[i] = min(deviations[i], finest_spread(left, parts))
+                else:
+                    links[i] = slopes[inputs:] @ links
         root = links * deviations
         return cls(deviations, root @ root.T)
 
@@ -81,3 +80,25 @@ class Spread:
     def floors(self) -> Floats:
         """Far below any real variance: only repeats and lone readings come down to these."""
         return (1e-3 * self.deviations) ** 2
+
+
+def _regressions(rows: Matrix, inputs: int, correlated: bool) -> Iterator[tuple[Floats, Floats]]:
+    """The residuals and slopes of each column after the first `inputs`.
+
+    It is regressed on those, and if `correlated` on all before it. This is Gram-Schmidt, passing
+    over the columns that add nothing.
+    """
+    size = rows.shape[1]
+    basis, recipes, found = np.empty((size, len(rows))), np.empty((size, size)), 0
+    for at, column in enumerate(rows.T):
+        left, slopes = column, np.zeros(size)
+        for _ in range(2):  # the second time removes the rounding of the first
+            shares = basis[:found] @ left
+            left, slopes = left - shares @ basis[:found], slopes + shares @ recipes[:found]
+        if at >= inputs:
+            yield left, slopes
+        length = np.linalg.norm(left)
+        if (at < inputs or correlated) and length > 1e-10 * np.linalg.norm(column):
+            basis[found], recipes[found] = left / length, -slopes / length
+            recipes[found, at] = 1 / length
+            found += 1

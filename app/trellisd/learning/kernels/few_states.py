@@ -41,6 +41,8 @@ def filter_few(problem: Problem, run: Run, scratch: Scratch) -> float:
         return _filter(2, 2, problem.bounds, run.initial, scratch)
     if count == 3:
         return _filter(3, 3, problem.bounds, run.initial, scratch)
+    if count == 4:
+        return _filter(4, 4, problem.bounds, run.initial, scratch)
     return _filter(LANES, count, problem.bounds, run.initial, scratch)
 
 
@@ -92,6 +94,8 @@ def smooth_few(problem: Problem, scratch: Scratch) -> None:
         _smooth(2, 2, problem.bounds, scratch)
     elif count == 3:
         _smooth(3, 3, problem.bounds, scratch)
+    elif count == 4:
+        _smooth(4, 4, problem.bounds, scratch)
     else:
         _smooth(LANES, count, problem.bounds, scratch)
     for i in range(count):

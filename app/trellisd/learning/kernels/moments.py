@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Matrix, OutMatrix, Random, inline, routine
+from trellisd.compiled import Floats, Matrix, OutFloats, OutInts, OutMatrix, Random, inline, routine
 from trellisd.compiled.simd import LANES, load_padded, splat, total
+from trellisd.learning.kernels.counts import clear, copy
 from trellisd.learning.kernels.matrices import sweep
 from trellisd.learning.kernels.structs import ABSENT, DIAGONAL, PARTIAL, Problem, Run, Scratch
 
@@ -22,57 +23,86 @@ _NEGLIGIBLE = 1e-15
 def gather_moments(
     problem: Problem, run: Run, scratch: Scratch, weights: Floats, random: Random, draw: bool
 ) -> None:
-    """Add to `scratch.moments` by `weights` (T x C), or by `scratch.members` if there are none."""
+    """Add to `scratch.moments` by `weights` (T x C), or by `scratch.picks` if there are none."""
     width, count = problem.width, len(run.usage)
     inputs = 1 + problem.order * width
     size = inputs + width
-    presence, members, soft = problem.presence, scratch.members, len(weights) > 0
-    moments = scratch.moments.reshape((count, size, size))
+    presence, moments = problem.presence, scratch.moments.reshape((count, size, size))
     covariances = run.covariances.reshape((count, width, width))
-    steps, shares = np.empty(_BLOCK + 1, np.int32), np.empty(_BLOCK + LANES)
-    values, room = np.empty((size, _BLOCK)), np.empty((width, width))
+    # A block of steps lies along the rows, so that each sum over steps is a dot product.
+    block, values = np.zeros((size, _BLOCK)), np.zeros((size, _BLOCK))
+    places, shares = np.empty(_BLOCK, np.int32), np.empty(_BLOCK + LANES)
+    room = np.empty((width, width))
     for first in range(0, len(presence), _BLOCK):
+        length = min(_BLOCK, len(presence) - first)
+        _lay_out(problem, first, length, block)
         for component in range(count):
-            found = 0
-            for t in range(first, min(first + _BLOCK, len(presence))):
-                share = weights[t * count + component] if soft else members[t] == component
-                steps[found], shares[found] = t, share
-                found += (share > _NEGLIGIBLE) & (presence[t] != ABSENT)
-            if not found:
+            used = 0
+            if len(weights):
+                column = weights[first * count + component :]
+                for n in range(length):
+                    shares[n] = column[np.uint64(n * count)] * block[0, n]
+            else:
+                for n in range(length):
+                    shares[n] = (scratch.picks[np.uint64(first + n)] == component) * block[0, n]
+            for n in range(length):
+                used += shares[n] > _NEGLIGIBLE
+            if not used:
                 continue
-            while found % LANES:
-                steps[found], shares[found] = steps[0], 0.0
-                found += 1
-            _lay_out(problem, run, component, steps[:found], values)
+            if 4 * used > length and not problem.partial:
+                used = length
+                for i in range(size):
+                    copy(block[i], values[i])
+            else:
+                _pack(block, shares[:length], places, values)
+            clear(shares[used : used + LANES])
+            _subtract_means(run, component, inputs, values, used)
             sums = moments[component]
-            for n in range(found if problem.partial else 0):
-                if presence[steps[n]] == PARTIAL:
+            for n in range(used if problem.partial else 0):
+                if presence[first + places[n]] == PARTIAL:
                     _fill(covariances[component], values, n, shares[n], sums, room, random, draw)
             for a in range(size):
                 for b in range(a + 1):
                     if b < inputs or b == a or problem.covariance < DIAGONAL:
-                        sums[a, b] += _dot(shares, values[a], values[b], found)
+                        sums[a, b] += _dot(shares, values[a], values[b], used)
 
 
-@inline
-def _lay_out(problem: Problem, run: Run, component: int, steps: Ints, values: OutMatrix) -> None:
-    """One column of [1, lagged readings, residuals] for each of `steps`."""
-    readings, width = problem.readings, problem.width
-    lagged = problem.order * width
-    for n in range(len(steps)):
-        values[0, n] = 1.0
-    for i in range(lagged):
-        offset = i % width - (1 + i // width) * width
-        for n in range(len(steps)):
-            values[1 + i, n] = readings[steps[n] * width + offset]
+@routine
+def _lay_out(problem: Problem, first: int, length: int, block: OutMatrix) -> None:
+    """A column of [1, lagged readings, reading] for each step, or of zeros if it is no use."""
+    readings, presence, width = problem.readings, problem.presence[first:], problem.width
+    for n in range(length):
+        block[0, n] = presence[n] != ABSENT
+    for i in range(len(block) - 1):
+        lag = (1 + i // width) % (problem.order + 1)
+        at, row = (first - lag) * width + i % width, block[1 + i]
+        for n in range(length):
+            row[n] = readings[np.uint64(at + n * width)] if presence[n] != ABSENT else 0.0
+
+
+@routine
+def _pack(block: Matrix, shares: OutFloats, places: OutInts, values: OutMatrix) -> None:
+    """Move the columns that have a share, and their shares, to the front."""
+    used = 0
+    for n in range(len(shares)):
+        places[np.uint64(used)] = n
+        used += shares[n] > _NEGLIGIBLE
+    for n in range(used):
+        shares[n] = shares[places[n]]
+    for i in range(len(block)):
+        for n in range(used):
+            values[i, n] = block[i, np.uint64(places[n])]
+
+
+@routine
+def _subtract_means(run: Run, component: int, inputs: int, values: OutMatrix, used: int) -> None:
+    width = len(values) - inputs
     for feature in range(width):
-        residuals, mean = values[1 + lagged + feature], run.means[component * width + feature]
-        for n in range(len(steps)):
-            residuals[n] = readings[np.uint64(steps[n] * width + feature)] - mean
-        for i in range(lagged):
-            slope = run.slopes[(component * width + feature) * lagged + i]
-            for n in range(len(steps)):
-                residuals[n] -= slope * values[1 + i, n]
+        row, at = values[inputs + feature], component * width + feature
+        for i in range(inputs):
+            slope, given = run.slopes[at * (inputs - 1) + i - 1] if i else run.means[at], values[i]
+            for n in range(used):
+                row[n] -= slope * given[n]
 
 
 @inline

@@ -44,7 +44,7 @@ def run_passes(
 ) -> int:
     """Improve or redraw `run`. Returns a step that it finds impossible, or -1.
 
-    COUNT follows `scratch.path` and `scratch.members`. MAXIMISE stops early once converged.
+    COUNT follows `scratch.path` and `scratch.picks`. MAXIMISE stops early once converged.
     """
     states, bounds = problem.states, problem.bounds
     transitions = run.transitions.reshape((states, states))
@@ -146,7 +146,7 @@ def _share_out(problem: Problem, run: Run, scratch: Scratch, random: Random, dra
                 if share > 0:
                     share *= math.exp(min(parts[at * size + m] - scratch.scores[at], 700.0))
                     if draw and left >= 0:
-                        scratch.members[t] = state * size + m
+                        scratch.picks[t] = state * size + m
                     left -= share
                 parts[at * size + m] = share
 

@@ -78,7 +78,7 @@ class Scratch(Struct):
     weights: OutFloats  # T x K: predicted, then smoothed probabilities
     parts: OutFloats  # T x C, for mixtures: scores, then probabilities of components
     path: OutInts  # T states, with -1 for none
-    members: OutInts  # T components; the same array as `path` unless M > 1
+    picks: OutInts  # T components; the same array as `path` unless M > 1
     starts: OutFloats  # K
     moves: OutFloats  # K x K
     tallies: OutFloats  # like `rows`

@@ -1,7 +1,7 @@
-"""Learning normal readings: plain, mixed or autoregressive.
+"""Learning normal readings.
 
-The kernels see standardised readings, and treat all three as regressions with an axis of
-components.
+Mixtures and autoregressions build on this: the kernels treat all three as regressions on
+standardised readings, with an axis of components.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix
 from trellisd.errors import InvalidRequest
-from trellisd.hmm import Autoregressive, Gaussian, GaussianMixture
+from trellisd.hmm import Gaussian
 from trellisd.hmm.emission import Emission
 from trellisd.hmm.readings import read_vectors
 from trellisd.learning.families.collapse import Collapse, find_collapse
@@ -20,7 +20,7 @@ from trellisd.learning.families.family import Observed, Parts
 from trellisd.learning.families.spread import Spread, centre_and_scale, thinned
 from trellisd.learning.kernels.structs import ABSENT, DIAGONAL, NORMAL, PARTIAL, WHOLE, Run
 from trellisd.learning.options import read_choice, read_prior
-from trellisd.trellis.inputs import read_count, read_fields
+from trellisd.trellis.inputs import read_fields
 
 _COVARIANCES = ("full", "tied", "diagonal", "spherical")  # in the order of the kernels' codes
 _PRIOR_FIELDS = ("mean", "mean_weight", "scale", "degrees_of_freedom")
@@ -66,9 +66,9 @@ class GaussianFamily(Observed):
 
     @cached_property
     def _presence(self) -> Ints:
-        whole = np.asarray(self.seen.all(axis=1))
+        whole = self.features_seen == self.width
         presence = np.full(len(whole), WHOLE, np.int32)
-        presence[~whole] = np.where(self.seen[~whole].any(axis=1), PARTIAL, ABSENT)
+        presence[~whole] = np.where(self.features_seen[~whole], PARTIAL, ABSENT)
         if self.order:
             # A step needs `order` whole readings before it, in its own sequence.
             steps = np.arange(len(whole))
@@ -80,7 +80,9 @@ class GaussianFamily(Observed):
     def _spread(self, states: int) -> Spread:
         if states not in self._spreads:
             steps = thinned(np.flatnonzero(self._presence == WHOLE))
-            lags = [self._standard[steps - lag] for lag in (*range(1, self.order + 1), 0)]
+            lags = [
+                self._standard.take(steps - lag, axis=0) for lag in (*range(1, self.order + 1), 0)
+            ]
             rows = np.column_stack([np.ones(len(steps)), *lags])
             parts = states * self.components
             self._spreads[states] = Spread.of(self._standard, rows, parts, self.correlated)
@@ -235,65 +237,3 @@ class GaussianFamily(Observed):
 
     def emission(self, fields: Parts) -> Emission:
         return Gaussian(**fields, features=self.features)
-
-
-class MixtureFamily(GaussianFamily):
-    options = ("covariance", "components")
-
-    @staticmethod
-    def fixed_by(start: Any) -> dict[str, Any]:
-        return {"components": start.weights.shape[1]}
-
-    def _read(self, sequences: Any, options: Mapping[str, Any], start: Any) -> None:
-        self.columns = self.components = read_count(options.get("components", 2), "components", 1)
-        super()._read(sequences, options, start)
-
-    def load(self, emission: Any) -> Parts:
-        return super().load(emission) | {"rows": emission.weights}
-
-    def fields(self, parts: Parts) -> Parts:
-        return {"weights": parts["rows"]} | self._component_fields(parts)
-
-    def emission(self, fields: Parts) -> Emission:
-        return GaussianMixture(**fields, features=self.features)
-
-
-class AutoregressiveFamily(GaussianFamily):
-    options = ("covariance", "order")
-
-    @staticmethod
-    def fixed_by(start: Any) -> dict[str, Any]:
-        return {"order": start.order}
-
-    def _read(self, sequences: Any, options: Mapping[str, Any], start: Any) -> None:
-        self.order = read_count(options.get("order", 1), "order", 1)
-        super()._read(sequences, options, start)
-
-    def points(self) -> Matrix:
-        """Where the series was, and how it moved from there."""
-        levels = super().points()
-        moves = np.diff(levels, axis=0, prepend=levels[:1])
-        scales = [centre_and_scale(column)[1] or 1.0 for column in moves.T]
-        return np.hstack([levels, moves / scales])
-
-    def load(self, emission: Any) -> Parts:
-        centres, scales = self._units
-        intercepts = emission.intercepts + emission.coefficients.sum(axis=1) @ centres
-        return {
-            "means": (intercepts - centres) / scales,
-            "slopes": (emission.coefficients * scales / scales[:, None]).swapaxes(1, 2),
-            "covariances": emission.covariances / np.outer(scales, scales),
-        }
-
-    def fields(self, parts: Parts) -> Parts:
-        (centres, scales), fields = self._units, super().fields(parts)
-        slopes = parts["slopes"].reshape(*fields["means"].shape, self.order, self.width)
-        coefficients = slopes.swapaxes(-3, -2) * scales[:, None] / scales
-        return {
-            "coefficients": coefficients,
-            "intercepts": fields["means"] - coefficients.sum(axis=-3) @ centres,
-            "covariances": fields["covariances"],
-        }
-
-    def emission(self, fields: Parts) -> Emission:
-        return Autoregressive(**fields, features=self.features)
