@@ -135,6 +135,14 @@ def test_a_stored_model_finds_its_columns_or_asks(page, http):
     http.delete("/v1/models/console-stored")
 
 
+def test_labels_keep_their_spelling_and_a_fit_carries_over_to_the_next_file(page):
+    load(page, room_log(states=("07", "1.0")))
+    assert fit(page, labels="room")["states"] == ["07", "1.0"]
+    load(page, dict(reversed(room_log(50, states=("07", "1.0")).items())), "next.csv")
+    expect(page.locator("#chart")).to_have_attribute("aria-valuemax", "49")
+    expect(page.locator("#figures")).to_contain_text(re.compile(r"right(9\d|100)"))
+
+
 def test_refusals_are_shown_and_lose_nothing(page):
     load(page, room_log())
     fit(page, labels="room")
