@@ -46,6 +46,22 @@ def test_output_is_the_users_rows_and_the_state(run):
 
 
 @pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("name", ["sound", "noise"])
+def test_columns_keep_their_features_in_any_order(run, name):
+    Path("other.csv").write_text(Path("office.csv").read_text().replace("sound", name))
+    swapped = run(f"decode other.csv --model model.json --explain --columns Light,{name}")
+    clean = run("decode office.csv --model model.json --explain")
+    assert swapped.column("score") == clean.column("score")
+
+
+def test_blank_rows_that_could_be_steps_are_mentioned(run):
+    Path("scores.csv").write_text("a,b\n1,0\n,\nNA,NA\n0,1\n")
+    outcome = run("decode scores.csv --scores")
+    assert outcome.column() == ["a", "a", "b"]
+    assert "skipped: 1" in outcome.err
+
+
+@pytest.mark.usefixtures("model")
 def test_a_european_export_gives_the_clean_files_model_and_path(run):
     header, *rows = list(csv.reader(io.StringIO(Path("office.csv").read_text())))
     lines = [";".join(reversed(row)).replace(".", ",") for row in rows]

@@ -15,7 +15,7 @@ FILES = {
     "holes.csv": "a,b\n0.5,0.5\n,2\n",
     "broken.json": "{",
     "odd.json": '{"emission": {"features": 3}, "states": {}}',
-    "moods.txt": "happy\ngrumpy\n",
+    "moods.txt": "happy\ngrumpy\nhappy\n",
     "moods.json": '{"transitions": [[1]], "emission": {"type": "categorical", '
     '"symbols": ["happy", "grumpy"], "probabilities": [[0.5, 0.5]]}}',
 }
@@ -51,6 +51,12 @@ FILES = {
         ("fit office.csv --states 2 --emission categorical", 2, "--columns"),
         ("fit office.csv typo.csv --states 2", 2, "typo.csv: Line 4"),
         ("fit office.csv infinite.csv --states 2", 2, "infinite.csv: Line 4"),
+        ("fit moods.txt --emission categorical --states 2", 2, "--header-line 0"),
+        (
+            "fit office.csv --emission poisson --states 2",
+            2,
+            "'sound' is not a count",
+        ),
         ("fit typo.csv --states 2", 2, "'4o'"),
         ("fit years.csv --states 2", 2, "--columns count"),
         ("fit cases.csv --labels room", 2, "'Busy' (line 3) and 'busy' (line 2)"),

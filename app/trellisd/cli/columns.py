@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -26,8 +26,14 @@ def opened_input(path: Path) -> BinaryIO:
 
 
 def hints_from(layout: dict[str, Any], expected: Sequence[str]) -> Hints:
+    """--columns stands in for the `expected` names, but never swaps those that it repeats."""
     given = dict(layout)
-    return Hints(names=split_list(given.pop("columns")) or expected, **given)
+    names = split_list(given.pop("columns"))
+    folded, places = {fold(name): name for name in names}, set(map(fold, expected))
+    if len(names) == len(expected) == len(folded) == len(places):
+        others = (name for name in names if fold(name) not in places)
+        names = [folded[name] if name in folded else next(others) for name in map(fold, expected)]
+    return Hints(names=names or expected, **given)
 
 
 def load_table(path: Path, hints: Hints) -> Table:
@@ -88,6 +94,23 @@ def _counts_rows(table: Table, column: int) -> bool:
         enough = len(rises) >= 10 or (len(rises) >= 2 and (rises == rises[0]).all())
         return bool(enough and (rises >= 0).all() and 2 * (rises > 0).sum() > len(rises))
     return False
+
+
+def check_header(table: Table, hints: Hints, symbols: Collection[str | None]) -> None:
+    """In a lone column of words, only its being a symbol tells a first reading from a name."""
+    assumed = table.headed and hints.header_line is None and not hints.names
+    if assumed and len(table.names) == 1 and table.names[0] in symbols:
+        raise InvalidRequest(
+            f"The header {shown(table.names[0])} is also a symbol. Give --header-line 0 if the "
+            "file has no header, or else name the column with --columns."
+        )
+
+
+def mention_blank_rows(table: Table, columns: Sequence[int]) -> None:
+    """Where every column is read, a step with no readings looks like a blank row."""
+    skipped = table.line(-1) - table.line(0) + 1 - len(table)
+    if skipped and len(columns) == len(table.names):
+        say(f"Blank rows skipped: {skipped:,}. If they are steps with no readings, write NA there.")
 
 
 def refuse_cells(table: Table, columns: Sequence[int], faulty: Any, fault: str) -> None:

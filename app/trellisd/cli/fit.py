@@ -136,9 +136,15 @@ def _read_files(
                 chosen = columns.find_columns(table, features)
             else:
                 chosen = columns.choose_columns(table, symbols, taken)
+            columns.mention_blank_rows(table, chosen)
             if table.headed and not sequences:
                 features = [table.names[column] for column in chosen]
             sequences.append(columns.read_readings(table, chosen, symbols))
+            if symbols:
+                columns.check_header(table, hints, sequences[-1])
+            elif family == "poisson":
+                odd = (sequences[-1] < 0) | (sequences[-1] % 1 > 0)
+                columns.refuse_cells(table, chosen, odd, "is not a count: 0, 1, 2 and so on")
         except TrellisError as error:
             error.detail = f"{file}: {error.detail}" if len(files) > 1 else error.detail
             raise

@@ -6,14 +6,16 @@ from typing import Any, Literal
 import numpy as np
 
 from trellisd.cli.columns import (
+    check_header,
     choose_columns,
     find_columns,
     hints_from,
+    mention_blank_rows,
     read_readings,
     refuse_cells,
 )
 from trellisd.cli.documents import Server, read_states, read_transition
-from trellisd.errors import InvalidRequest, shown
+from trellisd.errors import InvalidRequest
 from trellisd.tables import Table
 
 _EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
@@ -54,16 +56,12 @@ class Job:
         self.columns = (
             find_columns(table, names) if names else choose_columns(table, self.symbols, taken)
         )
+        mention_blank_rows(table, self.columns)
         names = [table.names[column] for column in self.columns]
         if self.form == "scores" and table.headed and "model" not in self.settings:
             self.settings.setdefault("states", names)
-        if self.symbols and table.headed and self.hints.header_line is None:
-            known = _names_in(self._emission.get("symbols"))
-            if names[0] in known and names[0] not in self.hints.names:
-                raise InvalidRequest(
-                    f"The header {shown(names[0])} is one of the model's symbols. Give "
-                    "--header-line 0 if the file has no header, or else name it with --columns."
-                )
+        if self.symbols:
+            check_header(table, self.hints, _names_in(self._emission.get("symbols")))
 
     def read_steps(self, table: Table) -> Any:
         if self.form == "observations":
