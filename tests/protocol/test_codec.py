@@ -11,10 +11,12 @@ ROWS = np.random.default_rng(0).normal(size=(1000, 2)).tolist()
 REST = {"states": ["a", 2], "transition": {"type": "matrix", "costs": [[0, 0.1], [None, 1e-300]]}}
 
 
+@pytest.mark.parametrize("field", ["scores", "observations"])
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_large_table_becomes_an_array_with_the_same_bits(indent):
-    document = read_request(json.dumps({**REST, "scores": ROWS, "lag": 3}, indent=indent).encode())
-    assert document.pop("scores").tolist() == ROWS
+def test_a_large_table_becomes_an_array_with_the_same_bits(indent, field):
+    pytest.importorskip("simdjson")
+    document = read_request(json.dumps({**REST, field: ROWS, "lag": 3}, indent=indent).encode())
+    assert document.pop(field).tolist() == ROWS
     assert json.dumps(document) == json.dumps({**REST, "lag": 3})
 
 
@@ -55,6 +57,10 @@ def test_a_repeated_name_reads_the_same_at_any_size():
 def test_what_is_not_a_json_object_is_refused(text):
     with pytest.raises(InvalidRequest, match="JSON"):
         read_object(text)
+
+
+def test_a_byte_order_mark_is_skipped():
+    assert read_request('{"lag": 1}'.encode("utf-8-sig")) == {"lag": 1}
 
 
 def test_broken_json_is_located():

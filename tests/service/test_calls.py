@@ -38,6 +38,15 @@ def test_infinities_and_nan_keep_their_meanings(http, padding):
     assert missing[0] == missing[1]
 
 
+def test_readings_decode_the_same_as_lists_and_packed(http):
+    emission = {"type": "gaussian", "means": [[0] * 4, [1] * 4], "variances": [[1] * 4] * 2}
+    model = {"transitions": WEATHER["transitions"], "emission": emission}
+    expected = decode_path(ROWS, model=HMM.from_dict(model)).total_score
+    for readings in (ROWS.tolist(), packed(ROWS)):
+        result = post(http, "/v1/decode", {"model": model, "observations": readings})
+        assert result["total_score"] == expected
+
+
 def test_a_batch_equals_its_sequences_one_by_one(http):
     sequences = [{"scores": ROWS[:5].tolist()}, {"scores": packed(ROWS)}, {"steps": [[CANDIDATE]]}]
     results = post(http, "/v1/decode/batch", {"sequences": sequences, "transition": SWITCH})
@@ -58,6 +67,8 @@ BAD = [
     ("decode", {}, None, "exactly one"),
     ("decode", {"scores": [[1]], "steps": [[CANDIDATE]]}, None, "exactly one"),
     ("decode", {"scores": []}, None, "step"),
+    ("decode", {"scores": [[]] * 5000}, 0, "0 scores"),
+    ("decode", {"scores": packed([1, 2])}, None, "shape"),
     ("decode", {"scores": "12"}, None, "list"),
     ("decode", {"scores": True}, None, "list"),
     ("decode", {"steps": packed([[1]])}, None, "list"),

@@ -121,6 +121,7 @@ def test_a_refused_message_changes_nothing(server, frame, code, step):
         ({"lag": 1, "checkpoint": "damaged"}, "invalid_request"),
         ({"lag": 1, "checkpoint": {"token": "a"}}, "invalid_request"),
         ({"lag": 1, "model": "absent"}, "not_found"),
+        ({"lag": 1, "min_duration": 2**63}, "too_large"),
         ({"lag": 10**30}, "too_large"),
     ],
 )

@@ -1,5 +1,6 @@
 """JSON in and out. Input may hold `NaN` and `Infinity`; output is always strict."""
 
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any
 
@@ -25,32 +26,35 @@ def read_object(text: bytes | str) -> dict[str, Any]:
 
 
 def read_request(body: bytes) -> dict[str, Any]:
-    """Like `read_object`, but a large table of `scores` goes straight into an array."""
-    if len(body) > _WORTH_A_TABLE and _opens_table(body):
-        # Whatever is unusual, valid or not, is left to the general parser and its messages.
-        with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
-            return _read_with_table(body)
+    """Like `read_object`, but a large table of scores or readings goes straight into an array."""
+    body = body.removeprefix(BOM_UTF8)
+    for field in ("scores", "observations") if len(body) > _WORTH_A_TABLE else ():
+        if _opens_table(body, field):
+            # Whatever is unusual, valid or not, is left to the general parser and its messages.
+            with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
+                return _read_with_table(body, field)
     return read_object(body)
 
 
-def _opens_table(body: bytes) -> bool:
-    at = body.find(b'"scores"')
-    return at >= 0 and b"".join(body[at + 8 : at + 64].split()).startswith(b":[[")
+def _opens_table(body: bytes, field: str) -> bool:
+    at = body.find(key := f'"{field}"'.encode())
+    return at >= 0 and b"".join(body[at : at + 80].split()).startswith(key + b":[[")
 
 
-def _read_with_table(body: bytes) -> dict[str, Any]:
+def _read_with_table(body: bytes, field: str) -> dict[str, Any]:
     from simdjson import Parser  # not installed on every Python
 
     root: Any = Parser().parse(body)
-    rows = root["scores"]
+    rows = root[field]
     # `as_buffer` refuses booleans, text and null, but flattens any nesting without a word.
     numbers = np.frombuffer(rows.as_buffer(of_type="d"))
     (width,) = set(map(len, rows))
-    document = {name: _plain(root[name]) for name in root if name != "scores"}
+    document = {name: _plain(root[name]) for name in root if name != field}
     brackets = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
-    if brackets != 1 + len(rows) + _lists_in(document) or len(root) != len(document) + 1:
-        raise ValueError("The rows may be nested, or a name is repeated.")
-    return document | {"scores": numbers.reshape(len(rows), width)}
+    flat = brackets == 1 + len(rows) + _lists_in(document)
+    if not (flat and width and len(root) == len(document) + 1):
+        raise ValueError("The rows are nested or empty, or a name is repeated.")
+    return document | {field: numbers.reshape(len(rows), width)}
 
 
 def _plain(value: Any) -> Any:

@@ -52,6 +52,7 @@ class Feed:
         self._width = 0  # of the widest step so far
         self._routine: Form | None = None  # single steps of this form need no more checks
         self._check_states(len(settings.state_set.ids) if settings.state_set else 1)
+        limits.check("max_stream_bytes", estimate(settings, [None], "scores", width=1).memory)
         self._decoder = FixedLagDecoder.from_settings(settings, token)
         memory.resize(self._decoder.nbytes)
         self._checkpoint_index = self.next_index

@@ -56,7 +56,10 @@ def take_steps(document: dict[str, Any], what: str = "The request") -> tuple[For
         )
     form, data = given[0]
     if type(data) is dict and form != "steps":
-        return form, unpack(data, form)
+        array = unpack(data, form)
+        if form == "scores" and array.ndim != 2:
+            raise InvalidRequest("scores.shape must be [steps, states].")
+        return form, array
     if isinstance(data, dict | str | int | float):
         raise InvalidRequest(f"{form} must be a list with an entry per step, not {shown(data)}.")
     return form, data

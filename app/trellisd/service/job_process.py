@@ -7,7 +7,6 @@ It gets progress (dicts), the reply in pieces (bytes), and last a `Tally` or a `
 import gc
 import os
 import pickle
-import signal
 import struct
 import threading
 from contextlib import suppress
@@ -40,7 +39,6 @@ def frame(content: object) -> bytes:
 
 
 def work(channel: socket, config: Config) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server decides when jobs end
     os.nice(5)  # streams come first
     configure_logs(config.log_level)
     gc.disable()  # a large document would set off many collections that find nothing

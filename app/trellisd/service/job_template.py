@@ -9,8 +9,8 @@ _SERVER = os.getppid()
 
 
 def _prepare() -> None:
-    # A first compile is long. It should end quietly at Ctrl-C, or when the server has gone.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server decides when jobs end
+    # A first compile is long, and should not outlive the server.
     signal.signal(signal.SIGALRM, lambda *_: os.getppid() == _SERVER or os._exit(0))
     signal.setitimer(signal.ITIMER_REAL, 1, 1)
     gc.set_threshold(100_000)  # loading makes many objects, and little garbage

@@ -7,6 +7,7 @@ stopped inside a kernel. A process shares nothing, and is killed when its client
 import asyncio
 import multiprocessing
 import pickle
+import signal
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -108,18 +109,18 @@ class Jobs:
         try:
             async with asyncio.timeout(self._config.job_seconds):
                 outcome = await process.exchange(order, body, on_progress)
-        except BaseException as error:
+        except TimeoutError:
             process.end()
-            if isinstance(error, TimeoutError):
-                return TooLarge(
-                    f"The call was stopped at the limit of {self._config.job_seconds:g} seconds. "
-                    "Ask for less at a time, or raise TRELLISD_JOB_SECONDS."
-                )
-            if isinstance(error, EOFError | ConnectionError):
-                return Busy(
-                    "The process that ran the call was killed, most likely for want of memory. "
-                    "Retry, or send less at a time."
-                )
+            return TooLarge(
+                f"The call was stopped at the limit of {self._config.job_seconds:g} seconds. "
+                "Ask for less at a time, or raise TRELLISD_JOB_SECONDS."
+            )
+        except (EOFError, ConnectionError):
+            await self._threads.run(process.process.join, 1)
+            process.end()
+            return _cause_of_death(process.process.exitcode)
+        except BaseException:
+            process.end()
             raise
         self._idle.append(process)
         return outcome
@@ -140,3 +141,12 @@ class Jobs:
         except BaseException:
             ours.close()  # the process then ends by itself
             raise
+
+
+def _cause_of_death(status: int | None) -> Exception:
+    if status not in (-signal.SIGKILL, -signal.SIGTERM):
+        return RuntimeError(f"A job process ended with status {status}.")
+    return Busy(
+        "The process that ran the call was killed, perhaps for want of memory. "
+        "Retry, or send less at a time."
+    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trellisd.hmm import HMM
-from trellisd.protocol.codec import read_object
+from trellisd.protocol.codec import read_request
 from trellisd.protocol.inputs import read_model
 from trellisd.protocol.packed import unpack
 from trellisd.protocol.requests import FitRequest, SampleRequest, StationaryRequest
@@ -67,7 +67,7 @@ def list_models(request: dict[str, Any], context: Context) -> Plan:
 
 
 def put_model(request: dict[str, Any], context: Context) -> Plan:
-    model = HMM.from_dict(read_object(request["body"]))
+    model = HMM.from_dict(read_request(request["body"]))
     return Plan(0, lambda: context.store.put(request["name"], model).to_dict())
 
 
