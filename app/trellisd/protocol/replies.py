@@ -92,13 +92,13 @@ class Stationary(Wire):
 
 
 class Parameter(Wire):
-    name: str
+    name: str = Field(description="Follows the model's fields, as in `transitions[0,1]`.")
     mean: float
     sd: float
-    low: float
+    low: float = Field(description="The lower end of the central 95% interval.")
     high: float
-    r_hat: float | None
-    ess: float | None
+    r_hat: float | None = Field(description="Rank-normalised split R-hat; below 1.01 is good.")
+    ess: float | None = Field(description="The effective number of draws.")
 
 
 class Selection(Wire):
@@ -119,7 +119,7 @@ class Fit(Wire):
     iterations: Count
     warnings: list[str]
     selection: list[Selection] | None = Field(None, description="Each state count that was tried.")
-    posterior: list[Parameter] | None = Field(None, description="With `bayes`; 95% intervals.")
+    posterior: list[Parameter] | None = Field(None, description="With `bayes`.")
     draws: dict[str, Any] | None = Field(None, description="With `keep_draws`.")
 
 

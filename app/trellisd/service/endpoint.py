@@ -43,7 +43,7 @@ class Endpoint:
         with Share(self._worker.buffers) as share:
             try:
                 body = await self._read_body(int(headers.get(b"content-length", 0)), receive, share)
-                name = scope["path_params"].get("name", "") if "path_params" in scope else ""
+                name = scope.get("path_params", {}).get("name", "")
                 pieces = await self._answer(name, body, receive, reply)
             except ClientDisconnect:
                 log("client left", call=self._name)

@@ -39,7 +39,7 @@ def frame(content: object) -> bytes:
 
 
 def work(channel: socket, config: Config) -> None:
-    os.nice(5)  # streams come first
+    os.nice(10)  # streams come first
     configure_logs(config.log_level)
     gc.disable()  # a large document would set off many collections that find nothing
     context = Context(config, _Reporter(channel))

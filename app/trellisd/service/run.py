@@ -24,6 +24,8 @@ def serve(host: str | None = None, port: int | None = None, workers: int | None 
     config = read_config(host=host, port=port, workers=workers)
     configure_logs(config.log_level)
     _allow_many_sockets()
+    # Child interpreters import what this one does, and not whatever lies in the current folder.
+    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
     with (
         _listen(config) as listener,
         tempfile.TemporaryDirectory(prefix="trellisd-") as folder,
