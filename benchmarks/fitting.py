@@ -108,10 +108,8 @@ def _bayes_row(what: str, truth: HMM, steps: int) -> Row:
     readings = truth.emission.read(truth.sample(steps, seed=2).observations)[:, 0].astype(int)
     settings = {"emission": truth.emission.type, "states": len(truth.states), "method": "bayes"}
     with one_core():
-        fit([readings], **settings, draws=10)  # loads the kernels
-        started = time.perf_counter()
         table = fit([readings], **settings).posterior
-        ours = time.perf_counter() - started
+        (ours,) = best_times(lambda: fit([readings], **settings))
         draws, theirs = _nuts(truth, readings)
     means, deviations = np.array([(row["mean"], row["sd"]) for row in table]).T
     assert (np.abs(draws.mean(axis=(1, 2)) - means) < 0.35 * deviations).all()

@@ -74,6 +74,14 @@ def test_repeated_values_collapse_nothing(seed):
     assert "widened" in result.warnings[0]
 
 
+@pytest.mark.parametrize("deviation", [0.6, 1, 2])
+@pytest.mark.parametrize("seed", range(2))
+def test_rounded_readings_buy_no_states(seed, deviation):
+    readings = np.round(deviation * TRUTH.sample(2000, seed).observations)
+    model = fit([readings], emission="gaussian", states={"min": 1, "max": 4}).model
+    assert_allclose(model.emission.means[:, 0], [0, 4 * deviation], atol=0.2)
+
+
 @pytest.mark.parametrize("labels", [None, [SAMPLE.indices]])
 def test_a_state_that_really_is_constant_is_found(labels):
     readings = (X + 5) * SAMPLE.indices

@@ -36,7 +36,9 @@ class Plan:
     def of(cls, options: Options, states: int, work: float, budget: float, single: bool) -> "Plan":
         """`work` is that of one iteration, and `budget` the most for the whole search."""
         search = min(_SEARCH_WORK, budget / 8)
-        restarts = options.restarts or int(min(max(search / (30 * work), 6), 12 * states, 96))
+        # Chains find the top of a peak themselves, so they need fewer starts to find the peak.
+        plenty = min((4 if options.bayes else 12) * states, 96)
+        restarts = options.restarts or int(min(max(search / (30 * work), 6), plenty))
         restarts = 1 if single else restarts
         finalists = min(restarts, _FINALISTS)
         most = options.max_iterations or int(min(max(_FINISH_WORK / work, 1000), _MAX_ITERATIONS))

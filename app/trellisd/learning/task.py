@@ -194,9 +194,7 @@ class Task:
     def release(self) -> None:
         self._spare.clear()
 
-    def count_along(
-        self, run: Run, path: Ints, picks: Ints | None = None, passes: int = 1
-    ) -> None:
+    def count_along(self, run: Run, path: Ints, picks: Ints | None = None, passes: int = 1) -> None:
         """Set `run` from the steps that `path` gives to each state."""
         with self.scratch() as scratch:
             scratch.path[:] = path

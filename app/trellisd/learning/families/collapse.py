@@ -21,9 +21,12 @@ class Collapse(NamedTuple):
 
 
 def find_collapse(
-    covariances: Cube, floors: Floats, usage: Floats, few: NDArray[np.bool_]
+    covariances: Cube, floors: Floats, grains: Floats, usage: Floats, few: NDArray[np.bool_]
 ) -> Collapse | None:
-    """`usage` counts each component's readings, and `few` marks those with too few to trust."""
+    """`usage` counts each component's readings, and `few` marks those with too few to trust.
+
+    `grains` are the steps that the features are rounded to.
+    """
     pivots = conditional_variances(covariances)
     floors = np.maximum(floors, 1e-11 * np.diagonal(covariances, axis1=1, axis2=2))
     floored = pivots <= 2 * floors
@@ -42,7 +45,8 @@ def find_collapse(
     typical = (readings * sound * pivots).sum(axis=0) / np.maximum(
         (readings * sound).sum(axis=0), 1
     )
-    least = np.minimum(typical / 16, narrowest)
+    # Narrower than about half a grain, a density gives rounded values more than all the chance.
+    least = np.maximum(np.minimum(typical / 16, narrowest), np.minimum(grains**2 / 3, typical))
     # A lone reading gets the spread that one more, a usual distance away, would give.
     extra = np.where(lent, np.maximum(narrowest / readings, least), narrowest) * collapsed
     gains = np.log(np.maximum(narrowest / np.maximum(pivots, floors), 1)) + 1

@@ -12,7 +12,7 @@ from trellisd.hmm.emission import Emission
 from trellisd.hmm.readings import Features
 from trellisd.learning.data import stack
 from trellisd.learning.families.collapse import Collapse
-from trellisd.learning.kernels.structs import CHAIN, Run
+from trellisd.learning.kernels.structs import CATEGORICAL, CHAIN, Run
 from trellisd.trellis.inputs import is_list
 
 # Parameters by the names of `Run`'s arrays. Each has an axis of states, which may follow one of
@@ -123,8 +123,9 @@ class Observed(Family):
     ) -> None:
         super().__init__(lengths)
         self.features = options.get("features")
-        if start and self.features and len(self.features) != start.width:
-            raise InvalidRequest(f"start takes {start.width} features, but emission names others.")
+        width = start.width if start else self.code == CATEGORICAL
+        if width and self.features and len(self.features) != width:
+            raise InvalidRequest(f"emission.features must name {width:d} here, no more or fewer.")
         self._read(sequences, options, start)
         self.seen: NDArray[np.bool_] = ~np.isnan(self.readings)
         self.features_seen = np.einsum("td->t", self.seen, dtype=np.int32)  # faster than `sum`

@@ -196,7 +196,8 @@ class GaussianFamily(Observed):
         if self.covariance == "tied":
             covariances, usage = covariances[:1], usage.sum(keepdims=True)
         few = usage < (0 if known else self._least_readings + 5)
-        return find_collapse(covariances, self._floors(states), usage, few)
+        grains = self._spread(states).grains
+        return find_collapse(covariances, self._floors(states), grains, usage, few)
 
     def traits(self, parts: Parts) -> Cube:
         """Each component's traits, averaged over those of a state."""

@@ -34,14 +34,22 @@ def centre_and_scale(column: Floats) -> tuple[float, float]:
     return float(centre), float(scale)
 
 
-def finest_spread(column: Floats, parts: int) -> float:
+def _distinct(column: Floats) -> Floats:
+    ordered = np.sort(thinned(column))
+    return ordered[np.diff(ordered, prepend=-np.inf) > 1e-10]
+
+
+def _grain(distinct: Floats) -> float:
+    """The step that values seem to be rounded to."""
+    return float(np.median(np.diff(distinct))) if len(distinct) > 1 else 0.0
+
+
+def _finest_spread(distinct: Floats, parts: int) -> float:
     """Roughly the deviation of the narrowest of `parts` clusters in a column of scale 1.
 
     It comes from where distinct values lie closest, so repeats, outliers and the distances between
     clusters play no part.
     """
-    ordered = np.sort(thinned(column))
-    distinct = ordered[np.diff(ordered, prepend=-np.inf) > 1e-10]
     if len(distinct) < 2:
         return 1.0
     window = min(max(4, len(distinct) // (10 * parts)), max(len(distinct) // (2 * parts), 1))
@@ -58,6 +66,7 @@ class Spread:
 
     deviations: Floats
     scatter: Matrix
+    grains: Floats
 
     @classmethod
     def of(cls, readings: Matrix, rows: Matrix, parts: int, correlated: bool) -> "Spread":
@@ -65,16 +74,17 @@ class Spread:
         width = readings.shape[1]
         inputs = rows.shape[1] - width
         columns = [column[~np.isnan(column)] for column in readings.T]
-        deviations = np.array([finest_spread(column, parts) for column in columns])
+        distinct = list(map(_distinct, columns))
+        deviations = np.array([_finest_spread(values, parts) for values in distinct])
         links = np.diag([float(column.any()) for column in columns])
         if (inputs > 1 or correlated) and len(rows) > rows.shape[1] + 1:
             for i, (left, slopes) in enumerate(_regressions(rows, inputs, correlated)):
                 if np.abs(left).max() > _REDUNDANT * deviations[i]:
-                    deviations[i] = min(deviations[i], finest_spread(left, parts))
+                    deviations[i] = min(deviations[i], _finest_spread(_distinct(left), parts))
                 else:
                     links[i] = slopes[inputs:] @ links
         root = links * deviations
-        return cls(deviations, root @ root.T)
+        return cls(deviations, root @ root.T, np.array(list(map(_grain, distinct))))
 
     @property
     def floors(self) -> Floats:
