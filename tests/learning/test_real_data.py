@@ -42,12 +42,13 @@ def test_earthquake_rates_and_path(data_dir):
     assert np.array_equal(decode_path(counts, model=three).indices + 1, published)
 
 
-def test_earthquake_posterior(data_dir):
-    result = fit(
-        [read(data_dir / "earthquakes.csv", 1)], emission="poisson", states=3, method="bayes"
-    )
+@pytest.mark.parametrize(("prior", "error"), [({"rate": 1e-3}, 0.2), (None, 0.4)])
+def test_earthquake_posterior(data_dir, prior, error):
+    """The published prior is flat. The default one pulls the highest rate down a little."""
+    counts = read(data_dir / "earthquakes.csv", 1)
+    result = fit([counts], emission="poisson", states=3, method="bayes", priors={"emission": prior})
     assert result.converged
-    assert_allclose(result.model.emission.rates[:, 0], [13.20, 19.83, 29.91], atol=0.25)
+    assert_allclose(result.model.emission.rates[:, 0], [13.20, 19.83, 29.91], atol=error)
     assert_allclose(np.diag(result.model.transitions), [0.862, 0.817, 0.691], atol=0.015)
 
 

@@ -16,6 +16,7 @@ GOOD = {"sequences": [[0, 1, 0, 2, 9, 8, 7, 9] * 4], "emission": "gaussian", "st
 BAYES = {"method": "bayes"}
 ONE_WAY = {"states": ["a", "b"], "initial": [1, 0], "transitions": [[0.5, 0.5], [0, 1]]}
 CHAIN = {"sequences": None, "emission": None, "states": None}
+HUGE = {"transitions": [[1]], "emission": {"type": "gaussian", "means": [1e308], "variances": [1]}}
 POISSON = random_model("poisson", width=1)
 
 
@@ -58,6 +59,7 @@ POISSON = random_model("poisson", width=1)
         ({"start": POISSON}, "emission.type differs"),
         ({"start": POISSON, "emission": None, "states": 3}, "Leave states out"),
         ({"start": POISSON, "emission": None, "restarts": 3}, "one run"),
+        ({"start": HUGE, "sequences": [[0, 0.1] * 9], "states": 1}, "out of all proportion"),
         ({"start": {"transitions": [[2]]}}, "In start"),
         (CHAIN | {"start": ONE_WAY, "labels": [["a"], list("aba")]}, "step 2 of sequence 1"),
         (CHAIN | {"start": ONE_WAY, "labels": [[], ["a", "b", None, "a"]]}, "step 3 of sequence 1"),

@@ -94,8 +94,10 @@ class Task:
     def start_parts(self) -> Parts:
         assert self.start
         parts = {"initial": self.start.initial, "transitions": self.start.transitions}
-        parts |= self.family.load(self.start.emission)
-        if max(np.abs(values).max() for values in parts.values()) > 1e100:
+        with np.errstate(all="ignore"):
+            parts |= self.family.load(self.start.emission)
+        variances = np.diagonal(parts.get("covariances", np.eye(1)), axis1=-2, axis2=-1)
+        if variances.min() < 1e-100 or not all(abs(p).max() < 1e100 for p in parts.values()):
             raise InvalidRequest("start is out of all proportion to the data. Check its units.")
         return {name: values.reshape(self.shapes[name]) for name, values in parts.items()}
 

@@ -21,7 +21,8 @@ def thinned(values: NDArray[Any]) -> NDArray[Any]:
     """At most `_SAMPLE` rows, picked so as not to fall in step with any period of the data."""
     if len(values) <= _SAMPLE:
         return values
-    return values.take((_PLACES * len(values)).astype(np.int64), axis=0)
+    rows: NDArray[np.int64] = (_PLACES * len(values)).astype(np.int64)
+    return values.take(rows, axis=0)
 
 
 def centre_and_scale(column: Floats) -> tuple[float, float]:
