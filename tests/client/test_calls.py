@@ -147,7 +147,14 @@ def test_no_server():
 
 
 @pytest.mark.parametrize(
-    "url", ["localhost:8000", "ftp://localhost", "http://localhost:port", "http://me:hunter2@localhost", ""]
+    "url",
+    [
+        "localhost:8000",
+        "ftp://localhost",
+        "http://localhost:port",
+        "http://me:hunter2@localhost",
+        "",
+    ],
 )
 def test_a_bad_url_is_refused_without_quoting_secrets(url):
     with pytest.raises(InvalidRequest) as raised:

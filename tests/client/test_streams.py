@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import queue
 import subprocess
 import sys
@@ -9,10 +10,11 @@ import threading
 
 import numpy as np
 import pytest
+from websockets.sync.server import serve
 
 from tests.client.relay import Relay
 from tests.servers import free_port
-from trellisd.client import AsyncClient, Client, Unreachable
+from trellisd.client import AsyncClient, Client, ServerFault, Unreachable
 from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge, Unauthorized
 
 SETTINGS = {"lag": 5, "transition": {"type": "switch", "cost": 1}}
@@ -206,6 +208,24 @@ def test_patience_runs_out(server):
         assert next(stream).index == 0
         with pytest.raises(Unreachable):
             list(stream)
+
+
+def test_a_lasting_server_fault_is_raised_and_blames_no_step():
+    def fail(socket):
+        socket.recv()
+        socket.send(
+            json.dumps({"type": "ready", "next_index": 0, "limits": {"max_message_bytes": 999}})
+        )
+        socket.recv()
+        socket.send(json.dumps({"type": "error", "code": "internal", "detail": "Failed."}))
+
+    with serve(fail, "127.0.0.1", 0) as broken:
+        threading.Thread(target=broken.serve_forever).start()
+        with Client(f"http://127.0.0.1:{broken.socket.getsockname()[1]}") as client:
+            stream = client.stream([[0]], lag=0, mend=lambda _: pytest.fail("The step is fine."))
+            with pytest.raises(ServerFault):
+                next(stream)
+    assert stream.reconnections == 2
 
 
 def test_async_streams_outlive_a_cut_and_a_cancelled_wait(server, client):

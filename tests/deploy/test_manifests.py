@@ -9,6 +9,7 @@ from pathlib import Path
 import kubernetes_validate
 import pytest
 import yaml
+
 from trellisd.service.config import Config, read_config
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

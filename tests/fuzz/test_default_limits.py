@@ -8,6 +8,7 @@ import json
 
 import numpy as np
 import pytest
+
 from tests.service.talk import SWITCH, WEATHER, packed, post, socket, stream
 from trellisd.protocol.limits import Limits
 

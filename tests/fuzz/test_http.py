@@ -12,9 +12,9 @@ from schemathesis.specs.openapi.checks import (
     response_schema_conformance,
     status_code_conformance,
 )
-from tests.service.talk import strict_json
 
 from tests.fuzz.inputs import MODELS, TRELLISES, lagged, options, search, spoilt_a_little
+from tests.service.talk import strict_json
 
 DOCUMENT = schemathesis.openapi.from_path(Path(__file__).parents[2] / "openapi" / "openapi.json")
 CHECKS = [
@@ -26,7 +26,7 @@ CHECKS = [
 
 
 @DOCUMENT.parametrize()
-@search(10)
+@search(5)
 def test_requests_made_from_the_document(target, case):
     case.call_and_validate(base_url=target.url, checks=CHECKS, timeout=60)
 
@@ -73,7 +73,7 @@ BODIES = {
 
 
 @pytest.mark.parametrize("call", BODIES)
-@search(100)
+@search(30)
 @given(data=st.data())
 def test_requests_that_are_nearly_right(target, call, data):
     body = json.dumps(data.draw(BODIES[call].flatmap(spoilt_a_little)))

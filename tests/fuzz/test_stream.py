@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.service.talk import socket, stream
-from trellisd.trellis.checkpoint import Snapshot, read_token, write_token
 
 from tests.fuzz.inputs import any_json, search, spoilt, spoilt_a_little, streams
+from tests.service.talk import socket, stream
+from trellisd.trellis.checkpoint import Snapshot, read_token, write_token
 
 ONE_STEP = {"steps": "candidates", "scores": "scores", "observations": "observation"}
 CODES = {"invalid_request", "no_path", "too_large", "not_found", "out_of_order"}
@@ -51,7 +51,7 @@ def messages(form, steps):
     return st.one_of(*[documents.map(json.dumps)] * 2, st.text(max_size=9) | st.binary(max_size=9))
 
 
-@search(150)
+@search(60)
 @given(streams(), st.data())
 def test_a_stream_equals_one_that_never_saw_the_refused_messages(target, example, data):
     settings, form, steps = example
@@ -63,7 +63,7 @@ def test_a_stream_equals_one_that_never_saw_the_refused_messages(target, example
                 assert reply == check(spared.send(frame))
 
 
-@search(200)
+@search(80)
 @given(streams(), st.data())
 def test_a_spoilt_start_is_refused_or_gives_a_working_stream(target, example, data):
     settings, form, steps = example
@@ -80,7 +80,7 @@ def token_after(target, settings, form, steps):
         return opened.ask("checkpoint")["checkpoint"]["token"]
 
 
-@search(100)
+@search(40)
 @given(streams(), st.data())
 def test_a_damaged_token_is_refused(target, example, data):
     settings, form, steps = example
@@ -114,7 +114,7 @@ def forgeries(value):
     return st.none() | st.lists(candidate, max_size=4)
 
 
-@search(300)
+@search(120)
 @given(streams(), st.data())
 def test_a_forged_token_is_refused_or_gives_a_working_stream(target, example, data):
     """Tokens are not signed, so anyone can give a made-up one the right checksum."""

@@ -13,7 +13,7 @@ from websockets.frames import CloseCode
 
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.ledger import Ledger
-from trellisd.client.problems import Unreachable, read_problem, unreachable
+from trellisd.client.problems import ServerFault, Unreachable, read_problem, unreachable
 from trellisd.client.replies import Commits
 from trellisd.client.sources import Source, open_source
 from trellisd.errors import Busy, TooLarge, TrellisError
@@ -22,6 +22,7 @@ logger = logging.getLogger("trellisd.client")
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 10.0
+_MOST_FAULTS = 3  # with no headway between, after which a server's fault is taken to be lasting
 _jitter = random.SystemRandom()  # a fleet that seeds `random` alike must still spread out
 
 
@@ -46,6 +47,7 @@ class Connection:
         self._has_started = False
         self._delay = _FIRST_DELAY
         self._failing_since: float | None = None
+        self._faults = 0
 
     async def run(self, deliver: Callable[[Commits], None]) -> None:
         """Returns when the last step is committed. Call `taken` for each delivery once used."""
@@ -67,7 +69,8 @@ class Connection:
         if self._failing_since is None:
             self._failing_since = monotonic()
         left = self._failing_since + self._patience - monotonic()
-        if left <= 0:
+        self._faults += isinstance(error, ServerFault)
+        if left <= 0 or self._faults == _MOST_FAULTS:
             raise error from error.__cause__
         delay = min(_jitter.uniform(0, self._delay), left)
         self._delay = min(2 * self._delay, _LONGEST_DELAY)
@@ -140,7 +143,7 @@ class Connection:
                 raise self._why(closed) from None
             try:
                 commits = ledger.receive(reply)
-            except Busy as error:
+            except (Busy, ServerFault) as error:
                 raise _Lost(error) from None
             if commits:
                 deliver(commits)
@@ -149,6 +152,8 @@ class Connection:
                 self._has_started = True
                 self._patience = self._retry_seconds
             # Only headway ends an outage, so a server that accepts and then fails is not hammered.
+            if ledger.furthest > furthest:
+                self._faults = 0
             if ledger.furthest > furthest or ledger.is_settled:
                 self._delay, self._failing_since = _FIRST_DELAY, None
             self._changed.set()

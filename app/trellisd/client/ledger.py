@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from trellisd.client.encoding import Encoded, Form, encode_step, steps_message, write_json
-from trellisd.client.problems import Problem
+from trellisd.client.problems import Problem, ServerFault
 from trellisd.client.replies import Commits
 from trellisd.errors import Busy, InvalidRequest, TooLarge, TrellisError, shown
 
@@ -169,7 +169,7 @@ class Ledger:
             self._settings["model"] = ready.model
 
     def _refused(self, span: range, error: TrellisError) -> None:
-        if not span or isinstance(error, Busy):
+        if not span or isinstance(error, Busy | ServerFault):  # no step is to blame
             raise error
         self._flight = deque([None] * len(self._flight))
         self._sent, self._asked = span.start, 0
