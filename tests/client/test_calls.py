@@ -105,13 +105,13 @@ def test_stored_models(client, model):
 
 
 def test_progress_is_reported_and_can_cancel(client):
-    options = {"emission": "gaussian", "states": 2, "seed": 1}
+    grid = {"transition": SWITCH, "lags": [0, 1], "weights": [1]}
     events = []
-    fit = client.fit([READINGS], progress=events.append, **options)
-    assert fit == client.fit([READINGS], **options)
-    assert {"done", "total"} <= events[0].keys()
+    assert client.tune(SCORES, progress=events.append, **grid) == client.tune(SCORES, **grid)
+    assert events[-1]["done"] == events[-1]["total"]
+    long = {"emission": "gaussian", "states": 2, "restarts": 1, "max_iterations": 10_000}
     with pytest.raises(ZeroDivisionError):
-        client.fit([READINGS], progress=lambda _: 1 / 0, **options)
+        client.fit([np.tile(READINGS, 500)], progress=lambda _: 1 / 0, tolerance=0, **long)
     with pytest.raises(InvalidRequest):
         client.fit([READINGS], progress=events.append, emission="nonesuch")
 
