@@ -10,13 +10,13 @@ class Tally(Struct):
     count: int
     scale: float
     values: Floats
-    marks: OutInts
+    members: OutInts
 
 
 @kernel
 def use_tally(tally: Tally):
     tally.count += len(tally.values)
-    tally.marks[1] = 7
+    tally.members[1] = 7
     tally.open = not tally.open
     return tally.scale * tally.values[2]
 
@@ -34,9 +34,9 @@ def clip_and_find(values: Floats, out: OutFloats):
 
 
 def test_a_struct_is_shared_both_ways():
-    tally = Tally(count=1, scale=0.5, values=np.arange(4.0), marks=np.zeros(2, np.int32))
+    tally = Tally(count=1, scale=0.5, values=np.arange(4.0), members=np.zeros(2, np.int32))
     assert use_tally(tally) == 1.0
-    assert (tally.open, tally.count, tally.marks.tolist()) == (True, 5, [0, 7])
+    assert (tally.open, tally.count, tally.members.tolist()) == (True, 5, [0, 7])
 
 
 def test_a_struct_refuses_the_wrong_array():

@@ -20,21 +20,21 @@ from numba.core.runtime import rtsys
 
 
 def _reachable(name: str, found: set[str]) -> set[str]:
-    """The package's modules that module `name` takes names from, directly or not."""
-    if name.startswith("trellisd.") and name not in found:
-        found.add(name)
-        for value in list(vars(sys.modules[name]).values()):
-            if isinstance(value, ModuleType):
-                _reachable(value.__name__, found)
-            elif callable(value):
-                _reachable(getattr(value, "__module__", None) or "", found)
+    """Module `name`, and the package's modules that it takes names from, directly or not."""
+    found.add(name)
+    for value in list(vars(sys.modules[name]).values()):
+        home = value.__name__ if isinstance(value, ModuleType) else ""
+        if callable(value):
+            home = getattr(value, "__module__", None) or ""
+        if home.startswith("trellisd.") and home not in found:
+            _reachable(home, found)
     return found
 
 
 @cache
 def _folder(module: str) -> str:
     digest = hashlib.sha256()
-    for name in sorted(_reachable(module, {__name__}) | {module}):
+    for name in sorted(_reachable(module, set())):
         digest.update(Path(sys.modules[name].__file__ or "").read_bytes())
     root = config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")
     return os.path.join(root, f"{module}-{digest.hexdigest()[:16]}")

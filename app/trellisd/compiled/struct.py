@@ -55,8 +55,8 @@ class _Meta(type(ctypes.Union)):  # type: ignore[misc]
         slots = {field: field if kinds[field] in _CTYPES else f"_{field}" for field in kinds}
         members = [(slots[field], _CTYPES.get(kinds[field], _Span)) for field in kinds]
         # Numba hashes an argument's buffer format on every call. A union's is one letter long.
-        cls._anonymous_ = ("_members",)
-        cls._fields_ = [("_members", type(name, (ctypes.Structure,), {"_fields_": members}))]
+        cls._anonymous_ = ("all fields",)
+        cls._fields_ = [("all fields", type(name, (ctypes.Structure,), {"_fields_": members}))]
         fields = {field: (getattr(cls, slots[field]).offset, kinds[field]) for field in kinds}
         cls._numba_type_ = _StructType(f"{cls.__module__}.{name}", fields)
         for field, kind in kinds.items():
