@@ -1,7 +1,7 @@
 """Every refusal that a user can get, each with a stable code."""
 
 import reprlib
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class TrellisError(Exception):
@@ -43,6 +43,9 @@ class OutOfOrder(TrellisError):
     code = "out_of_order"
 
 
-def shown(value: object) -> str:
+def shown(value: Any) -> str:
     """A user's value as an error message quotes it: cut short, so a reply never inflates."""
-    return reprlib.repr(value)
+    try:
+        return reprlib.repr(value.item() if getattr(value, "shape", None) == () else value)
+    except ValueError:  # Python will not write an integer of thousands of digits
+        return "a huge integer"

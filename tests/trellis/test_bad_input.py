@@ -42,6 +42,7 @@ BAD_STEPS = [
     (second(candidate(7), candidate("7")), {}, "'7' twice"),
     (second(candidate(1.5)), {}, "string or an integer"),
     (second(candidate(True)), {}, "string or an integer"),
+    (second(candidate(10**5000)), {}, "a huge integer"),
     (second(candidate(["a"])), {}, "string or an integer"),
     (second({"id": "a"}), {}, "needs the field 'score'"),
     (second(candidate(scores=1)), {}, "no field 'scores'"),
@@ -83,7 +84,18 @@ def test_a_bad_step_is_named_by_both_decoders(steps, settings, says):
 
 @pytest.mark.parametrize(
     "steps",
-    [[], np.empty((0, 2)), [[]], [None], [1, 2], "ab", None, np.array(1), np.ones((2, 2), bool)],
+    [
+        [],
+        np.empty((0, 2)),
+        np.empty((5, 0)),
+        [[]],
+        [None],
+        [1, 2],
+        "ab",
+        None,
+        np.array(1),
+        np.ones((2, 2), bool),
+    ],
 )
 def test_steps_of_the_wrong_shape(steps):
     with pytest.raises(InvalidRequest):

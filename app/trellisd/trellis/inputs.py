@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -31,7 +32,8 @@ def is_number(value: object) -> bool:
 def read_id(value: object, what: str, step: int | None = None) -> str:
     """An id is text; an integer stands for its decimal text."""
     if isinstance(value, str) or is_integer(value):
-        return str(value)
+        with suppress(ValueError):  # an integer too long to write
+            return str(value)
     raise InvalidRequest(f"{what} has the id {shown(value)}. Use a string or an integer.", step)
 
 

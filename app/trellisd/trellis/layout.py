@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
-from trellisd.trellis.kernels import few, table
+from trellisd.trellis.kernels import few, sums, table
 from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
 from trellisd.trellis.settings import Settings
@@ -167,16 +167,12 @@ class FixedLayout(Layout):
         moves.edge_targets = targets[order].astype(np.int32)
         moves.edge_starts = np.searchsorted(targets[order], np.arange(moves.width + 1))
 
-    def _all_costs(self) -> NDArray[np.float64]:
-        if self.moves.kind in (kinds.TABLE, kinds.LOOKUP):
-            return self.moves.costs
-        costs = np.empty(self.moves.width**2)
-        table.tabulate(self.moves, costs)
-        return costs
-
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width
-        moves.costs, moves.stride, moves.kind = self._all_costs(), size, kinds.TABLE
+        if moves.kind != kinds.LOOKUP:
+            table.tabulate(moves, costs := np.empty(size * size))
+            moves.costs, moves.stride = costs, size
+        moves.kind = kinds.TABLE
         moves.padded = padded = -(-size // table.PANEL) * table.PANEL
         moves.table, moves.columns = _aligned(size * padded), _aligned(size * padded)
         moves.cheapest_exit, moves.cheapest_entry, moves.stay = np.zeros((3, padded))
@@ -185,18 +181,8 @@ class FixedLayout(Layout):
 
     def _make_factors(self) -> None:
         moves, size = self.moves, self.moves.width
-        costs = self._all_costs().reshape(size, size)
-        allowed = costs < math.inf
-        if moves.layers > 1:
-            np.fill_diagonal(allowed, False)  # staying is a move between layers
-        weighted = costs[allowed] * moves.weight
-        moves.least = float(weighted.min()) if weighted.size else 0.0
-        factors = np.zeros((size, size))
-        with np.errstate(over="ignore", under="ignore"):
-            factors[allowed] = np.exp(moves.least - weighted)
-        padding = (0, 0), (0, -size % LANES)
-        moves.factors = np.pad(factors, padding).ravel()
-        moves.back_factors = np.pad(factors.T, padding).ravel()
+        moves.factors, moves.back_factors = np.zeros((2, size * -(-size // LANES) * LANES))
+        sums.exponentiate(moves, moves.factors, moves.back_factors)
 
 
 def _aligned(length: int) -> NDArray[np.float64]:

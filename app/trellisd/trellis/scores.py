@@ -52,7 +52,7 @@ def read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
     NaNs and infinities may be left for the kernel to find as it goes.
     """
     if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype.kind in "fiu":
-        if rows.shape[1] != width and (width or not rows.shape[1]):
+        if not rows.shape[1] or width not in (0, rows.shape[1]):
             raise _wrong_width(rows.shape[1], width, first_step)
         flags = rows.flags
         if rows.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:

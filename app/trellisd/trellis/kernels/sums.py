@@ -5,7 +5,9 @@ Rows hold logarithms, so nothing underflows. Where it is safe the inner sums are
 
 import math
 
-from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine, simd
+import numpy as np
+
+from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine, simd, simd_math
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.forward import HUGE, UNREACHED, enter_afresh, settle
 from trellisd.trellis.kernels.moves import (
@@ -24,7 +26,25 @@ from trellisd.trellis.kernels.moves import (
 from trellisd.trellis.kernels.nodes import stay_cost
 from trellisd.trellis.kernels.rows import copy, fill, first_best, top_of
 
-_TINY = 1e-280  # a plain sum below this may have lost terms to underflow
+_NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
+_TINY = 1e-75  # so one that is below this is redone in logarithms
+
+
+@kernel
+def exponentiate(moves: Moves, factors: OutFloats, back_factors: OutFloats) -> None:
+    """Fill the tables of factors, which start as zeros. NumPy's `exp` would vary with the CPU."""
+    size, least = moves.width, INF
+    padded = len(factors) // size
+    for i in range(size):
+        for j in range(size):
+            # With layers, staying is a move between them.
+            cost = INF if i == j and moves.layers > 1 else weigh(moves, cost_of(moves, 1, i, j))
+            factors[i * padded + j], least = cost, min(least, cost)
+    moves.least = least if least < INF else 0.0
+    for i in range(size):
+        for j in range(size):
+            factor = math.exp(moves.least - factors[i * padded + j])
+            factors[i * padded + j] = back_factors[j * padded + i] = factor
 
 
 @routine
@@ -55,18 +75,24 @@ def _spread_dense(
     size, top, zero = len(source), top_of(source), simd.splat(0.0)
     factors = moves.back_factors if backward else moves.factors
     padded = len(factors) // size
+    for i in range(0, size, LANES):
+        simd.store(shares, i, simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top))
+    rivals, count = simd.raw(shares[padded:].view(np.int64)), 0
     for i in range(size):
-        shares[i] = math.exp(source[i] - top)
+        rivals[count] = i
+        count += shares[i] > _NEGLIGIBLE
     for j in range(0, size, LANES):
         sums = zero
-        for i in range(size):
-            sums = sums + shares[i] * simd.load_padded(factors, i * padded + j, zero)
-        simd.store(out, j, sums)
-    for j in range(size):
-        if out[j] > _TINY:
-            out[j] = math.log(out[j]) + (top - moves.least)
-        else:
-            out[j] = _gather(moves, t, source, j, backward)
+        for k in range(count):
+            sums = sums + shares[rivals[k]] * simd.load_padded(
+                factors, rivals[k] * padded + j, zero
+            )
+        simd.store(out, j, simd_math.log(simd.maximum(sums, _TINY)) + (top - moves.least))
+        doubtful = simd.lanes_below(sums, _TINY) & ((1 << min(size - j, LANES)) - 1)
+        while doubtful:
+            target = j + simd.first_lane(doubtful)
+            out[target] = _gather(moves, t, source, target, backward)
+            doubtful &= doubtful - 1
 
 
 @inline
