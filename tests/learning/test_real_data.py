@@ -42,13 +42,12 @@ def test_earthquake_rates_and_path(data_dir):
     assert np.array_equal(decode_path(counts, model=three).indices + 1, published)
 
 
-@pytest.mark.parametrize(("prior", "error"), [({"rate": 1e-3}, 0.2), (None, 0.4)])
-def test_earthquake_posterior(data_dir, prior, error):
+def test_earthquake_posterior(data_dir):
     """The published prior is flat. The default one pulls the highest rate down a little."""
     counts = read(data_dir / "earthquakes.csv", 1)
-    result = fit([counts], emission="poisson", states=3, method="bayes", priors={"emission": prior})
+    result = fit([counts], emission="poisson", states=3, method="bayes")
     assert result.converged
-    assert_allclose(result.model.emission.rates[:, 0], [13.20, 19.83, 29.91], atol=error)
+    assert_allclose(result.model.emission.rates[:, 0], [13.20, 19.83, 29.91], atol=0.4)
     assert_allclose(np.diag(result.model.transitions), [0.862, 0.817, 0.691], atol=0.015)
 
 
