@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
 
 import httpx
 import numpy as np
@@ -83,6 +83,11 @@ def memory(scale: float) -> Iterator[Result]:
         yield load, figure, "flat", peak < 1.05 * early
 
 
+def _cpu_seconds(server: Server) -> np.ndarray:
+    """Of the server, and of this process."""
+    return np.array([sum(psutil.Process(server.process.pid).cpu_times()[:2]), process_time()])
+
+
 async def _reply_times(server: Server, count: int, seconds: float, abused: bool) -> Result:
     rows = np.random.default_rng(2).normal(size=(997, 8)).round(3).tolist()
     steps = [frame({"type": "step", "scores": row}) for row in rows]
@@ -95,6 +100,7 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
                 await asyncio.sleep(_LEAD_SECONDS)
             probing = pool.submit(_slowest_probe, server.url, seconds)
             gc.disable()  # a pause here would count against the server
+            before = _cpu_seconds(server)
             began, total, sent = perf_counter(), round(seconds * count * _RATE), 0
             while sent < total:  # on schedule, whether or not the replies keep up
                 due = min(total, int((perf_counter() - began) * count * _RATE))
@@ -103,6 +109,7 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
                 sent = due
                 await asyncio.sleep(0.001)
             await asyncio.gather(*(device.answered() for device in devices))
+            serving, sending = (_cpu_seconds(server) - before) / seconds
             gc.enable()
     waits = np.concatenate([device.waits for device in devices]) * 1000
     assert len(waits) == total
@@ -112,7 +119,8 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
         load += f", beside {'; '.join(abusing.result())}"
     figure = (
         f"p99 {p99:.1f} ms (median {median:.1f}, slowest {waits.max():.0f}; "
-        f"slowest /readyz {probing.result() * 1000:.0f})"
+        f"slowest /readyz {probing.result() * 1000:.0f}); "
+        f"the server used {serving:.0%} of a core, and the clients {sending:.0%}"
     )
     target = 50 if abused else 10
     return load, figure, f"p99 under {target} ms", p99 < target
