@@ -4,15 +4,26 @@ A path enters a candidate in the last layer, sinks one layer each step that it s
 leave only from layer 0.
 """
 
-from trellisd.compiled import Floats, OutFloats, inline, routine
+from trellisd.compiled import Floats, OutFloats, inline, routine, simd
 from trellisd.trellis.kernels.entry import best_source, enter, list_offers
-from trellisd.trellis.kernels.moves import INF, Moves, cost_of, initial_cost, same, weigh, width
+from trellisd.trellis.kernels.moves import (
+    INF,
+    TABLE,
+    Moves,
+    cost_of,
+    initial_cost,
+    same,
+    weigh,
+    width,
+)
 from trellisd.trellis.kernels.rows import fill, first_best, top_of
 
 
-@routine
+@inline
 def stay_cost(moves: Moves, t: int, j: int) -> float:
     """The weighted cost of entering candidate `j` from its own id."""
+    if moves.kind == TABLE:
+        return float(moves.stay[j])
     i = same(moves, t, j)
     return INF if i < 0 else weigh(moves, cost_of(moves, t, i, j))
 
@@ -40,12 +51,21 @@ def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: 
     """`enter` for every node. Entering one's own id anew is harmless unless paths are counted."""
     size, earlier, last = width(moves, t), width(moves, t - 1), moves.layers - 1
     enter(moves, t, before[:earlier], row[last * size :], scratch)
+    stays, old, new = simd.raw(scratch), simd.raw(before), simd.raw(row)
     for j in range(size):
-        i, stay = max(same(moves, t, j), 0), stay_cost(moves, t, j)
-        row[j] = max(before[i], before[earlier + i]) - stay
-        for wait in range(1, last):
-            row[wait * size + j] = before[(wait + 1) * earlier + i] - stay
-        if moves.distinct and row[last * size + j] > -INF:
+        i, stays[j] = max(same(moves, t, j), 0), stay_cost(moves, t, j)
+        new[j] = max(old[i], old[earlier + i]) - stays[j]
+    for wait in range(1, last):
+        if moves.width:  # the same, in a form that vectorises
+            for j in range(size):
+                new[wait * size + j] = old[(wait + 1) * size + j] - stays[j]
+        else:
+            for j in range(size):
+                new[wait * size + j] = (
+                    old[(wait + 1) * earlier + max(same(moves, t, j), 0)] - stays[j]
+                )
+    for j in range(size if moves.distinct else 0):
+        if row[last * size + j] > -INF:
             list_node_offers(moves, t, before, last * size + j, scratch[: len(before)])
             row[last * size + j] = top_of(scratch[:earlier])
 
