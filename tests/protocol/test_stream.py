@@ -108,7 +108,7 @@ def test_streams_with_the_same_settings_count_its_tables_once():
 @pytest.mark.parametrize("limit", ["max_message_seconds", "max_work_seconds"])
 def test_the_work_of_a_message_is_bounded(limit):
     stream = started(host(**{limit: 0.001}))
-    assert limit.upper() in ask(stream, "steps", scores=[[0, 1]] * 50_000)["detail"]
+    assert ask(stream, "steps", scores=[[0, 1], [1, 0]] * 45_000)["code"] == "too_large"
     assert ask(stream, "steps", scores=[[0, 1]] * 50)["next_index"] == 50
 
 

@@ -12,6 +12,7 @@ from trellisd import (
     MatrixCost,
     NoPath,
     SwitchCost,
+    decode_batch,
     decode_path,
 )
 from trellisd.trellis import Settings, decode, estimate
@@ -59,6 +60,7 @@ BAD_STEPS = [
     (second(candidate()), {"transition": lambda a, b, t: "far"}, "cost 'far'"),
     (second(candidate()), LINE, "needs a value"),
     (second(candidate("nan")), LINE, "needs a value"),
+    (second(candidate("1" * 1_000_000 + "x")), LINE, "needs a value"),  # must not backtrack
     (second(candidate(value=[1, 2])), LINE, "differ in length"),
     (second(candidate(value=1e200)), LINE, "overflow"),
     (
@@ -159,6 +161,17 @@ def transition(name, **fields):
 def test_bad_settings(settings, says):
     with pytest.raises(InvalidRequest, match=says):
         decode_path([[1, 2]], **settings)
+
+
+def test_the_costs_of_step_0_have_no_effect_but_are_checked():
+    assert decode_path([[candidate(costs_from={"x": 5})]], **GIVEN).total_score == 0
+    with pytest.raises(InvalidRequest, match="step 0 has the cost True"):
+        decode_path([[candidate(costs_from={"x": True})]], **GIVEN)
+
+
+def test_a_sequence_of_null_rows_takes_no_width_from_its_batch():
+    with pytest.raises(InvalidRequest, match="Sequence 1: The rows are all null"):
+        decode_batch([[[0, 0]], [None]])
 
 
 def test_default_values_are_always_accepted():

@@ -15,6 +15,7 @@ from trellisd import (
     decode_path,
     decode_path_fixed_lag,
 )
+from trellisd.errors import TooLarge
 from trellisd.trellis.checkpoint import read_token, write_token
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -122,6 +123,15 @@ def test_the_step_that_would_overflow_is_refused_and_the_stream_goes_on():
     decoder.push([-1e308])
     assert decoder.finish().state_ids == ["0", "0"]
     assert decoder.total_score == 0
+
+
+def test_steps_that_keep_overturning_the_window_can_be_refused():
+    flips = np.array([[1, 0], *[[0, 2], [2, 0]] * 200])
+    decoder = FixedLagDecoder(100, transition=SwitchCost(None))
+    with pytest.raises(TooLarge):
+        decoder.extend(flips, max_redone=2_000)
+    assert decoder.next_index == 0
+    assert decoder.extend(np.ones((401, 2)), max_redone=2_000).next_index == 401
 
 
 def test_a_refused_first_message_fixes_neither_form_nor_width():

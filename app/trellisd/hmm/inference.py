@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trellisd.compiled import Floats, Matrix
-from trellisd.errors import InvalidRequest
+from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm.chain import advance
 from trellisd.hmm.forward_backward import forward_filter, smooth_backward
 from trellisd.hmm.model import HMM
@@ -128,7 +128,12 @@ def _forecast(
 ) -> Forecast:
     model, ahead = settings.model, np.zeros((steps, len(now)))
     if not isinstance(model, HMM):  # costs say where paths go when steps bring no evidence
-        return Forecast(_smooth(settings, np.vstack([scores, ahead])).filtered[-steps:], None)
+        try:
+            return Forecast(_smooth(settings, np.vstack([scores, ahead])).filtered[-steps:], None)
+        except NoPath:
+            raise NoPath(
+                f"No path goes on for {steps} steps past the last one. Shorten the forecast."
+            ) from None
     advance(model.transitions, now, ahead)
     if not (emission := model.emission):
         return Forecast(ahead, None)

@@ -120,14 +120,15 @@ class Feed:
         text = (len(steps) + self._lag * settings.preview) * state_bytes(settings)
         memory = cost.memory + text + self._own_tables(cost.states)
         limits.check("max_message_seconds", cost.work / 1e9)
-        limits.check("max_work_seconds", cost.worst_work / 1e9)  # a thread cannot be stopped
         # Refusing `end` would lose the tail, so room for its reply is part of taking steps in.
         limits.check("max_stream_bytes", max(memory, decoder.nbytes) + self._tail_bytes())
         if quickly and not _is_quick(cost, text):
             raise Slow
         self._memory.resize(max(memory, self._memory.held))
         try:
-            commits = decoder.extend(steps, form)
+            # A thread cannot be stopped, so the decoder counts the work that the estimate omits.
+            allowance = min(limits.max_work_seconds * 1e9 / cost.step_work, 1e18)
+            commits = decoder.extend(steps, form, int(allowance))
             self._width = max(self._width, cost.states)
         finally:
             self._count_memory()

@@ -54,7 +54,10 @@ _WORDS = {
         "The estimated memory in bytes",
         "Use fewer steps or states, or leave out the records with explain: false",
     ),
-    "max_message_bytes": ("The message's size in bytes", "Send fewer steps at a time"),
+    "max_message_bytes": (
+        "The message's size in bytes",
+        "Send fewer steps at a time, store a large model under a name",
+    ),
     "max_message_steps": ("The number of steps in the message", "Send fewer at a time"),
     "max_message_seconds": (
         "The message's estimated work in CPU seconds",

@@ -27,7 +27,12 @@ def sample(document: dict[str, Any], context: Context) -> Plan:
 
 
 def stationary(document: dict[str, Any], context: Context) -> Plan:
-    model = read_model(StationaryRequest.read(document).model, context.find_model)
+    given = StationaryRequest.read(document).model
+    rows = given.get("transitions") if isinstance(given, dict) else None
+    if rows and isinstance(rows, list) and given.get("initial") is None:
+        # The start plays no part, and a reducible chain has no default one.
+        given = given | {"initial": [1 / len(rows)] * len(rows)}
+    model = read_model(given, context.find_model)
     work = len(model.states) ** 3
     context.limits.check("max_work_seconds", work / 1e9)
     return Plan(

@@ -119,7 +119,8 @@ def _decode_joined(
         )
     except (TypeError, ValueError):  # arrays of different types or shapes
         return None
-    if not all(lengths):
+    # A sequence that opens with a null row must not take its width from a neighbour.
+    if not all(lengths) or (not settings.state_set and any(each[0] is None for each in sequences)):
         return None
     layout, scores, _ = read_sequence(settings, joined, form)
     return full_paths(settings, layout, scores, lengths)

@@ -15,6 +15,7 @@ from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
 
+UNLIMITED = 2**62
 _NO_SCORES = np.empty(0)
 _SLACK = 256  # spare nodes, so that a short window need not slide at every step
 _CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
@@ -74,31 +75,34 @@ class Committer:
         ledger.node, ledger.total, ledger.carry = snapshot.node, snapshot.total, snapshot.carry
         self.origin = snapshot.next_index - 1
 
-    def take(self, scores: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
-        """Take in steps that the layout already holds."""
+    def take(
+        self, scores: NDArray[np.float64], steps: int, allowance: int = UNLIMITED
+    ) -> NDArray[np.float64]:
+        """Take in steps that the layout already holds, going over at most `allowance` again."""
         window = self.window
         end = window.end + steps
         if end > self._room[0] or (self._changing and self._outgrown(end)):
             self.slide(steps)
         due = window.end + steps - window.first - self._least_wait
-        return self._run(TAKE, scores, steps, due if due > 0 else 0)
+        return self._run(TAKE, scores, steps, allowance, due if due > 0 else 0)
 
     def _outgrown(self, end: int) -> bool:
         _, cells, widest = self._room
         return self.layout.start(end) > cells or self.layout.widest(self.window.end, end) > widest
 
     def preview(self) -> NDArray[np.float64]:
-        return self._run(PREVIEW, _NO_SCORES, 0, self.window.end - self.window.first)
+        return self._run(PREVIEW, _NO_SCORES, 0, UNLIMITED, self.window.end - self.window.first)
 
     def finish(self) -> NDArray[np.float64]:
-        return self._run(FINISH, _NO_SCORES, 0, self.window.end - self.window.first)
+        return self._run(FINISH, _NO_SCORES, 0, UNLIMITED, self.window.end - self.window.first)
 
     def _run(
-        self, action: int, scores: NDArray[np.float64], steps: int, rows: int
+        self, action: int, scores: NDArray[np.float64], steps: int, allowance: int, rows: int
     ) -> NDArray[np.float64]:
         window, table = self.window, np.empty((rows, COLUMNS))
         first = window.first
-        t, outcome = run(action, self.layout.moves, window, self.ledger, scores, steps, table)
+        moves, ledger = self.layout.moves, self.ledger
+        t, outcome = run(action, moves, window, ledger, scores, steps, allowance, table)
         if outcome > HUGE:
             raise failure(outcome, self.origin + t)
         return table[: window.first - first] if window.early and action == TAKE else table

@@ -53,7 +53,9 @@ class Edges:
                 raise InvalidRequest(
                     f"costs_from at step {t} is {shown(costs)}. Use an object from ids to costs.", t
                 )
-            if costs and before:  # a sequence's first step has nothing to come from
+            if costs and not before:  # a first step has nothing to come from, but is checked
+                _read_costs(list(costs.values()), [(0, t)])
+            elif costs:
                 try:
                     self._sources += [before[source] for source in costs]
                 except KeyError:
@@ -63,25 +65,30 @@ class Edges:
 
     def allowed(self) -> tuple[NDArray[Any], ...]:
         """Where each candidate's edges end, and their sources, targets and costs."""
-        costs, ends = as_floats(self._costs, math.inf), np.array(self._ends, np.int64)
+        costs, ends = _read_costs(self._costs, self._steps), np.array(self._ends, np.int64)
         sources, allowed = np.array(self._sources, np.int32), np.isfinite(costs)
         targets = np.array(self._places, np.int32).repeat(np.diff(ends, prepend=0))
         if allowed.all():
             return ends, sources, targets, costs
-        if not (good := costs > -math.inf).all():
-            bad = int(good.argmin())
-            t = self._steps[bisect_right(self._steps, (bad, math.inf)) - 1][1]
-            raise InvalidRequest(
-                f"A move into step {t} has the cost {shown(self._costs[bad])}. "
-                "Use a finite number, or null to forbid the move.",
-                t,
-            )
         return (
             np.append(0, allowed.cumsum())[ends],
             sources[allowed],
             targets[allowed],
             costs[allowed],
         )
+
+
+def _read_costs(given: list[Any], steps: list[tuple[int, int]]) -> NDArray[np.float64]:
+    costs = as_floats(given, math.inf)
+    if not (good := costs > -math.inf).all():
+        bad = int(good.argmin())
+        t = steps[bisect_right(steps, (bad, math.inf)) - 1][1]
+        raise InvalidRequest(
+            f"A move into step {t} has the cost {shown(given[bad])}. "
+            "Use a finite number, or null to forbid the move.",
+            t,
+        )
+    return costs
 
 
 def _places(ids: tuple[str, ...], before: dict[str, int], t: int) -> list[int]:

@@ -20,6 +20,7 @@ class Estimate(NamedTuple):
     work: float  # rough nanoseconds on ordinary data
     memory: int  # rough bytes, with the reply's records but without `table_bytes`
     worst_work: float  # on data that makes a fixed-lag decoder redo its window at every step
+    step_work: float = 0.0  # of redoing one step
 
 
 def _length(value: Any) -> int:
@@ -29,7 +30,7 @@ def _length(value: Any) -> int:
 
 def _parts(settings: Settings, data: Any = None) -> int:
     """The length of the values that distances are measured between."""
-    values = list((settings.state_set and settings.state_set.values) or ())[:1]
+    values = [settings.state_set.longest_value] if settings.state_set else []
     for step in data[:1] if data else ():
         for candidate in step[:1] if isinstance(step, list) else ():
             value = candidate.get("value") if isinstance(candidate, dict) else None
@@ -69,9 +70,8 @@ def _step_work(settings: Settings, size: int, listed: Any) -> float:
             work += 10 * size + 0.3 * size * size * settings.early_commit
         if settings.confidence:
             work += size * size * (0.5 if not listed and size <= MOST_TABULATED else 20 + 2 * pair)
-    elif isinstance(transition, GraphCost):
-        edges = min(len(transition.edges), size * size)
-        work += edges * ((100 if listed else 2) + 40 * settings.confidence)
+    elif isinstance(transition, GraphCost) and not listed:
+        work += len(transition.edges) * (2 + 40 * settings.confidence)
     elif callable(transition):
         pair = 300
     if settings.confidence:
@@ -86,7 +86,12 @@ def reply_work(settings: Settings) -> float:
     return 500 if settings.explain else 60
 
 
-def _count_edges(steps: Any) -> int:
+def _count_edges(settings: Settings, steps: Any, size: int) -> int:
+    """The moves that are listed one by one when candidate lists are laid out."""
+    if isinstance(settings.transition, GraphCost):
+        return len(steps) * min(len(settings.transition.edges), size * size)
+    if not isinstance(settings.transition, GivenCost):
+        return 0
     return sum(
         _length(each.get("costs_from") if type(each) is dict else getattr(each, "costs_from", ()))
         for step in steps
@@ -108,8 +113,10 @@ def estimate(
     if listed:
         widths = list(map(_length, listed))
         size, cells = max(width, *widths), sum(widths)
-        edges = _count_edges(listed) if isinstance(settings.transition, GivenCost) else 0
-        reading, memory = 400.0 * cells + 100 * edges + 3000 * steps, 300 * cells + 50 * edges
+        edges = _count_edges(settings, listed, size)
+        numbers = cells * _parts(settings, listed)  # a candidate may inherit its state's vector
+        reading = 400.0 * cells + 100 * edges + 30 * numbers + 3000 * steps
+        memory = 300 * cells + 60 * edges + 24 * numbers
     else:
         if not size and steps and not isinstance(data, dict):
             size = _length(next((row for row in data if row is not None), None))
@@ -146,4 +153,4 @@ def estimate(
         # The steps that commit may redo the window, and the end does so once.
         worst = (max(held + steps - settings.lag, 0) + 1) * window * each
         work += min(worst, steps * 50 * each) * settings.confidence + 40 * window * settings.preview
-    return Estimate(steps, size, cells, work, memory, work + worst)
+    return Estimate(steps, size, cells, work, memory, work + worst, each)

@@ -10,7 +10,7 @@ from trellisd.errors import InvalidRequest, NoPath
 from trellisd.trellis import checkpoint as tokens
 from trellisd.trellis.candidates import Candidate
 from trellisd.trellis.checkpoint import Checkpoint, Snapshot
-from trellisd.trellis.committer import Committer
+from trellisd.trellis.committer import UNLIMITED, Committer
 from trellisd.trellis.estimate import Estimate, estimate
 from trellisd.trellis.history import History
 from trellisd.trellis.kernels.ledger import SLOT
@@ -83,8 +83,12 @@ class FixedLagDecoder:
             return self.extend(step[np.newaxis], form)
         return self.extend([step], form)
 
-    def extend(self, steps: Any, form: Form | None = None) -> Commits:
-        """Take in many steps. How a stream is cut into calls never changes its commits."""
+    def extend(self, steps: Any, form: Form | None = None, max_redone: int = UNLIMITED) -> Commits:
+        """Take in many steps. How a stream is cut into calls never changes its commits.
+
+        Bridges, pins and paths that never merge make the decoder go over its window again. Past
+        `max_redone` such steps, the call is refused as `TooLarge`.
+        """
         if self._finished:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
         given, steps = steps, steps if type(steps) is list else as_steps(steps)
@@ -114,7 +118,7 @@ class FixedLagDecoder:
 
         breaks = committer.ledger.breaks
         try:
-            table = committer.take(scores.ravel(), count)
+            table = committer.take(scores.ravel(), count, max_redone)
             self._committer, self._width = committer, width
             self.next_index += count
             commits = self._report(table, committer.ledger.breaks > breaks)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.errors import InvalidRequest, NoPath, TrellisError
+from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import Layout, fixed_layout
@@ -45,6 +45,12 @@ def failure(outcome: int, t: int) -> TrellisError:
     if outcome == forward.OVERFLOW:
         return InvalidRequest(
             f"The total score overflows at step {t}. Scale the scores and costs down.", t
+        )
+    if outcome == forward.TOO_SLOW:
+        return TooLarge(
+            f"The message ran out of time at step {t}, as its steps keep overturning the paths "
+            "before them. Send fewer steps at a time, or use a shorter lag.",
+            t,
         )
     if outcome == forward.NO_CANDIDATE:
         return NoPath(

@@ -11,7 +11,7 @@ from trellisd.trellis.inputs import as_float, is_list, read_fields, read_ids
 
 Value = float | list[float] | None
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def read_value(value: Any, state_id: str, step: int | None = None) -> Value:
@@ -65,6 +65,10 @@ class States:
         ids = read_ids([state["id"] for state in objects], "states")
         values = [read_value(state.get("value"), i) for state, i in zip(objects, ids, strict=True)]
         return cls(ids, values if any(value is not None for value in values) else None)
+
+    @cached_property
+    def longest_value(self) -> Value:
+        return max((v for v in self.values or () if isinstance(v, list)), key=len, default=None)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import math
 
 from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
-from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, advance
+from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, TOO_SLOW, advance
 from trellisd.trellis.kernels.ledger import CONFIDENCE, SLOT, Ledger, book
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
 from trellisd.trellis.kernels.nodes import follow
@@ -29,7 +29,9 @@ def _commit(
     if window.confident:
         sums, backs, end = window.sums, window.backs, window.end
         if window.backed < end:
-            sum_backward(moves, window.scores, sums, backs, t, window.backed, end, window.scratch)
+            scores, scratch = window.scores, window.scratch
+            met = sum_backward(moves, scores, sums, backs, t, window.backed, end, scratch)
+            window.allowance -= end - met
             window.backed = end
         out[at, CONFIDENCE] = confidence_of(moves, sums, backs, t, j)
     window.first += 1
@@ -75,6 +77,7 @@ def _settled(moves: Moves, window: Window, ledger: Ledger) -> int:
 @routine
 def _would_overflow(moves: Moves, window: Window, ledger: Ledger) -> bool:
     trace_window(moves, window)
+    window.allowance -= window.end - window.first
     node, total = ledger.node, ledger.total
     for t in range(window.first, window.end):
         j = candidate_of(moves, t, window.path[t])
@@ -102,6 +105,8 @@ def _take(
             grow(moves, window, t)
         if not committing:
             continue
+        if window.allowance < 0:
+            return t, TOO_SLOW
         # Refuse the step that is at fault, or the stream could never get past its commit.
         if outcome == HUGE and _would_overflow(moves, window, ledger):
             return t, OVERFLOW
@@ -169,13 +174,14 @@ def run(
     ledger: Ledger,
     scores: Floats,
     steps: int,
+    allowance: int,
     out: OutMatrix,
 ) -> tuple[int, int]:
     """Act on the window, which has room for the `steps` new steps in `scores`.
 
     Records go to `out`. Gives the step it stopped at, and why. A failure changes nothing.
     """
-    first, end = window.first, window.end
+    first, end, window.allowance = window.first, window.end, allowance
     booked = ledger.node, ledger.total, ledger.carry, ledger.breaks
     if window.pinned and first:
         copy(window.rows[nodes_of(moves, first - 1)], window.anchor)

@@ -25,6 +25,7 @@ UNREACHED = 2
 NO_CANDIDATE = 3
 BAD_SCORE = 4
 OVERFLOW = 5
+TOO_SLOW = 6
 
 _HARMLESS = 1e280  # no feasible number of steps this large can overflow a total
 

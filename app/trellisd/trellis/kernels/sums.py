@@ -189,10 +189,11 @@ def sum_backward(
     known: int,
     end: int,
     scratch: OutFloats,
-) -> None:
+) -> int:
     """Fill rows `first` to `end - 1` of `backs`. Those below `known` are from an earlier end.
 
-    The recursion forgets where it began, so it stops once it meets an old row bit for bit.
+    The recursion forgets where it began, so it stops once it meets an old row bit for bit. Gives
+    the step where it stopped.
     """
     fill(backs[nodes_of(moves, end - 1)], 0.0)
     for t in range(end - 1, first, -1):
@@ -214,8 +215,9 @@ def sum_backward(
         for node in range(len(row)):
             changed |= row[node] != old[node]
         if not changed:
-            return
+            return t
         copy(row, old)
+    return first
 
 
 @routine

@@ -25,6 +25,7 @@ class Window(Struct):
     end: int  # one past the last step taken in
     traced: int  # `path` is a chain of best predecessors below this step
     backed: int  # `backs` is filled below this step
+    allowance: int  # how many more steps this call may go over again
 
     scores: OutFloats  # by candidate
     rows: OutFloats  # by node
@@ -54,6 +55,7 @@ def trace_window(moves: Moves, window: Window) -> None:
             break
         node = previous(moves, t, rows[nodes_of(moves, t - 1)], node, window.scratch)
         t -= 1
+    window.allowance -= window.end - 1 - t
     window.traced = window.end
 
 
@@ -71,6 +73,7 @@ def search_from(
     row = rows[nodes_of(moves, window.first - 1)]
     fill(row, -INF)
     row[node] = 0.0
+    window.allowance -= end - window.first
     return advance(moves, window.scores, rows, window.first, end, window.scratch, restart)
 
 
