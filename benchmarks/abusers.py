@@ -1,6 +1,7 @@
 """Clients that ask too much of a benchmark's own server, each for a set time."""
 
 import json
+import os
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +103,7 @@ ABUSERS: list[Callable[[str, float], str]] = [
 
 def abuse(url: str, seconds: float) -> list[str]:
     """Run them all at once. Returns what each got done."""
+    os.nice(19)  # they stand for other machines, so they should not take the server's cores
     until = monotonic() + seconds
     with ThreadPoolExecutor(len(ABUSERS)) as pool:
         return list(pool.map(lambda abuser: abuser(url, until), ABUSERS))

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from websockets.frames import Frame, Opcode
 
 from tests.service.talk import SWITCH, WEATHER, joined, packed, post, socket, stream
 
@@ -167,3 +168,21 @@ def test_a_resumed_stream_keeps_its_stored_version(server, http):
         with socket(server) as opened:
             refusal = opened.ask("start", checkpoint=checkpoint["token"], **settings)
             assert refusal["code"] == "invalid_request"
+
+
+def test_a_large_message_takes_turns_and_gives_the_same_records(server, http):
+    scores = np.random.default_rng(0).normal(size=(9000, 3))
+    settings = {"lag": 4, "transition": SWITCH}
+    with stream(server, **settings), stream(server, **settings) as opened:
+        replies = [opened.ask("steps", scores=packed(scores)), opened.ask("end")]
+    expected = post(http, "/v1/decode", {"scores": packed(scores), **settings})
+    assert joined(replies, "steps") == expected["steps"]
+    assert [record["index"] for record in expected["steps"]] == list(range(9000))
+
+
+def test_thousands_of_messages_in_one_write_are_all_answered_in_order(server):
+    with stream(server, lag=0, connect={"max_queue": None}) as opened:
+        step = Frame(Opcode.TEXT, b'{"type": "step", "scores": [1, 2]}').serialize(mask=True)
+        opened.connection.socket.sendall(step * 3000)
+        replies = [json.loads(opened.connection.recv(60)) for _ in range(3000)]
+    assert [reply["next_index"] for reply in replies] == list(range(1, 3001))

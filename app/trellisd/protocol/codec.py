@@ -12,7 +12,17 @@ from trellisd.errors import InvalidRequest
 
 write_json = msgspec.json.Encoder().encode
 
+PIECE = 2048
 _WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
+
+
+def write_in_pieces(items: list[Any]) -> msgspec.Raw:
+    """A long list as JSON, in calls short enough to let other threads run. It empties the list."""
+    pieces = []
+    while items:
+        pieces += [write_json(items[-PIECE:])[1:-1], b","]
+        del items[-PIECE:]
+    return msgspec.Raw(b"".join([b"[", *reversed(pieces[:-1]), b"]"]))
 
 
 def read_object(text: bytes | str) -> dict[str, Any]:

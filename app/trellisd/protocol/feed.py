@@ -3,6 +3,7 @@
 from typing import Any
 
 from trellisd.errors import InvalidRequest, OutOfOrder, shown
+from trellisd.protocol.codec import PIECE, write_in_pieces
 from trellisd.protocol.inputs import FORMS, take_steps
 from trellisd.protocol.limits import Limits, Share
 from trellisd.protocol.sizes import state_bytes
@@ -157,6 +158,8 @@ class Feed:
     def _reply(self, kind: str, commits: Commits, taken: int) -> dict[str, Any]:
         reply = {"type": kind, **commits.to_dict()}
         self._tally.add(taken, len(reply["state_ids"]), len(reply["breaks"]))
+        if commits.steps and len(commits.steps) > PIECE:
+            reply["steps"] = write_in_pieces(commits.steps)
         return reply
 
     def _add_checkpoint(self, reply: dict[str, Any], now: float) -> None:

@@ -15,12 +15,10 @@ from trellisd.protocol.stream import Host, Needs, Stream
 from trellisd.service import metrics
 from trellisd.service.logs import log
 from trellisd.service.problems import count_error
-from trellisd.service.threads import taking_turns
+from trellisd.service.threads import TURN_SECONDS, taking_turns
 from trellisd.service.worker import Worker
 
-_TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
 _SWEEP_SECONDS = 0.5
-_CROWD = 100  # answers between two sweeps, above which large messages must make way
 _NEVER = float("inf")
 
 
@@ -42,8 +40,6 @@ class Sockets:
             worker.config, worker.context.find_model, lambda code: count_error("stream", code)
         )
         self._deadlines: set[_Deadline] = set()
-        self._quick_answers = 0  # since the last sweep
-        self._crowded = False
 
     async def sweep(self) -> None:
         """Runs for the life of the server."""
@@ -53,7 +49,6 @@ class Sockets:
             for deadline in [deadline for deadline in self._deadlines if deadline.at < now]:
                 self._deadlines.remove(deadline)
                 deadline.timeout.reschedule(0)
-            self._crowded, self._quick_answers = self._quick_answers > _CROWD, 0
             self.publish()
 
     def publish(self) -> None:
@@ -111,8 +106,6 @@ class Sockets:
                 deadline.at = _NEVER
                 reply = await self._answer_slowly(stream, event["text"], reply)
                 now = monotonic()
-            else:
-                self._quick_answers += 1
             if not started and stream.feed:
                 started = True
                 metrics.streams.inc()
@@ -129,7 +122,7 @@ class Sockets:
                 metrics.message_seconds.observe(now - began)
             # Neither `receive` nor `send` yields while data is ready.
             worked += now - began
-            if worked > _TURN_SECONDS:
+            if worked > TURN_SECONDS:
                 worked = 0.0
                 await asyncio.sleep(0)
 
@@ -144,4 +137,6 @@ class Sockets:
         worker = self._worker
         threads = worker.database_threads if needs is Needs.DATABASE else worker.threads
         work = partial(stream.answer, text, monotonic())
-        return str(await (threads.run(taking_turns, work) if self._crowded else threads.run(work)))
+        if needs is Needs.TIME and self._host.places.used > 1:
+            work = partial(taking_turns, work, asyncio.get_running_loop())
+        return str(await threads.run(work))

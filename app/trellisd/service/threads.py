@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-_TURN_SECONDS = 0.002
-_LONGEST_PAUSE = 0.05
+TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
+_MOST_ROUNDS = 50
 
 
 class Threads:
@@ -35,22 +35,29 @@ class Threads:
             return await asyncio.wrap_future(outcome)
 
 
-def taking_turns(work: Callable[[], Result]) -> Result:
-    """Run `work` on this thread, pausing between its calls for twice as long as it has run.
+def taking_turns(work: Callable[[], Result], loop: asyncio.AbstractEventLoop) -> Result:
+    """Run `work` on this thread, sitting out one round of the loop for each turn that it has run.
 
     The GIL alone is no fair arbiter: the loop gives it up at every system call, so a busy thread
-    would leave it a few messages for each switch interval.
+    would leave it a few messages for each switch interval. An idle loop's rounds take no time.
     """
-    resumed = time.monotonic()
+    resumed = time.thread_time()
+    checked = time.monotonic()
 
     def pause(*_: object) -> None:
-        nonlocal resumed
-        if (ran := time.monotonic() - resumed) > _TURN_SECONDS:
-            time.sleep(min(2 * ran, _LONGEST_PAUSE))
-            resumed = time.monotonic()
+        nonlocal resumed, checked
+        if time.monotonic() - checked > TURN_SECONDS:
+            turns = min((time.thread_time() - resumed) / TURN_SECONDS, _MOST_ROUNDS)
+            asyncio.run_coroutine_threadsafe(_rounds(round(turns)), loop).result()
+            resumed, checked = time.thread_time(), time.monotonic()
 
     sys.setprofile(pause)
     try:
         return work()
     finally:
         sys.setprofile(None)
+
+
+async def _rounds(count: int) -> None:
+    for _ in range(count):
+        await asyncio.sleep(0)

@@ -18,6 +18,7 @@ from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import Value
 
 NO_RECORDS = np.empty((0, COLUMNS))
+_PIECE = 2048  # records made by one call, during which no other thread can run
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
@@ -48,7 +49,10 @@ def read_records(
         records = [Record(first, ids[0], score, cost, total)]
     else:
         ids = layout.names(table[:, SLOT])
-        records = list(map(Record, count(first), ids, *table.T[SCORE:CONFIDENCE].tolist()))
+        records = []
+        for at in range(0, len(ids), _PIECE):
+            columns = table[at : at + _PIECE, SCORE:CONFIDENCE].T.tolist()
+            records.extend(map(Record, count(first + at), ids[at : at + _PIECE], *columns))
     if values:
         for record, slot in zip(records, table[:, SLOT].tolist(), strict=True):
             record.value = values[int(slot)]
