@@ -130,6 +130,11 @@ def first_lane(_: Any, bits: Any) -> Any:
 
 
 @_intrinsic
+def count_lanes(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_intrinsic
 def raw(_: Any, array: Any) -> Any:
     """A pointer to an array's items. Indexing it skips Numba's test for a negative index."""
 

@@ -6,7 +6,7 @@ such a score less the weighted cost of a move.
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
-from trellisd.trellis.kernels.line import enter_line, line_offers
+from trellisd.trellis.kernels.line import enter_line, line_offers, nearby_source
 from trellisd.trellis.kernels.moves import (
     DISTANCE,
     EDGES,
@@ -20,7 +20,7 @@ from trellisd.trellis.kernels.moves import (
     slot,
     weigh,
 )
-from trellisd.trellis.kernels.rows import fill, first_best, top_of
+from trellisd.trellis.kernels.rows import fill, first_best, top_before, top_of
 from trellisd.trellis.kernels.table import enter_table, table_sources
 
 
@@ -70,6 +70,10 @@ def best_source(moves: Moves, t: int, before: Floats, j: int, scratch: OutFloats
         i = same(moves, t, j)
         if i >= 0 and before[i] > -weigh(moves, moves.switch_cost):
             return i
+    if moves.kind == LINE:
+        certain, i = nearby_source(moves, t, before, j)
+        if certain:
+            return i
     list_offers(moves, t, before, j, scratch[: len(before)])
     return first_best(scratch[: len(before)])
 
@@ -101,7 +105,7 @@ def best_sources(
 def _enter_switch(
     moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats
 ) -> None:
-    top = top_of(before)
+    top = top_before(moves, before)
     change = top - weigh(moves, moves.switch_cost)
     if moves.width:
         for j in range(0, len(entry), LANES):

@@ -6,7 +6,9 @@ See Felzenszwalb and Huttenlocher, "Distance Transforms of Sampled Functions" (2
 from trellisd.compiled import Floats, OutFloats, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, line_cost, slot, weigh
-from trellisd.trellis.kernels.rows import fill, top_of
+from trellisd.trellis.kernels.rows import fill, top_before
+
+_NEARBY = 24  # sources on each side of a target that are worth trying one by one
 
 
 @inline
@@ -88,7 +90,7 @@ def _envelope(
 def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     limited = moves.max_jump < INF
     # With a cap, the best source within reach offers its score less the cap.
-    fill(entry, -INF if limited else top_of(before) - weigh(moves, moves.cap))
+    fill(entry, -INF if limited else top_before(moves, before) - weigh(moves, moves.cap))
     if limited and moves.cap < INF:
         _envelope(moves, t, 0.0, before, entry, scratch)
     if moves.width and moves.metric != SQUARED and not limited:
@@ -108,3 +110,28 @@ def line_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats)
         cost = simd.minimum(gap * gap if moves.metric == SQUARED else gap, moves.cap) * moves.weight
         cost = simd.maximum(cost, simd.inf_above(gap - moves.max_jump, 0.0))
         simd.store(offers, i, simd.load(before, i, zero) - cost)
+
+
+@routine
+def nearby_source(moves: Moves, t: int, before: Floats, j: int) -> tuple[bool, int]:
+    """The best source near candidate `j`, and whether those further off are sure to be worse."""
+    was, place = slot(moves, t - 1, 0), moves.values[slot(moves, t, j)]
+    order, places = simd.raw(moves.order[was:]), simd.raw(moves.values[was:])
+    low, high = 0, len(before)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if places[order[middle]] < place else (low, middle)
+    best, top = -1, -INF
+    for k, way in ((low, 1), (low - 1, -1)):
+        while 0 <= k < len(before):
+            i = int(order[k])
+            cost = line_cost(moves.metric == SQUARED, moves.cap, moves.max_jump, places[i], place)
+            cost = weigh(moves, cost)
+            if cost == INF or -cost < top:  # no score is above 0
+                break
+            if abs(k - low) > _NEARBY:
+                return False, -1
+            if before[i] - cost > top or (before[i] - cost == top and i < best):
+                best, top = i, before[i] - cost
+            k += way
+    return True, best

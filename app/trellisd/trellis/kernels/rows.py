@@ -2,7 +2,7 @@
 
 from trellisd.compiled import Floats, OutFloats, inline, routine, simd
 from trellisd.compiled.simd import LANES
-from trellisd.trellis.kernels.moves import INF
+from trellisd.trellis.kernels.moves import INF, Moves
 
 
 @inline
@@ -24,6 +24,12 @@ def top_of(row: Floats) -> float:
     for i in range(0, len(row), LANES):
         tops = simd.maximum(tops, simd.load(row, i, none))
     return float(simd.largest(tops))
+
+
+@inline
+def top_before(moves: Moves, before: Floats) -> float:
+    """The best score that may move on. Without layers that is a whole row's, which is 0."""
+    return 0.0 if moves.layers == 1 else top_of(before)
 
 
 @routine

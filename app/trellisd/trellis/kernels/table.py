@@ -52,6 +52,14 @@ def _seed(moves: Moves, before: Floats, best: int, j: int) -> Any:
     return simd.maximum(stay, come)
 
 
+@inline
+def _rivals(moves: Moves, before: Floats, i: int, floor: float) -> int:
+    """One bit for each state from `i` on whose cheapest move beats `floor`."""
+    none = _splat(-INF)
+    offers = simd.load(before, i, none) - simd.load_padded(moves.cheapest_exit, i, none)
+    return int(simd.lanes_above(offers, floor))
+
+
 @routine
 def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> float:
     """Gives a floor that no entry is below."""
@@ -59,12 +67,14 @@ def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloa
     for j in range(0, size, PANEL):
         lows = simd.minimum(lows, _seed(moves, before, best, j))
 
-    # Any other state matters only if its cheapest move beats the worst of those seeds.
+    # Any other state matters only if it can beat the worst of those seeds.
     floor, count = simd.smallest(lows), 0
-    rivals, scores = simd.raw(scratch.view(np.int64)), simd.raw(before)
     for i in range(0, size, PANEL):
-        offers = simd.load(before, i, _splat(-INF)) - simd.load_padded(moves.cheapest_exit, i, lows)
-        found = simd.lanes_above(offers, floor)
+        count += simd.count_lanes(_rivals(moves, before, i, floor))
+    crowded = 3 * count > 2 * size  # so that going through all states is quicker than a list
+    rivals, scores, count = simd.raw(scratch.view(np.int64)), simd.raw(before), 0
+    for i in range(0, 0 if crowded else size, PANEL):
+        found = _rivals(moves, before, i, floor)
         while found:
             rivals[count] = i + simd.first_lane(found)
             count += 1
@@ -72,6 +82,9 @@ def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloa
 
     for j in range(0, size, PANEL):
         entries = _seed(moves, before, best, j)
+        for i in range(size if crowded else 0):
+            costs = simd.load_padded(table, j * size + i * PANEL, lows)
+            entries = simd.maximum(entries, scores[i] - costs)
         for k in range(count):
             costs = simd.load_padded(table, j * size + rivals[k] * PANEL, lows)
             entries = simd.maximum(entries, scores[rivals[k]] - costs)
