@@ -135,6 +135,12 @@ def test_structured_transitions_take_a_hundred_thousand_states(transition, liste
     assert decode_path(data, transition=transition).state_ids == ["99999"] * 3
 
 
+@pytest.mark.parametrize("states", [2, 41])
+def test_a_graph_with_no_edges_allows_no_move(states):
+    found = decode_path(np.ones((3, states)), transition=GraphCost([]), on_break="restart")
+    assert found.breaks == [1, 2]
+
+
 def test_weight_zero_is_pointwise_at_any_scale():
     rng = np.random.default_rng(1)
     scores = rng.random((200, 5)) * 10.0 ** rng.integers(-200, 200, (200, 1))

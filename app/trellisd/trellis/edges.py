@@ -22,11 +22,9 @@ class Edges:
         self._costs: list[Any] = []
         self._ends: list[int] = []  # by candidate
         self._steps: list[tuple[int, int]] = []  # the first edge of each step, and its number
-        self._places: list[int] = []  # of each candidate in its step
 
-    def begin_step(self, candidates: int, t: int) -> None:
+    def begin_step(self, t: int) -> None:
         self._steps.append((len(self._costs), t))
-        self._places += range(candidates)
 
     def add_graph(self, graph: GraphCost, ids: list[str], before: dict[str, int]) -> None:
         for target in ids:
@@ -64,18 +62,12 @@ class Edges:
             self._ends.append(len(self._costs))
 
     def allowed(self) -> tuple[NDArray[Any], ...]:
-        """Where each candidate's edges end, and their sources, targets and costs."""
+        """Where each candidate's edges end, and their sources and costs."""
         costs, ends = _read_costs(self._costs, self._steps), np.array(self._ends, np.int64)
         sources, allowed = np.array(self._sources, np.int32), np.isfinite(costs)
-        targets = np.array(self._places, np.int32).repeat(np.diff(ends, prepend=0))
         if allowed.all():
-            return ends, sources, targets, costs
-        return (
-            np.append(0, allowed.cumsum())[ends],
-            sources[allowed],
-            targets[allowed],
-            costs[allowed],
-        )
+            return ends, sources, costs
+        return np.append(0, allowed.cumsum())[ends], sources[allowed], costs[allowed]
 
 
 def _read_costs(given: list[Any], steps: list[tuple[int, int]]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """The full-path decoder, and the n best paths."""
 
 import math
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,8 +38,7 @@ def full_paths(
     """The best paths of several sequences over fixed states, laid end to end."""
     ends = list(accumulate(lengths))
     indices, picked, huge = _search(settings, layout, scores, ends[-1], np.array(ends[:-1]))
-    spans = map(slice, [0, *ends], ends)
-    paths = [Path(settings, layout, indices[span], picked[span]) for span in spans]
+    paths = [Path(settings, layout, indices[a:b], picked, a) for a, b in pairwise([0, *ends])]
     for path in paths if huge else ():
         path.check_total()
     return paths

@@ -101,10 +101,9 @@ class Lattice(Layout):
             self._put("keys", first, keys, np.int32)
         if moves.kind == kinds.EDGES:
             offset = moves.edge_starts[first]
-            ends, sources, targets, costs = edges.allowed()
+            ends, sources, costs = edges.allowed()
             self._put("edge_starts", first + 1, offset + ends, np.int64)
             self._put("edge_sources", offset, sources, np.int32)
-            self._put("edge_targets", offset, targets, np.int32)
             self._put("costs", offset, self.checked(costs), np.float64)
         elif moves.kind in (kinds.DISTANCE, kinds.LINE):
             self._place(first, bounds, index)
@@ -117,8 +116,7 @@ class Lattice(Layout):
         kept["starts"] = steps, len(self._starts)
         if moves.kind == kinds.EDGES:
             kept["edge_starts"] = cut, end + 1
-            for name in ("edge_sources", "edge_targets", "costs"):
-                kept[name] = moves.edge_starts[cut], moves.edge_starts[end]
+            kept["edge_sources"] = kept["costs"] = moves.edge_starts[cut], moves.edge_starts[end]
         for name, (low, high) in kept.items():
             if name in self._arrays:
                 array = self._arrays[name][low:high]
@@ -187,7 +185,7 @@ class Lattice(Layout):
         t: int,
     ) -> None:
         transition = self._transition
-        edges.begin_step(len(ids), t)
+        edges.begin_step(t)
         if isinstance(transition, GraphCost):
             edges.add_graph(transition, ids, before)
         elif callable(transition):

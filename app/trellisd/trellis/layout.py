@@ -164,8 +164,22 @@ class FixedLayout(Layout):
         order = order[costs[order] < math.inf]
         moves.kind, moves.costs = kinds.EDGES, self.checked(costs[order])
         moves.edge_sources = sources[order].astype(np.int32)
-        moves.edge_targets = targets[order].astype(np.int32)
         moves.edge_starts = np.searchsorted(targets[order], np.arange(moves.width + 1))
+        self._bundle()
+
+    def _bundle(self) -> None:
+        moves, counts = self.moves, np.diff(self.moves.edge_starts)
+        targets = np.pad(np.argsort(counts), (0, -len(counts) % 4), "edge").reshape(-1, 4)
+        depths = counts[targets[:, -1]]
+        ends = depths.cumsum()
+        # One row for each round of a bundle: its targets, and which of their edges is due.
+        owners = targets.repeat(depths, axis=0)
+        turns = (np.arange(ends[-1]) - (ends - depths).repeat(depths))[:, np.newaxis]
+        real = turns < counts[owners]
+        edges = np.where(real, moves.edge_starts[owners] + turns, 0)
+        moves.bundle_targets, moves.bundle_ends = targets.astype(np.int32).ravel(), 4 * ends
+        moves.bundle_sources = moves.edge_sources[edges].ravel()
+        moves.bundle_costs = np.where(real, moves.weight * moves.costs[edges], math.inf).ravel()
 
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width

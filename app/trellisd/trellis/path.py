@@ -79,9 +79,11 @@ class Path:
         layout: Layout,
         indices: NDArray[np.int32],
         scores: NDArray[np.float64],
+        first: int = 0,
     ) -> None:
-        """`indices` must be read-only, since kernels trust it. `scores` are those on the path."""
-        self.indices, self._settings, self._layout, self._scores = indices, settings, layout, scores
+        """`indices` must be read-only, as kernels trust it. Its scores are `scores[first:]`."""
+        self.indices, self._scores, self._first = indices, scores, first
+        self._settings, self._layout = settings, layout
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -91,7 +93,7 @@ class Path:
 
     def _account(self, table: NDArray[np.float64]) -> Ledger:
         ledger = Ledger(node=-1)
-        t = account(self._layout.moves, ledger, self.indices, self._scores, table)
+        t = account(self._layout.moves, ledger, self.indices, self._scores[self._first :], table)
         if t >= 0:
             raise failure(OVERFLOW, t)
         return ledger

@@ -124,19 +124,30 @@ def _enter_switch(
 
 @inline
 def _enter_edges(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
-    # One flat loop, since a loop for each candidate would end at unpredictable times.
-    sources, targets = simd.raw(moves.edge_sources), simd.raw(moves.edge_targets)
-    costs, weight, scores, best = (
-        simd.raw(moves.costs),
-        moves.weight,
-        simd.raw(before),
-        simd.raw(entry),
-    )
     first = slot(moves, t, 0)
-    fill(entry, -INF)
-    for edge in range(moves.edge_starts[first], moves.edge_starts[first + len(entry)]):
-        j = targets[edge]
-        best[j] = max(best[j], scores[sources[edge]] - weight * costs[edge])
+    for j in range(len(entry)):
+        entry[j] = -INF
+        for edge in range(moves.edge_starts[first + j], moves.edge_starts[first + j + 1]):
+            offer = before[moves.edge_sources[edge]] - moves.weight * moves.costs[edge]
+            entry[j] = max(entry[j], offer)
+
+
+@inline
+def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
+    """`_enter_edges` for fixed states, four at a time, in loops whose ends can be predicted."""
+    sources, costs = simd.raw(moves.bundle_sources), simd.raw(moves.bundle_costs)
+    targets, scores, best = simd.raw(moves.bundle_targets), simd.raw(before), simd.raw(entry)
+    edge = 0
+    for bundle, end in enumerate(moves.bundle_ends):
+        a = b = c = d = -INF
+        while edge < end:
+            a = max(a, scores[sources[edge]] - costs[edge])
+            b = max(b, scores[sources[edge + 1]] - costs[edge + 1])
+            c = max(c, scores[sources[edge + 2]] - costs[edge + 2])
+            d = max(d, scores[sources[edge + 3]] - costs[edge + 3])
+            edge += 4
+        best[targets[4 * bundle]], best[targets[4 * bundle + 1]] = a, b
+        best[targets[4 * bundle + 2]], best[targets[4 * bundle + 3]] = c, d
 
 
 @inline
@@ -157,6 +168,8 @@ def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFl
         enter_table(moves, before, entry, scratch)
     elif moves.kind == SWITCH:
         _enter_switch(moves, t, before, entry, scratch)
+    elif moves.kind == EDGES and moves.width:
+        _enter_bundles(moves, before, entry)
     elif moves.kind == EDGES:
         _enter_edges(moves, t, before, entry)
     elif moves.kind == LINE:

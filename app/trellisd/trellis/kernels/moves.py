@@ -49,7 +49,12 @@ class Moves(Struct):
 
     edge_starts: Sizes  # by slot, and one more: its first edge
     edge_sources: Ints
-    edge_targets: Ints
+
+    # EDGES between fixed states, again: in bundles of four targets with about as many edges each.
+    bundle_targets: Ints
+    bundle_ends: Sizes
+    bundle_sources: Ints  # the four targets' edges in turn
+    bundle_costs: Floats  # weighted; infinite where a target has run out of edges
 
     metric: int
     cap: float
