@@ -62,7 +62,8 @@ def textbook(scores, costs):
 
 
 @pytest.mark.parametrize(
-    ("states", "steps"), [(2, 40_000), (7, 30_000), (20, 5_000), (130, 1_600), (130, 1_025)]
+    ("states", "steps"),
+    [(2, 40_000), (7, 30_000), (20, 5_000), (130, 1_600), (130, 1_009), (260, 513)],
 )
 @pytest.mark.parametrize("change", [3, 400, math.inf])
 def test_blocks_join_up_even_where_paths_are_slow_to_merge(states, steps, change):

@@ -144,6 +144,19 @@ def raw(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), generate
 
 
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array[index]` into the cache. An index out of range is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
+
+
 def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
     """For (array, index, vector): the address, whether all lanes fit, and which lanes do."""
     array = context.make_array(signature.args[0])(context, builder, values[0])

@@ -19,6 +19,7 @@ ORDINARY = 2.0**20
 
 _STRANDS = 6
 _LEAST_SPAN = 24
+_AHEAD = 96  # scores
 
 
 def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
@@ -34,6 +35,8 @@ def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
                 break
             entry = simd.maximum(entry, before[at + i] - simd.load_padded(table, i * PANEL, none))
         own = simd.load(scores, t * size, none)
+        for lane in range(0, lanes, simd.LANES):  # the CPU does not foresee interleaved strands
+            simd.prefetch(scores, t * size + lane + _AHEAD)
         if simd.lanes_below(own, INF) != all_lanes:
             return False, none
         top = simd.largest(entry + own)

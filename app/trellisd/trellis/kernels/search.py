@@ -6,7 +6,7 @@ always on the final path. A block where it was not is run again from its saved f
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, inline, kernel, routine, simd
 from trellisd.trellis.kernels.few import is_few, trace_few
 from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
 from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
@@ -14,8 +14,12 @@ from trellisd.trellis.kernels.nodes import previous
 from trellisd.trellis.kernels.rows import copy, first_best
 
 BLOCK_NODES = 1 << 15
-LEAST_BLOCK = 512
-_LOOKAHEAD = 48
+LEAST_BLOCK = 128
+
+
+@inline
+def _lookahead(block: int) -> int:
+    return min(block // 8, 48)
 
 
 @routine
@@ -65,7 +69,7 @@ def _search(
             if path[origin + block] == kept[nodes]:
                 continue
             copy(kept[:nodes], rows)
-        last = block if again else min(block + _LOOKAHEAD, len(path) - 1 - origin)
+        last = block if again else min(block + _lookahead(block), len(path) - 1 - origin)
         own_scores, own_path = scores[origin * moves.width :], path[origin:]
         t, outcome = advance(moves, own_scores, rows, min(turn, 1), last + 1, scratch, restart)
         if outcome > HUGE:
@@ -98,7 +102,7 @@ def best_paths(
         widest = max(widest, width(moves, t))
     nodes = widest * moves.layers
     block = max(LEAST_BLOCK, BLOCK_NODES // nodes) if moves.width else steps
-    rows = np.empty(start(moves, min(steps, block + _LOOKAHEAD + 1)) * moves.layers)
+    rows = np.empty(start(moves, min(steps, block + _lookahead(block) + 1)) * moves.layers)
     saved = np.empty((steps - 1) // block * (nodes + 1))
     scratch = np.empty(scratch_size(nodes))
     first, worst = 0, DONE
