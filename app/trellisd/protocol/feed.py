@@ -1,5 +1,6 @@
 """A started stream: its decoder, with repeats, limits and the cadence of checkpoints."""
 
+import random
 from typing import Any
 
 from trellisd.errors import InvalidRequest, OutOfOrder, shown
@@ -23,7 +24,9 @@ QUICK_BYTES = 256 * 1024  # memory that can be filled in that time
 
 _RECORD_BYTES = 400
 _CHECKPOINT_STEPS = 1000
-_CHECKPOINT_SECONDS = 5  # so that no gap passes 10 s, whatever the pace of the steps
+# At most 5, so that no gap passes 10 s whatever the pace of the steps. Each wait is drawn afresh, or
+# streams that connected together would all checkpoint together.
+_CHECKPOINT_SECONDS = 3, 5
 _ONE_STEP: dict[str, Form] = {
     "candidates": "steps",
     "scores": "scores",
@@ -57,7 +60,7 @@ class Feed:
         self._decoder = FixedLagDecoder.from_settings(settings, token)
         memory.resize(self._decoder.nbytes)
         self._checkpoint_index = self.next_index
-        self._checkpoint_time = now
+        self._checkpoint_due = now + random.uniform(*_CHECKPOINT_SECONDS)
 
     @property
     def next_index(self) -> int:
@@ -80,7 +83,7 @@ class Feed:
         reply = self._reply("commit", commits, count)
         # Due if one more message like this one would pass the promised gap.
         due = before + 2 * count - self._checkpoint_index > _CHECKPOINT_STEPS
-        if count and (due or now - self._checkpoint_time >= _CHECKPOINT_SECONDS):
+        if count and (due or now >= self._checkpoint_due):
             self._add_checkpoint(reply, now)
         return reply
 
@@ -165,7 +168,8 @@ class Feed:
     def _add_checkpoint(self, reply: dict[str, Any], now: float) -> None:
         next_index, token = self._decoder.checkpoint()
         reply["checkpoint"] = {"next_index": next_index, "token": token}
-        self._checkpoint_index, self._checkpoint_time = self.next_index, now
+        self._checkpoint_index = self.next_index
+        self._checkpoint_due = now + random.uniform(*_CHECKPOINT_SECONDS)
         self._count_memory()
 
 
