@@ -94,7 +94,9 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
     loop = asyncio.get_running_loop()
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         async with fleet(server.ws_url, count) as devices:
-            await asyncio.gather(*(loop.run_in_executor(pool, sleep, 0.1) for _ in range(2)))
+            # A first probe imports much, and would take a core from the server while it is timed.
+            warming = [loop.run_in_executor(pool, _slowest_probe, server.url, 1) for _ in range(2)]
+            await asyncio.gather(*warming)
             if abused:
                 abusing = pool.submit(abuse, server.ws_url, seconds + _LEAD_SECONDS)
                 await asyncio.sleep(_LEAD_SECONDS)
@@ -128,7 +130,7 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
 
 def _slowest_probe(url: str, seconds: float) -> float:
     times, until = [], perf_counter() + seconds
-    with httpx.Client(trust_env=False, timeout=60) as http:
+    with httpx.Client(trust_env=False, timeout=60, verify=False) as http:  # no TLS, no certificates
         while perf_counter() < until:
             times.append(http.get(f"{url}/readyz").raise_for_status().elapsed.total_seconds())
             sleep(0.1)
