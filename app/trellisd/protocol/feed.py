@@ -24,8 +24,8 @@ QUICK_BYTES = 256 * 1024  # memory that can be filled in that time
 
 _RECORD_BYTES = 400
 _CHECKPOINT_STEPS = 1000
-# At most 5, so that no gap passes 10 s whatever the pace of the steps. Each wait is drawn afresh, or
-# streams that connected together would all checkpoint together.
+# At most 5, so that no gap passes 10 s whatever the pace of the steps. Each wait is drawn afresh,
+# or streams that connected together would all checkpoint together.
 _CHECKPOINT_SECONDS = 3, 5
 _ONE_STEP: dict[str, Form] = {
     "candidates": "steps",
