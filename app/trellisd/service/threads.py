@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 
 TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
 _MOST_ROUNDS = 50
+_LONGEST_PAUSE = 0.05
 
 
 class Threads:
@@ -48,7 +49,8 @@ def taking_turns(work: Callable[[], Result], loop: asyncio.AbstractEventLoop) ->
         nonlocal resumed, checked
         if time.monotonic() - checked > TURN_SECONDS:
             turns = min((time.thread_time() - resumed) / TURN_SECONDS, _MOST_ROUNDS)
-            asyncio.run_coroutine_threadsafe(_rounds(round(turns)), loop).result()
+            # Never for long: the loop may be waiting for a lock that this thread holds.
+            wait([asyncio.run_coroutine_threadsafe(_rounds(round(turns)), loop)], _LONGEST_PAUSE)
             resumed, checked = time.thread_time(), time.monotonic()
 
     sys.setprofile(pause)
