@@ -98,6 +98,16 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
+def cap(server, memory, seconds):
+    """From now on, each of the server's processes gets only this much more memory and CPU time."""
+    parent = psutil.Process(server.process.pid)
+    for process in [parent, *parent.children(recursive=True)]:
+        most_bytes = process.memory_info().data + memory
+        most_seconds = round(sum(process.cpu_times()[:2])) + seconds
+        process.rlimit(psutil.RLIMIT_DATA, (most_bytes, most_bytes))
+        process.rlimit(psutil.RLIMIT_CPU, (most_seconds, most_seconds))
+
+
 def is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

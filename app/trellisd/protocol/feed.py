@@ -7,7 +7,7 @@ from trellisd.errors import InvalidRequest, OutOfOrder, shown
 from trellisd.protocol.codec import PIECE, write_in_pieces
 from trellisd.protocol.inputs import FORMS, take_steps
 from trellisd.protocol.limits import Limits, Share
-from trellisd.protocol.sizes import state_bytes
+from trellisd.protocol.sizes import held_bytes, state_bytes
 from trellisd.protocol.tally import Tally
 from trellisd.trellis import (
     Commits,
@@ -56,7 +56,8 @@ class Feed:
         self._width = 0  # of the widest step so far
         self._routine: Form | None = None  # single steps of this form need no more checks
         self._check_states(len(settings.state_set.ids) if settings.state_set else 1)
-        limits.check("max_stream_bytes", estimate(settings, [None], "scores", width=1).memory)
+        self._shared_bytes = held_bytes(settings)
+        self._check_memory(estimate(settings, [None], "scores", width=1).memory)
         self._decoder = FixedLagDecoder.from_settings(settings, token)
         memory.resize(self._decoder.nbytes)
         self._checkpoint_index = self.next_index
@@ -125,7 +126,7 @@ class Feed:
         memory = cost.memory + text + self._own_tables(cost.states)
         limits.check("max_message_seconds", cost.work / 1e9)
         # Refusing `end` would lose the tail, so room for its reply is part of taking steps in.
-        limits.check("max_stream_bytes", max(memory, decoder.nbytes) + self._tail_bytes())
+        self._check_memory(max(memory, decoder.nbytes) + self._tail_bytes())
         if quickly and not _is_quick(cost, text):
             raise Slow
         self._memory.resize(max(memory, self._memory.held))
@@ -146,6 +147,10 @@ class Feed:
     def _check_states(self, states: int) -> None:
         self._limits.check("max_states", states)
         self._limits.check("max_window_cells", self._lag * states)
+
+    def _check_memory(self, own: int) -> None:
+        """What would not fit even on an empty server is too large, and not worth a retry."""
+        self._limits.check("max_stream_bytes", self._shared_bytes + own)
 
     def _own_tables(self, width: int) -> int:
         """Tables for the states that the settings name are shared, and counted elsewhere."""
