@@ -103,7 +103,8 @@ ABUSERS: list[Callable[[str, float], str]] = [
 
 def abuse(url: str, seconds: float) -> list[str]:
     """Run them all at once. Returns what each got done."""
-    os.nice(19)  # they stand for other machines, so they should not take the server's cores
+    # They stand for other machines, so they get only the time that nothing else wants.
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     until = monotonic() + seconds
     with ThreadPoolExecutor(len(ABUSERS)) as pool:
         return list(pool.map(lambda abuser: abuser(url, until), ABUSERS))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
+from websockets.protocol import State
 from websockets.uri import parse_uri
 
 _COSTS = np.random.default_rng(0).uniform(1, 4, (8, 8)) * (1 - np.eye(8))
@@ -38,6 +39,7 @@ class Device(asyncio.Protocol):
         self._protocol, self._request = handshake(url)
         self._sent_at: deque[float] = deque()
         self._quiet = asyncio.Event()
+        self._unread = b""
         self.waits: list[float] = []
         self.failure: object = None
 
@@ -55,14 +57,30 @@ class Device(asyncio.Protocol):
         self.transport.write(data)
 
     def data_received(self, data: bytes) -> None:
-        self._protocol.receive_data(data)
-        for event in self._protocol.events_received():
-            if isinstance(event, Frame) and event.opcode is not Opcode.TEXT:
-                self.transport.writelines(self._protocol.data_to_send())  # the pong
-                continue
-            if isinstance(event, Frame) and b'"error"' in event.data[:20]:
-                self.failure = event.data
-            self.waits.append(perf_counter() - self._sent_at.popleft())
+        """Splits the frames itself, as the library's parser would cost as much as the server."""
+        if self._protocol.state is State.CONNECTING:
+            self._protocol.receive_data(data)
+            if self._protocol.state is State.OPEN:
+                self._note_reply()
+            return
+        data = self._unread + data
+        while len(data) >= 2:
+            head = 2 if data[1] < 126 else 4  # no reply here reaches 64 KiB
+            end = head + (data[1] if head == 2 else int.from_bytes(data[2:4]))
+            if len(data) < end:
+                break
+            opcode, content, data = data[0] & 0x0F, data[head:end], data[end:]
+            if opcode == Opcode.PING:
+                self.transport.write(Frame(Opcode.PONG, content).serialize(mask=True))
+            elif opcode == Opcode.TEXT and not content.startswith(b'{"type":"error"'):
+                self._note_reply()
+            else:
+                self.failure = content
+                self._quiet.set()
+        self._unread = data
+
+    def _note_reply(self) -> None:
+        self.waits.append(perf_counter() - self._sent_at.popleft())
         if not self._sent_at:
             self._quiet.set()
 
