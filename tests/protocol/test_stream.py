@@ -14,7 +14,7 @@ def host(**limits):
 
 
 def ask(stream, kind, now=0, quickly=False, **fields):
-    reply = stream.answer(json.dumps({"type": kind, **fields}), now, quickly)
+    reply = stream.answer(json.dumps({"type": kind, **fields}).encode(), now, quickly)
     return reply if isinstance(reply, Needs) else json.loads(reply)
 
 
@@ -80,7 +80,7 @@ def test_single_steps_cannot_creep_past_the_memory_budget():
 
 def test_the_key_is_checked_before_the_message_is_parsed():
     stream = Stream(host(), lambda key: key == b'a"NaN')
-    assert json.loads(stream.answer("{broken", 0))["code"] == "unauthorized"
+    assert json.loads(stream.answer(b"{broken", 0))["code"] == "unauthorized"
     assert stream.close_code == 1008
     stream = Stream(host(), lambda key: key == b'a"NaN')
     assert ask(stream, "start", lag=0, api_key='a"NaN')["type"] == "ready"

@@ -1,16 +1,18 @@
-"""Each limit at its edge, and just past it."""
+"""Each limit at its edge and just past it, on servers whose memory and time are capped."""
 
 import json
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
+from websockets.frames import Frame, Opcode
 
 from tests.servers import running_server
 from tests.service.talk import (
     PADDING,
     SWITCH,
     WEATHER,
+    cap,
     client,
     metric,
     packed,
@@ -20,6 +22,7 @@ from tests.service.talk import (
     stream,
     wait_for,
 )
+from trellisd.protocol.limits import MIB
 
 LIMITS = {
     "max_body_bytes": 200_000,
@@ -42,7 +45,16 @@ LIMITS = {
 def tight():
     env = {f"TRELLISD_{name.upper()}": str(value) for name, value in LIMITS.items()}
     with running_server(env) as server, client(server) as server.http:
+        cap(server, 256 * MIB, 60)
         yield server
+
+
+@pytest.fixture(scope="module")
+def capped():
+    """A client of a server with the default limits, and far less to spend than they allow."""
+    with running_server() as server, client(server) as http:
+        cap(server, 256 * MIB, 60)
+        yield http
 
 
 @contextmanager
@@ -96,6 +108,26 @@ def test_bodies_share_one_budget_and_must_arrive_in_time(tight):
         post(tight.http, "/v1/decode", {"scores": [[1]]})
         assert first.recv(4096).startswith(b"HTTP/1.1 422")
     wait_for(lambda: status() == 200)
+
+
+@contextmanager
+def half_a_message(server, sent):
+    with stream(server, lag=1) as opened:
+        message = Frame(Opcode.TEXT, b" " * 70_000).serialize(mask=True)
+        opened.connection.socket.sendall(message[:sent])
+        yield opened
+
+
+def test_messages_share_that_budget_and_must_arrive_in_time(tight):
+    wait_for(lambda: metric(tight.http, "streams_open") == 0)
+    with upload(tight, 200_000, 199_000), half_a_message(tight, 60_000) as first:
+        wait_for(lambda: metric(tight.http, "buffered_bytes") == 259_000)
+        with half_a_message(tight, 41_001) as refused:
+            assert refused.close_code() == 1013
+        with half_a_message(tight, 41_000) as last:
+            wait_for(lambda: metric(tight.http, "buffered_bytes") == 300_000)
+            assert (first.close_code(), last.close_code()) == (1001, 1001)
+    wait_for(lambda: metric(tight.http, "buffered_bytes") == 0)
 
 
 def test_stored_models(tight):
@@ -175,8 +207,10 @@ LEVELS = {"sequences": [list(range(50))], "emission": "gaussian", "states": 2}
     ],
     ids=range(12),
 )
-def test_by_default_a_small_request_cannot_buy_much(http, call, body):
-    assert post(http, f"/v1/{call}", body, 413)["code"] == "too_large"
+def test_by_default_a_small_request_cannot_buy_much(capped, call, body):
+    problem = post(capped, f"/v1/{call}", body, 413)
+    assert problem["code"] == "too_large"
+    assert "more memory than" not in problem["detail"]  # which is what meeting the cap says
 
 
 def test_the_defaults_admit_a_64_mib_body(http):

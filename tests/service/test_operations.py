@@ -127,7 +127,7 @@ for name, bodies in BODIES.items():
         call.plan(call.read("name", text.encode()), context).run()
 stream = Stream(Host(context.limits, context.find_model))
 for message, reply in CONVERSATION:
-    assert json.loads(stream.answer(json.dumps(message), 0))["type"] == reply["type"]
+    assert json.loads(stream.answer(json.dumps(message).encode(), 0))["type"] == reply["type"]
 
 from trellisd.compiled.kernel import _kernels
 assert all(kernel.overloads for kernel in _kernels), "a request imported a cold kernel"

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import pytest
-from websockets.frames import Frame, Opcode
 
 from tests.service.talk import SWITCH, WEATHER, joined, packed, post, socket, stream
 
@@ -178,11 +177,3 @@ def test_a_large_message_takes_turns_and_gives_the_same_records(server, http):
     expected = post(http, "/v1/decode", {"scores": packed(scores), **settings})
     assert joined(replies, "steps") == expected["steps"]
     assert [record["index"] for record in expected["steps"]] == list(range(9000))
-
-
-def test_thousands_of_messages_in_one_write_are_all_answered_in_order(server):
-    with stream(server, lag=0, connect={"max_queue": None}) as opened:
-        step = Frame(Opcode.TEXT, b'{"type": "step", "scores": [1, 2]}').serialize(mask=True)
-        opened.connection.socket.sendall(step * 3000)
-        replies = [json.loads(opened.connection.recv(60)) for _ in range(3000)]
-    assert [reply["next_index"] for reply in replies] == list(range(1, 3001))

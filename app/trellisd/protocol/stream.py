@@ -32,7 +32,7 @@ from trellisd.trellis import Settings, checkpoint_model_version
 
 _QUICK_STEPS_BYTES = 128 * 1024
 _QUICK_START_BYTES = 32 * 1024
-_KEY = re.compile(r'"api_key"\s*:\s*("(?:[^"\\]|\\.){0,1000}")')
+_KEY = re.compile(rb'"api_key"\s*:\s*("(?:[^"\\]|\\.){0,1000}")')
 _TYPES = ("start", "step", "steps", "checkpoint", "ping", "end")
 
 _logger = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Stream:
         self._memory = Share(host.memory)
         self._settings: Settings | None = None
 
-    def answer(self, text: str | None, now: float, quickly: bool = False) -> str | Needs:
+    def answer(self, text: bytes | None, now: float, quickly: bool = False) -> bytes | Needs:
         """The reply to a message; `None` stands for a binary frame. `now` is in seconds.
 
         With `quickly`, a message that would block is left untouched, to be given again without.
@@ -95,7 +95,7 @@ class Stream:
             _logger.exception("stream failed")
             self.close_code = 1011  # the decoder may be in any state, but its checkpoints are sound
             reply = self._refusal(Fault())
-        return write_json(reply).decode()
+        return write_json(reply)
 
     def release(self) -> None:
         self.feed = None
@@ -105,7 +105,7 @@ class Stream:
             self._host.memory.leave(self._settings)
             self._settings = None
 
-    def _answer(self, text: str | None, now: float, quickly: bool) -> dict[str, Any]:
+    def _answer(self, text: bytes | None, now: float, quickly: bool) -> dict[str, Any]:
         feed = self.feed
         if feed is None:
             self._check_key(text)
@@ -113,11 +113,10 @@ class Stream:
             raise InvalidRequest("The stream takes JSON in text frames, not binary ones.")
         if quickly and len(text) > (_QUICK_STEPS_BYTES if feed else _QUICK_START_BYTES):
             raise Slow
-        size = len(text) if text.isascii() else len(text.encode())
-        if size > self._host.limits.max_message_bytes:
+        if len(text) > self._host.limits.max_message_bytes:
             self.close_code = None if feed else 1008
-            self._host.limits.check("max_message_bytes", size)
-        message = read_object(text) if quickly else read_request(text.encode())
+            self._host.limits.check("max_message_bytes", len(text))
+        message = read_object(text) if quickly else read_request(text)
         kind = message.pop("type", None)
         if feed is not None and (kind == "step" or kind == "steps"):
             return feed.take(kind == "step", message, now, quickly)
@@ -148,13 +147,13 @@ class Stream:
         self.close_code = 1000
         return reply
 
-    def _check_key(self, text: str | None) -> None:
+    def _check_key(self, text: bytes | None) -> None:
         """Finds the key without parsing the message, which a stranger may have made costly."""
         if self._accepts_key is None:
             return
         with suppress(ValueError):
-            at = max((text or "").find('"api_key"'), 0)
-            found = _KEY.search(text or "", at, at + _QUICK_START_BYTES)
+            at = max((text or b"").find(b'"api_key"'), 0)
+            found = _KEY.search(text or b"", at, at + _QUICK_START_BYTES)
             if found and self._accepts_key(from_json(found[1]).encode()):
                 return
         self.close_code = 1008

@@ -1,33 +1,194 @@
-"""uvicorn's websocket protocol, with its reading paced for many streams in one process."""
+"""uvicorn's websocket protocol, made to answer messages as they are read.
 
-from uvicorn._types import ASGIReceiveEvent
+Waking an ASGI task costs several times what a step does. So the app finds its `Line` among the
+scope's extensions, and gives it a function to call for each message. No message is read before
+the app wants it. The handshake, pings, closing and every unusual frame stay with uvicorn.
+"""
+
+import asyncio
+from collections.abc import Callable
+from struct import Struct
+from time import monotonic
+from typing import Any, TypeVar
+
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import apply_mask  # type: ignore[attr-defined]
+from websockets.http11 import Request
 
-_PIECE_BYTES = 8192
+from trellisd.errors import Busy
+from trellisd.protocol.limits import Budget, Share
+from trellisd.service.threads import TURN_SECONDS
+
+Later = TypeVar("Later")
+
+EXTENSION = "trellisd.line"
+
+_SMALL_BYTES = 32 * 1024
+# RFC 6455, section 5.2. A length over 125 announces a longer one.
+_WHOLE_TEXT, _CONTROL, _MASKED = 0x81, 0x08, 0x80
+_LONG = {126: Struct("!2xH"), 127: Struct("!2xQ")}
+_HEAD, _HEAD_16, _HEAD_64 = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ").pack
 
 
-class PacedProtocol(WebSocketsSansIOProtocol):
-    _unparsed = b""
+class Line(WebSocketsSansIOProtocol):
+    _hear: Callable[[bytes | None], Any] | None = None  # set while the app wants messages
+    _unread = b""
+    _owed = 0  # of a frame that uvicorn has begun to parse
+    _in_message = False  # whether that frame is part of a message
+    _arrived = 0  # of that message
+    _expiry: asyncio.TimerHandle | None = None
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._replies: list[bytes] = []
+
+    def limit(self, budget: Budget, seconds: float) -> None:
+        """A large message draws on `budget` until it is answered, and has `seconds` to arrive."""
+        self._share, self._seconds = Share(budget), seconds
+
+    async def listen(self, hear: Callable[[bytes | None], bytes | Later]) -> Later | None:
+        """Send what `hear` makes of each message, in which `None` stands for a binary one.
+
+        Returns the first answer that is not bytes, or `None` once the socket has closed.
+        """
+        self._forget_message()
+        self._hear = hear
+        self.data_received(b"")
+        try:
+            event: Any = await self.queue.get()
+        finally:
+            self._hear = None
+        later: Later | None = event.get("later")
+        return later
+
+    async def say(self, reply: bytes) -> None:
+        """Send a reply outside `listen`, and wait until the client has read most of it."""
+        self._replies += _head(len(reply)), reply
+        self._flush()
+        await self.writable.wait()
+
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if not self.close_sent:
+            self.scope["extensions"][EXTENSION] = {"line": self}
+
+    def on_task_complete(self, task: "asyncio.Task[None]") -> None:
+        super().on_task_complete(task)
+        self._forget_message()
+        self.scope["extensions"].clear()  # a cycle, which would keep the buffers until a collection
+        self.data_received(b"")  # the client's close may lie behind messages that no one wants
 
     def data_received(self, data: bytes) -> None:
-        """Parse only as far as the app keeps up. One read may hold thousands of messages."""
-        data, at = self._unparsed + data, 0
-        while at < len(data) and not self.read_paused and not self.transport.is_closing():
-            super().data_received(data[at : at + _PIECE_BYTES])
-            at += _PIECE_BYTES
-        self._unparsed = data[at:]
+        if not self.handshake_initiated:  # uvicorn passes the request on alone
+            super().data_received(data)
+            return
+        data, at, waiting = self._unread + data, 0, False
+        turn_ends = monotonic() + TURN_SECONDS
+        while at < len(data) and not waiting and not self.transport.is_closing():
+            if at and monotonic() > turn_ends:
+                self.loop.call_soon(self.data_received, b"")
+                waiting = True
+            elif self._owed:
+                at = self._pass_on(data, at)
+            elif not (self._hear or self.close_sent or data[at] & _CONTROL):
+                waiting = True
+            elif at == (at := self._begin_frame(data, at)) and not self._owed:
+                break  # its head is cut short
+        self._unread = data[at:]
+        self._flush()
+        if waiting != self.read_paused and not self.transport.is_closing():
+            self.read_paused = waiting
+            (self.transport.pause_reading if waiting else self.transport.resume_reading)()
+
+    def _begin_frame(self, data: bytes, at: int) -> int:
+        """Answer a plain frame that is here whole, or else note its size. Gives where to go on."""
+        if at + 2 > len(data):
+            return at
+        mask, length, masked = at + 2, data[at + 1] & ~_MASKED, data[at + 1] >= _MASKED
+        if length > 125:
+            long = _LONG[length]
+            if (mask := at + long.size) > len(data):
+                return at
+            (length,) = long.unpack_from(data, at)
+        end = mask + 4 * masked + length
+        plain = data[at] == _WHOLE_TEXT and masked and not self.frames
+        if plain and length <= _SMALL_BYTES and end <= len(data):
+            self._deliver(apply_mask(data[mask + 4 : end], data[mask : mask + 4]))
+            return end
+        self._owed, self._in_message = end - at, not data[at] & _CONTROL
+        return at
+
+    def _pass_on(self, data: bytes, at: int) -> int:
+        piece = data[at : at + self._owed]
+        self._owed -= len(piece)
+        self._flush()  # uvicorn may write, or close
+        if self._in_message and self._hear:
+            self._arrived += len(piece)
+            if self._arrived > _SMALL_BYTES:
+                self._count_message()
+        super().data_received(piece)
+        return at + len(piece)
+
+    def _count_message(self) -> None:
+        try:
+            self._share.resize(self._arrived)
+        except Busy:
+            self._fail(1013, "Large messages hold all of TRELLISD_MAX_BUFFERED_BYTES.")
+        self._expiry = self._expiry or self.loop.call_later(
+            self._seconds, self._fail, 1001, "A message took over TRELLISD_TRANSFER_SECONDS."
+        )
+
+    def _forget_message(self) -> None:
+        if self._arrived:
+            self._share.resize(0)
+            self._arrived = 0
+        self._stop_expiry()
+
+    def _stop_expiry(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+            self._expiry = None
 
     def send_receive_event_to_app(self) -> None:
-        """Stop reading when a second message waits. Doing so at each costs two system calls."""
-        if self.read_paused or not self.queue.empty():
-            super().send_receive_event_to_app()
-        else:
-            self.read_paused = True
-            super().send_receive_event_to_app()
-            self.read_paused = False
+        message, self.frames = b"".join(self.frames), []
+        self._stop_expiry()
+        self._deliver(message if self.curr_msg_data_type == "text" else None)
+        if self._hear:
+            self._forget_message()
 
-    async def receive(self) -> ASGIReceiveEvent:
-        message = await super().receive()
-        if self._unparsed and not self.read_paused:
-            self.data_received(b"")
-        return message
+    def _deliver(self, message: bytes | None) -> None:
+        if self._hear is None or self.close_sent:
+            return
+        if message and not message.isascii():
+            try:
+                message.decode()
+            except UnicodeDecodeError:
+                self._fail(1007, "A text frame must hold UTF-8.")
+                return
+        reply = self._hear(message)
+        if type(reply) is bytes:
+            self._replies += _head(len(reply)), reply
+        else:
+            self._hear = None
+            self.queue.put_nowait({"later": reply})  # type: ignore[arg-type]
+
+    def _flush(self) -> None:
+        """Replies to messages that came together leave in one system call."""
+        if self._replies:
+            if not (self.close_sent or self.transport.is_closing()):
+                self.transport.writelines(self._replies)
+            self._replies = []
+
+    def _fail(self, code: int, reason: str) -> None:
+        self._flush()
+        if not (self.close_sent or self.transport.is_closing()):
+            self.conn.fail(code, reason)
+            self.handle_parser_exception()
+
+
+def _head(length: int) -> bytes:
+    if length < 126:
+        return _HEAD(_WHOLE_TEXT, length)
+    if length < 1 << 16:
+        return _HEAD_16(_WHOLE_TEXT, 126, length)
+    return _HEAD_64(_WHOLE_TEXT, 127, length)

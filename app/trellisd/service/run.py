@@ -16,7 +16,7 @@ from uvicorn.supervisors import Multiprocess
 
 from trellisd.errors import InvalidRequest
 from trellisd.service.config import Config, read_config
-from trellisd.service.frames import PacedProtocol
+from trellisd.service.line import Line
 from trellisd.service.logs import configure_logs, log
 
 
@@ -51,7 +51,7 @@ def _options(config: Config) -> uvicorn.Config:
         factory=True,
         workers=config.workers,
         lifespan="on",
-        ws=PacedProtocol,
+        ws=Line,
         log_config=None,
         log_level="warning",  # below this uvicorn logs query strings
         access_log=False,
