@@ -77,13 +77,14 @@ def test_blocks_join_up_even_where_paths_are_slow_to_merge(states, steps, change
 
 @pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32])
 @pytest.mark.parametrize("holes", [0, 0.7])
-def test_strands_give_the_rows_of_one_step_at_a_time(states, holes):
+@pytest.mark.parametrize("scale", [1, 1e9])
+def test_strands_give_the_rows_of_one_step_at_a_time(states, holes, scale):
     rng = np.random.default_rng(states)
     costs = rng.uniform(2, 9, (states, states)) * (1 - np.eye(states))
     costs[rng.random(costs.shape) < holes] = math.inf
     scores = rng.normal(size=(900, states))
     scores[:, 1:][rng.random((900, states - 1)) < holes] = -math.inf
-    scores[rng.integers(900)] *= 1e9
+    scores[rng.integers(900)] *= scale
     settings = {"transition": MatrixCost(costs), "on_break": "restart"}
     single, whole = FixedLagDecoder(5, **settings), FixedLagDecoder(5, **settings)
     assert [r for row in scores for r in single.push(row).steps] == whole.extend(scores).steps
@@ -182,6 +183,7 @@ def test_any_array_gives_the_same_answer():
     expected = decode_path(scores.tolist(), transition=SwitchCost(2)).to_dict()
     unaligned = np.frombuffer(b"x" + scores.astype(float).tobytes(), offset=1).reshape(30, 4)
     others = [scores.astype(kind) for kind in ("f4", "u1", ">f8")]
+    others.append(scores.astype(float).repeat(2, axis=1)[:, ::2])
     for array in [scores, np.asfortranarray(scores, float), unaligned, list(scores), *others]:
         assert decode_path(array, transition=SwitchCost(2)).to_dict() == expected
 

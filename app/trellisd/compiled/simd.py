@@ -7,7 +7,7 @@ stands for a vector wherever the other operand is one.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import extending, types
@@ -109,6 +109,18 @@ inf_above = _lanewise(
 )
 
 
+@_intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """`max` of two numbers in one instruction, as neither is NaN."""
+    signature = types.float64(types.float64, types.float64)
+    return signature, lambda _, builder, __, values: _pick(">")(builder, *values)
+
+
+def vector_type(lanes: int) -> Any:
+    """For annotating a vector that a routine takes."""
+    return _VectorType(lanes)
+
+
 def splatter(lanes: int) -> Any:
     """Makes the function that repeats a number in each of `lanes` lanes, a power of two."""
     signature = _VectorType(lanes)(types.float64)
@@ -118,6 +130,7 @@ def splatter(lanes: int) -> Any:
 
 
 splat = splatter(LANES)
+Vector = Annotated[Any, _VectorType(LANES)]
 
 
 @_intrinsic
@@ -126,6 +139,15 @@ def first_lane(_: Any, bits: Any) -> Any:
     return (
         types.int64(types.int64),
         lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit),
+    )
+
+
+@_intrinsic
+def last_lane(_: Any, bits: Any) -> Any:
+    """The highest lane whose bit is set."""
+    return (
+        types.int64(types.int64),
+        lambda _, builder, __, v: builder.sub(_I64(63), builder.ctlz(v[0], cgutils.false_bit)),
     )
 
 
@@ -197,6 +219,25 @@ def load_padded(_: Any, array: Any, index: Any, like: Any) -> Any:
         return builder.load(_locate(context, builder, signature, values)[0], align=8)
 
     return like(array, types.int64, like), generate
+
+
+@_intrinsic
+def gather(_: Any, array: Any, places: Any, index: Any) -> Any:
+    """The vector of `array[place]` for the places from `places[index]` on, without checks."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        items, numbers = (
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip(signature.args[:2], values[:2], strict=True)
+        )
+        vector = _shape(signature.return_type)(None)
+        for lane in range(LANES):  # as quick as a gather instruction, or quicker
+            place = builder.load(builder.gep(numbers, [builder.add(values[2], _I64(lane))]))
+            item = builder.load(builder.gep(items, [place]))
+            vector = builder.insert_element(vector, item, _I32(lane))
+        return vector
+
+    return _VectorType(LANES)(array, places, types.int64), generate
 
 
 @_intrinsic

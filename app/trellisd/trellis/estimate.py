@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from trellisd.trellis.full_path import paths_wanted
 from trellisd.trellis.kernels.few import MOST_STATES
-from trellisd.trellis.kernels.search import BLOCK_NODES, LEAST_BLOCK
+from trellisd.trellis.kernels.search import BLOCK_NODES, LEAST_BLOCK, MOST_AHEAD
 from trellisd.trellis.layout import MOST_TABULATED
 from trellisd.trellis.scores import Form, guess_form
 from trellisd.trellis.settings import Settings
@@ -140,7 +140,9 @@ def estimate(
     nodes, worst = size * settings.min_duration, 0.0
     if settings.lag is None:
         whole = listed or settings.n_best > 1 or settings.confidence
-        rows = steps if whole else min(steps, LEAST_BLOCK + BLOCK_NODES // max(nodes, 1))
+        rows = (
+            steps if whole else min(steps, LEAST_BLOCK + MOST_AHEAD + BLOCK_NODES // max(nodes, 1))
+        )
         rows += steps // LEAST_BLOCK + 2 * steps * settings.confidence + 4
         memory += 8 * nodes * rows
         if (paths := paths_wanted(settings.n_best, size, steps)) > 1:

@@ -56,7 +56,7 @@ def _search(
     t, outcome = best_paths(layout.moves, scores, cuts, settings.restarts, indices, picked)
     if outcome > HUGE:
         raise failure(outcome, t)
-    indices.setflags(write=False)
+    indices.setflags(False)  # type: ignore[call-arg]  # read-only; the keyword is slow to parse
     return indices, picked, outcome == HUGE
 
 

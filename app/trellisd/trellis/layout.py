@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
-from trellisd.trellis.kernels import few, sums, table
+from trellisd.trellis.kernels import few, panels, sums
 from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
 from trellisd.trellis.settings import Settings
@@ -20,6 +20,7 @@ from trellisd.trellis.transitions import DistanceCost, GraphCost, MatrixCost, Sw
 # Up to this many states, distances are worked out once into a table where the kernel needs all
 # K x K of them at every step anyway.
 MOST_TABULATED = 2048
+_LEAST_BOUNDED = 96  # states, from which a bound on dear moves saves more than it costs
 _SPARSE = 0.06  # the share of allowed moves below which a list of edges beats a table
 
 
@@ -153,10 +154,13 @@ class FixedLayout(Layout):
     def _place(self, states: States) -> None:
         values = states.values or [None] * len(states.ids)
         places = self.read_places(list(map(place_of, states.ids, values)))
-        self.moves.values, self.moves.parts = places.ravel(), places.shape[1]
-        if self.moves.parts == 1:
-            self.moves.kind = kinds.LINE
-            self.moves.order = np.argsort(self.moves.values, kind="stable").astype(np.int32)
+        moves = self.moves
+        moves.values, moves.parts = places.ravel(), places.shape[1]
+        if moves.parts == 1:
+            moves.kind = kinds.LINE
+            moves.order = np.argsort(moves.values, kind="stable").astype(np.int32)
+            moves.in_order = bool((np.diff(moves.values) >= 0).all())
+            moves.strides = np.pad(moves.weight * np.diff(moves.values[moves.order]), 1)
 
     def _link(self, sources: NDArray[Any], targets: NDArray[Any], costs: NDArray[Any]) -> None:
         moves = self.moves
@@ -169,7 +173,7 @@ class FixedLayout(Layout):
 
     def _bundle(self) -> None:
         moves, counts = self.moves, np.diff(self.moves.edge_starts)
-        targets = np.pad(np.argsort(counts), (0, -len(counts) % 4), "edge").reshape(-1, 4)
+        targets = np.pad(np.argsort(counts), (0, -len(counts) % LANES), "edge").reshape(-1, LANES)
         depths = counts[targets[:, -1]]
         ends = depths.cumsum()
         # One row for each round of a bundle: its targets, and which of their edges is due.
@@ -177,21 +181,40 @@ class FixedLayout(Layout):
         turns = (np.arange(ends[-1]) - (ends - depths).repeat(depths))[:, np.newaxis]
         real = turns < counts[owners]
         edges = np.where(real, moves.edge_starts[owners] + turns, 0)
-        moves.bundle_targets, moves.bundle_ends = targets.astype(np.int32).ravel(), 4 * ends
+        moves.bundle_targets, moves.bundle_ends = targets.astype(np.int32).ravel(), LANES * ends
         moves.bundle_sources = moves.edge_sources[edges].ravel()
         moves.bundle_costs = np.where(real, moves.weight * moves.costs[edges], math.inf).ravel()
 
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width
         if moves.kind != kinds.LOOKUP:
-            table.tabulate(moves, costs := np.empty(size * size))
+            panels.tabulate(moves, costs := np.empty(size * size))
             moves.costs, moves.stride = costs, size
-        moves.kind = kinds.TABLE
-        moves.padded = padded = -(-size // table.PANEL) * table.PANEL
-        moves.table, moves.columns = _aligned(size * padded), _aligned(size * padded)
+        moves.kind, moves.minus_one = kinds.TABLE, -1.0
+        moves.padded = padded = -(-size // panels.PANEL) * panels.PANEL
+        moves.table, moves.columns = _aligned((size | 1) * padded), _aligned(size * padded)
         moves.cheapest_exit, moves.cheapest_entry, moves.stay = np.zeros((3, padded))
-        table.lay_out(moves, moves.table, moves.columns, moves.cheapest_exit, moves.cheapest_entry)
+        moves.panel_spans = np.zeros(2 * padded // panels.PANEL, np.int32)
+        panels.lay_out(
+            moves,
+            moves.table,
+            moves.panel_spans,
+            moves.columns,
+            moves.cheapest_exit,
+            moves.cheapest_entry,
+        )
         moves.stay[:size] = moves.columns[:: padded + 1]
+        if size >= _LEAST_BOUNDED:
+            self._list_cheapest()
+
+    def _list_cheapest(self) -> None:
+        # Measured: more of either costs more than the doubtful entries that it would settle.
+        moves, root = self.moves, math.sqrt(self.moves.width)
+        moves.leaders, moves.cheap_moves = round(2 * root), round(0.62 * root)
+        moves.cheap_sources = np.zeros(moves.padded * moves.cheap_moves, np.int32)
+        moves.cheap_costs = _aligned(len(moves.cheap_sources))
+        moves.other_cost = np.zeros(moves.padded)
+        panels.list_cheapest(moves, moves.cheap_sources, moves.cheap_costs, moves.other_cost)
 
     def _make_factors(self) -> None:
         moves, size = self.moves, self.moves.width

@@ -15,12 +15,12 @@ from trellisd.trellis.settings import Settings
 
 Form = Literal["steps", "scores", "observations"]
 
-_FLOAT, _FLOAT64 = frozenset([float]), np.dtype(np.float64)
+_FLOAT, FLOAT64 = frozenset([float]), np.dtype(np.float64)
 
 
 def as_steps(data: Any) -> Any:
     """A list or plain array with one item a step."""
-    if type(data) in (list, tuple):
+    if type(data) in (list, tuple) or (type(data) is np.ndarray and data.ndim):
         return data
     if np.ma.isMaskedArray(data):
         data = data.tolist()
@@ -33,7 +33,7 @@ def as_steps(data: Any) -> Any:
 
 def guess_form(settings: Settings, data: Any) -> Form:
     """For Python callers, who pass steps without a name."""
-    if settings.model is not None and settings.model.emission is not None:
+    if settings.has_emission:
         return "observations"
     return "steps" if isinstance(data, list | tuple) and holds_candidates(data) else "scores"
 
@@ -55,7 +55,7 @@ def read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
         if not rows.shape[1] or width not in (0, rows.shape[1]):
             raise _wrong_width(rows.shape[1], width, first_step)
         flags = rows.flags
-        if rows.dtype is _FLOAT64 and flags.c_contiguous and flags.aligned:
+        if rows.dtype is FLOAT64 and flags.c_contiguous and flags.aligned:
             return rows
         return np.array(rows, np.float64, order="C")
 

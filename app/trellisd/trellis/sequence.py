@@ -9,7 +9,7 @@ from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import Layout, fixed_layout
-from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
+from trellisd.trellis.scores import FLOAT64, Form, as_steps, guess_form, read_scores, scorer_of
 from trellisd.trellis.settings import Settings
 
 
@@ -17,7 +17,13 @@ def read_sequence(
     settings: Settings, data: Any, form: Form | None
 ) -> tuple[Layout, NDArray[np.float64], int]:
     """The layout, the scores of all steps end to end, and the number of steps."""
-    given, data = data, data if type(data) is np.ndarray and data.ndim else as_steps(data)
+    # The commonest call, for which the checks below would cost as much as hundreds of steps.
+    if type(data) is np.ndarray and data.ndim == 2 and form is None and not settings.has_emission:
+        steps, width = data.shape
+        layout = settings.layouts.get(width)
+        if layout and steps and data.dtype is FLOAT64 and data.flags.aligned:
+            return layout, data.ravel(), steps
+    given, data = data, as_steps(data)
     if not len(data):
         raise InvalidRequest("There are no steps. Send at least one.")
     form, states = form or guess_form(settings, data), settings.state_set

@@ -44,6 +44,7 @@ class Settings:
     # None when the steps themselves tell the states.
     state_set: States | None = field(init=False, repr=False)
     restarts: bool = field(init=False, repr=False)
+    has_emission: bool = field(init=False, repr=False)
     # The last layout and step estimate worked out for these settings, each under its width.
     step_works: dict[int, float] = field(init=False, repr=False, default_factory=dict)
     layouts: dict[int, Any] = field(init=False, repr=False, default_factory=dict)
@@ -70,6 +71,7 @@ class Settings:
         )
         self._check_combination()
         vars(self)["state_set"] = self._read_states()
+        vars(self)["has_emission"] = self.model is not None and self.model.emission is not None
 
     def _check_combination(self) -> None:
         for name in ("pin_commits", "early_commit"):

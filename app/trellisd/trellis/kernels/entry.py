@@ -6,7 +6,7 @@ such a score less the weighted cost of a move.
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
-from trellisd.trellis.kernels.line import enter_line, line_offers, nearby_source
+from trellisd.trellis.kernels.line import enter_line, line_offers, line_sources, nearby_source
 from trellisd.trellis.kernels.moves import (
     DISTANCE,
     EDGES,
@@ -40,7 +40,7 @@ def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats)
         if i >= 0:
             offers[i] = before[i]
     elif moves.kind == LINE:
-        line_offers(moves, t, before, j, offers)
+        line_offers(moves, t - 1, before, moves.values[slot(moves, t, j)], offers)
     elif moves.kind == EDGES:
         fill(offers, -INF)
         at = slot(moves, t, j)
@@ -85,6 +85,8 @@ def best_sources(
     """`best_source` of every candidate."""
     if moves.kind == TABLE:
         table_sources(moves, before, sources, scratch)
+        return
+    if moves.kind == LINE and line_sources(moves, t, before, sources, scratch):
         return
     lead, change = -1, -INF
     if moves.kind == SWITCH:
@@ -134,20 +136,17 @@ def _enter_edges(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None
 
 @inline
 def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
-    """`_enter_edges` for fixed states, four at a time, in loops whose ends can be predicted."""
-    sources, costs = simd.raw(moves.bundle_sources), simd.raw(moves.bundle_costs)
-    targets, scores, best = simd.raw(moves.bundle_targets), simd.raw(before), simd.raw(entry)
-    edge = 0
+    """`_enter_edges` for fixed states, a vector at a time, in loops whose ends can be predicted."""
+    sources, costs = moves.bundle_sources, moves.bundle_costs
+    targets, best, edge = simd.raw(moves.bundle_targets), simd.raw(entry), 0
     for bundle, end in enumerate(moves.bundle_ends):
-        a = b = c = d = -INF
+        tops = simd.splat(-INF)
         while edge < end:
-            a = max(a, scores[sources[edge]] - costs[edge])
-            b = max(b, scores[sources[edge + 1]] - costs[edge + 1])
-            c = max(c, scores[sources[edge + 2]] - costs[edge + 2])
-            d = max(d, scores[sources[edge + 3]] - costs[edge + 3])
-            edge += 4
-        best[targets[4 * bundle]], best[targets[4 * bundle + 1]] = a, b
-        best[targets[4 * bundle + 2]], best[targets[4 * bundle + 3]] = c, d
+            offers = simd.gather(before, sources, edge) - simd.load_padded(costs, edge, tops)
+            tops = simd.maximum(tops, offers)
+            edge += LANES
+        for lane in range(LANES):
+            best[targets[LANES * bundle + lane]] = tops[lane]
 
 
 @inline

@@ -1,66 +1,94 @@
 """Up to 32 states, the commonest case, where a whole row is one vector.
 
 Each row waits for the one before, which would leave most of the CPU idle. So a long run of steps is
-cut into strands that advance in turn, each from a guessed row. The recursion soon forgets where it
+cut into strands that advance together, each from a guessed row. The recursion soon forgets where it
 began: redone from its true start, a strand meets its guess bit for bit within a few steps, and
 the rest of it stands.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled.packs import pack_of
 from trellisd.trellis.kernels.moves import INF, TABLE, Moves
-from trellisd.trellis.kernels.table import PANEL
+from trellisd.trellis.kernels.panels import PANEL
+from trellisd.trellis.kernels.rows import fill
 
 MOST_STATES = PANEL
 # A step that moves the best score by more than this needs care to keep its small differences.
 ORDINARY = 2.0**20
 
-_STRANDS = 6
-_LEAST_SPAN = 24
+# Rows of up to this many lanes stay in registers, those of all strands side by side. Wider ones
+# take turns, and their numbers are quicker to fetch from memory than from their lanes.
+_NARROW = 4
+_STRANDS = 8
+_LEAST_SPAN = 16
 _AHEAD = 96  # scores
 
 
-def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
-    splat, all_lanes = simd.splatter(lanes), (1 << lanes) - 1
+def _stepper(together: int, lanes: int) -> Callable[..., Any]:
+    load, _, firsts, turn, largest = pack_of(together, lanes)
+    splat, all_lanes = simd.splatter(together * lanes), (1 << together * lanes) - 1
+    Pack = Annotated[Any, simd.vector_type(together * lanes)]
 
     @inline
-    def step(size: int, table: Floats, scores: Floats, rows: Floats, t: int) -> tuple[bool, Any]:
-        """Row `t`, and whether it is ordinary. Its spare lanes are minus infinity."""
-        before, none, at = simd.raw(rows), splat(-INF), (t - 1) * size
-        entry = before[at] - simd.load_padded(table, 0, none)
-        for i in range(1, lanes):
-            if i >= lanes // 2 and i >= size:
+    def step(
+        size: int, table: Floats, before: Pack, rows: Floats, at: int, scores: Pack
+    ) -> tuple[bool, Any]:
+        """Whether the next rows are ordinary, and those rows. A wide `before` is read from `at`."""
+        if simd.lanes_below(scores, INF) != all_lanes:
+            return False, scores
+        entry = scores
+        for i in range(lanes):
+            if i >= lanes // 2 and i >= size:  # the table rules the spare lanes out
                 break
-            entry = simd.maximum(entry, before[at + i] - simd.load_padded(table, i * PANEL, none))
-        own = simd.load(scores, t * size, none)
-        for lane in range(0, lanes, simd.LANES):  # the CPU does not foresee interleaved strands
-            simd.prefetch(scores, t * size + lane + _AHEAD)
-        if simd.lanes_below(own, INF) != all_lanes:
-            return False, none
-        top = simd.largest(entry + own)
-        return abs(top) <= ORDINARY, (entry + own) - top
+            source = firsts(before) if lanes <= _NARROW else splat(simd.raw(rows)[at + i])
+            offers = source - load(table, i * PANEL, 0)
+            entry, before = simd.maximum(entry, offers) if i else offers, turn(before)
+        tops = largest(entry + scores)
+        extreme = simd.lanes_above(simd.maximum(tops, 0.0 - tops), ORDINARY)
+        return not extreme, (entry + scores) - tops
 
-    @inline
+    return step
+
+
+def _guesser(lanes: int) -> Callable[..., bool]:
+    together = _STRANDS if lanes <= _NARROW else 1
+    step, (load, store, *_) = _stepper(together, lanes), pack_of(together, lanes)
+
+    @routine
     def guess(
         size: int, table: Floats, scores: Floats, rows: OutFloats, first: int, span: int
     ) -> bool:
+        """There is a step beyond the strands, for their spare lanes to spill into."""
+        stride = span * size
         for strand in range(1, _STRANDS):
-            simd.store(rows, (first + strand * span - 1) * size, splat(0.0))
-        for offset in range(first, first + span):
-            for strand in range(_STRANDS):
-                ordinary, row = step(size, table, scores, rows, offset + strand * span)
+            fill(rows[(first - 1) * size + strand * stride :][:size], 0.0)
+        pack = load(rows, (first - 1) * size, stride)
+        for t in range(first, first + span):
+            for turn in range(_STRANDS // together):
+                at = t * size + turn * stride
+                for lane in range(0, together * lanes, simd.LANES):  # the CPU foresees no strands
+                    strand = (t * together * lanes + lane) // simd.LANES % together
+                    simd.prefetch(scores, at + strand * stride + lane % lanes + _AHEAD)
+                ordinary, pack = step(size, table, pack, rows, at - size, load(scores, at, stride))
                 if not ordinary:
                     return False
-                simd.store(rows, (offset + strand * span) * size, row)
+                store(rows, at, stride, pack)
         return True
+
+    return guess
+
+
+def _advancer(lanes: int) -> Callable[..., int]:
+    splat, step, guess = simd.splatter(lanes), _stepper(1, lanes), _guesser(lanes)
 
     @routine
     def advance(moves: Moves, scores: Floats, rows: OutFloats, first: int, last: int) -> int:
         size, table, none = moves.width, moves.table, splat(-INF)
         scores, rows = scores[: last * size], rows[: last * size]
-        span = ((last - first) // _STRANDS - 1) | 1  # odd, so that strands share no cache set
+        span = ((last - first - 1) // _STRANDS - 1) | 1  # odd, so that strands share no cache set
         if span < _LEAST_SPAN or not guess(size, table, scores, rows, first, span):
             span = 0
         t, guessed = first + span, first + span * _STRANDS
@@ -68,8 +96,10 @@ def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
             # Redo a strand until it meets its guess. A store spills into the next row, so that
             # row is read first; and a strand's first row, which was spilt on, proves nothing.
             end, old = t + span if t < guessed else last, splat(1.0)
+            row = simd.load(rows, (t - 1) * size, none)
             for u in range(t, end):
-                ordinary, row = step(size, table, scores, rows, u)
+                own = simd.load(scores, u * size, none)
+                ordinary, row = step(size, table, row, rows, (u - 1) * size, own)
                 if not ordinary:
                     return u
                 if simd.first_lane(~simd.lanes_equal(row, old)) >= size:
@@ -81,14 +111,25 @@ def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
             t = end
         return last
 
+    return advance
+
+
+def _tracer(lanes: int) -> Callable[..., int]:
+    splat = simd.splatter(lanes)
+
     @routine
     def trace(moves: Moves, rows: Floats, path: OutInts, last: int) -> int:
-        size, t, state = moves.width, last, int(path[last])
-        none, states = splat(-INF), simd.raw(path)
+        size, t, state, none = moves.width, last, int(path[last]), splat(-INF)
+        states, cells, rows = simd.raw(path), simd.raw(rows), rows[: last * size]
+        stays, entries = simd.raw(moves.stay), simd.raw(moves.cheapest_entry)
         while t > 0:
-            # The inner loop lets the CPU run ahead for as long as the path stays in one state.
-            column, staying = simd.load_padded(moves.columns, state * PANEL, none), state
-            while state == staying and t > 0:
+            # Staying wins outright when it beats what a score of 0 could offer from elsewhere.
+            stay, rival, at = stays[state], -entries[state], (t - 1) * size + state
+            while at >= 0 and cells[at] - stay > rival:
+                t, at = t - 1, at - size
+                states[t] = state
+            if t > 0:
+                column = simd.load_padded(moves.columns, state * PANEL, none)
                 offers = simd.load(rows, (t - 1) * size, none) - column
                 top = simd.largest(offers)
                 if top == -INF:
@@ -97,14 +138,11 @@ def _specialise(lanes: int) -> tuple[Callable[..., int], Callable[..., int]]:
                 states[t] = state = simd.first_lane(simd.lanes_equal(offers, top))
         return 0
 
-    return advance, trace
+    return trace
 
 
-_advance_2, _trace_2 = _specialise(2)
-_advance_4, _trace_4 = _specialise(4)
-_advance_8, _trace_8 = _specialise(8)
-_advance_16, _trace_16 = _specialise(16)
-_advance_32, _trace_32 = _specialise(32)
+_advance_2, _advance_4, _advance_8, _advance_16, _advance_32 = map(_advancer, (2, 4, 8, 16, 32))
+_trace_8, _trace_32 = _tracer(8), _tracer(32)
 
 
 @inline
@@ -129,12 +167,6 @@ def advance_few(moves: Moves, scores: Floats, rows: OutFloats, first: int, last:
 @inline
 def trace_few(moves: Moves, rows: Floats, path: OutInts, last: int) -> int:
     """Fill `path` backward from `path[last]`. Gives 0, or the step where it met a restart."""
-    if moves.width <= 2:
-        return _trace_2(moves, rows, path, last)
-    if moves.width <= 4:
-        return _trace_4(moves, rows, path, last)
     if moves.width <= 8:
         return _trace_8(moves, rows, path, last)
-    if moves.width <= 16:
-        return _trace_16(moves, rows, path, last)
     return _trace_32(moves, rows, path, last)

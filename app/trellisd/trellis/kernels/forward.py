@@ -33,7 +33,7 @@ _HARMLESS = 1e280  # no feasible number of steps this large can overflow a total
 @kernel
 def scratch_size(nodes: int) -> int:
     """The scratch space that kernels need for steps of up to `nodes` nodes."""
-    return 4 * nodes + LANES
+    return 6 * nodes + 3 * LANES
 
 
 @routine
@@ -78,6 +78,7 @@ def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
     for layer in range(0, len(row), len(scores)):
         for j in range(0, len(scores), LANES):
             step = simd.load(scores, j, none)
+            simd.prefetch(scores, len(scores) + j)  # the next step's, to arrive while it is entered
             valid &= simd.lanes_below(step, INF)
             tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
     top = simd.largest(tops)

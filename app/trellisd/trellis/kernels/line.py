@@ -3,9 +3,10 @@
 See Felzenszwalb and Huttenlocher, "Distance Transforms of Sampled Functions" (2012).
 """
 
-from trellisd.compiled import Floats, OutFloats, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
-from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, line_cost, slot, weigh
+from trellisd.trellis.kernels.halving import raise_by_halving, sources_by_halving
+from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, cost_of, line_cost, slot, weigh
 from trellisd.trellis.kernels.rows import fill, top_before
 
 _NEARBY = 24  # sources on each side of a target that are worth trying one by one
@@ -14,17 +15,15 @@ _NEARBY = 24  # sources on each side of a target that are worth trying one by on
 @inline
 def _sweep(moves: Moves, before: Floats, entry: OutFloats) -> None:
     """Absolute distance between fixed states: carry the best offer rightward and leftward."""
-    order, values, weight = simd.raw(moves.order), simd.raw(moves.values), moves.weight
+    order, strides = simd.raw(moves.order), simd.raw(moves.strides)
     scores, best, last = simd.raw(before), simd.raw(entry), len(entry) - 1
     rightward = leftward = -INF
-    left_at, right_at = values[order[0]], values[order[last]]
     for k in range(last + 1):
         i, j = order[k], order[last - k]
-        rightward = max(rightward - weight * (values[i] - left_at), scores[i])
-        leftward = max(leftward - weight * (right_at - values[j]), scores[j])
-        left_at, right_at = values[i], values[j]
-        best[i] = max(best[i], rightward)
-        best[j] = max(best[j], leftward)
+        rightward = simd.larger(rightward - strides[k], scores[i])
+        leftward = simd.larger(leftward - strides[last + 1 - k], scores[j])
+        best[i] = simd.larger(best[i], rightward)
+        best[j] = simd.larger(best[j], leftward)
 
 
 @inline
@@ -86,23 +85,31 @@ def _envelope(
             best[j] = max(best[j], hull[at + 1] - price * cost)
 
 
+@inline
+def _transform(
+    moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
+) -> None:
+    if not raise_by_halving(moves, t, weight, before, entry, scratch):
+        _envelope(moves, t, weight, before, entry, scratch)
+
+
 @routine
 def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     limited = moves.max_jump < INF
     # With a cap, the best source within reach offers its score less the cap.
     fill(entry, -INF if limited else top_before(moves, before) - weigh(moves, moves.cap))
     if limited and moves.cap < INF:
-        _envelope(moves, t, 0.0, before, entry, scratch)
+        _transform(moves, t, 0.0, before, entry, scratch)
     if moves.width and moves.metric != SQUARED and not limited:
         _sweep(moves, before, entry)
     else:
-        _envelope(moves, t, moves.weight, before, entry, scratch)
+        _transform(moves, t, moves.weight, before, entry, scratch)
 
 
 @inline
-def line_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats) -> None:
-    """`line_cost` on whole vectors."""
-    values, place = moves.values[slot(moves, t - 1, 0) :], moves.values[slot(moves, t, j)]
+def line_offers(moves: Moves, t: int, before: Floats, place: float, offers: OutFloats) -> None:
+    """The scores of step `t`, each less its weighted `line_cost` to `place`, on whole vectors."""
+    values = moves.values[slot(moves, t, 0) :]
     zero = simd.splat(0.0)
     for i in range(0, len(before), LANES):
         gap = simd.load(values, i, zero) - place
@@ -110,6 +117,28 @@ def line_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats)
         cost = simd.minimum(gap * gap if moves.metric == SQUARED else gap, moves.cap) * moves.weight
         cost = simd.maximum(cost, simd.inf_above(gap - moves.max_jump, 0.0))
         simd.store(offers, i, simd.load(before, i, zero) - cost)
+
+
+@routine
+def line_sources(
+    moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
+) -> bool:
+    """The first best source of every candidate, or -1. False if they must be found one by one."""
+    capped = moves.cap < INF
+    if (capped and moves.max_jump < INF) or not sources_by_halving(
+        moves, t, before, sources, scratch
+    ):
+        return False
+    lead, flat = -1, -INF  # the best offer at the cap, which is open to every candidate
+    for i in range(len(before) if capped else 0):
+        if before[i] - weigh(moves, moves.cap) > flat:
+            lead, flat = i, before[i] - weigh(moves, moves.cap)
+    for j in range(len(sources) if lead >= 0 else 0):
+        i = sources[j]
+        offer = before[i] - weigh(moves, cost_of(moves, t, i, j)) if i >= 0 else -INF
+        if offer < flat or (offer == flat and lead < i):
+            sources[j] = lead
+    return True
 
 
 @routine

@@ -42,18 +42,28 @@ class Moves(Struct):
     # TABLE, all weighted. Padding is infinite, but zero in `stay`.
     padded: int  # the width, rounded up to whole panels
     table: Floats  # [panel, from, to]
+    panel_spans: Ints  # by panel: the first state with a move into it, and one past the last
     columns: Floats  # [to, from]
     stay: Floats
     cheapest_exit: Floats  # to any other state
     cheapest_entry: Floats  # from any other state
+    # Unknown to the compiler, so that subtracting by it keeps the CPU's adders free for maxima.
+    minus_one: float
+
+    # A large TABLE, again: the cheapest moves into each state, in turns of a vector of states.
+    leaders: int  # how many of the best states have all their moves tried; 0 in a small table
+    cheap_moves: int  # for each state
+    cheap_sources: Ints
+    cheap_costs: Floats  # weighted; infinite where a state has fewer
+    other_cost: Floats  # by state: of its cheapest move that is not among them
 
     edge_starts: Sizes  # by slot, and one more: its first edge
     edge_sources: Ints
 
-    # EDGES between fixed states, again: in bundles of four targets with about as many edges each.
+    # EDGES between fixed states, again: in bundles of `LANES` targets with about as many edges.
     bundle_targets: Ints
     bundle_ends: Sizes
-    bundle_sources: Ints  # the four targets' edges in turn
+    bundle_sources: Ints  # the targets' edges in turn
     bundle_costs: Floats  # weighted; infinite where a target has run out of edges
 
     metric: int
@@ -62,6 +72,8 @@ class Moves(Struct):
     parts: int  # of each value
     values: Floats  # by slot
     order: Ints  # LINE, by slot: each step's candidates by rising value
+    in_order: bool  # fixed states are listed that way already
+    strides: Floats  # between fixed states, in that order: 0, each weighted gap, and 0
 
     # For sums over paths: exp(least - weighted cost), or empty. [from, to] and [to, from].
     factors: Floats

@@ -1,8 +1,13 @@
 """Vector loops over one row."""
 
-from trellisd.compiled import Floats, OutFloats, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutSizes, inline, routine, simd
 from trellisd.compiled.simd import LANES
+from trellisd.compiled.simd_math import where_above
 from trellisd.trellis.kernels.moves import INF, Moves
+
+_WIDE = 4 * LANES
+_MOST_HALVINGS = 24
+_wide = simd.splatter(_WIDE)
 
 
 @inline
@@ -32,13 +37,54 @@ def top_before(moves: Moves, before: Floats) -> float:
     return 0.0 if moves.layers == 1 else top_of(before)
 
 
+@inline
+def first_equal(row: Floats, top: float) -> int:
+    """The first place of `top`; -1 if it is impossible."""
+    for i in range(0, len(row) if top > -INF else 0, LANES):
+        found = simd.lanes_equal(simd.load(row, i, simd.splat(-INF)), top)
+        if found:
+            return i + int(simd.first_lane(found))
+    return -1
+
+
 @routine
 def first_best(row: Floats) -> int:
     """The first place of the maximum, which is the tie rule; -1 if nothing is possible."""
-    top = top_of(row)
-    if top > -INF:
-        for i in range(0, len(row), LANES):
-            found = simd.lanes_equal(simd.load(row, i, simd.splat(-INF)), top)
-            if found:
-                return i + int(simd.first_lane(found))
-    return -1
+    return first_equal(row, top_of(row))
+
+
+@inline
+def lowest_finite(row: Floats) -> float:
+    lows = _wide(INF)
+    for i in range(0, len(row), _WIDE):
+        part = simd.load(row, i, _wide(-INF))
+        lows = simd.minimum(lows, where_above(part, -INF, part, INF))
+    return float(simd.smallest(lows))
+
+
+@routine
+def cut_for(row: Floats, most: int) -> float:
+    """A level that at most `most` numbers of the row are above, and seldom far fewer."""
+    low, high, level, none = lowest_finite(row), top_of(row), -INF, _wide(-INF)
+    for _ in range(_MOST_HALVINGS):
+        count = 0
+        for i in range(0, len(row), _WIDE):
+            count += simd.count_lanes(simd.lanes_above(simd.load(row, i, none), level))
+        if count <= most and (8 * count >= 7 * most or level == -INF):
+            return level
+        low, high = (max(low, level), high) if count > most else (low, level)
+        level = low / 2 + high / 2
+    return high
+
+
+@inline
+def list_above(row: Floats, level: float, places: OutSizes) -> int:
+    """List the places of the numbers above `level`. Gives their count."""
+    count = 0
+    for i in range(0, len(row), _WIDE):
+        found = simd.lanes_above(simd.load(row, i, _wide(-INF)), level)
+        while found:
+            places[count] = i + simd.first_lane(found)
+            count += 1
+            found &= found - 1
+    return count

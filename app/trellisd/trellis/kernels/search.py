@@ -6,7 +6,8 @@ always on the final path. A block where it was not is run again from its saved f
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, inline, kernel, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine, simd
+from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.few import is_few, trace_few
 from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
 from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
@@ -14,12 +15,8 @@ from trellisd.trellis.kernels.nodes import previous
 from trellisd.trellis.kernels.rows import copy, first_best
 
 BLOCK_NODES = 1 << 15
-LEAST_BLOCK = 128
-
-
-@inline
-def _lookahead(block: int) -> int:
-    return min(block // 8, 48)
+LEAST_BLOCK = 64
+MOST_AHEAD = 128  # how far past a block's end its guess may be made; further after wrong ones
 
 
 @routine
@@ -60,7 +57,7 @@ def _search(
 ) -> tuple[int, int]:
     """`saved` holds, for each block that has a successor, its first row and its guessed end."""
     blocks, nodes = max(len(path) - 2, 0) // block + 1, moves.width * moves.layers
-    worst = DONE
+    worst, ahead, ready = DONE, min(block // 4, MOST_AHEAD), 0
     for turn in range(2 * blocks - 1):  # out over all the blocks, and back
         again = turn >= blocks
         index = 2 * blocks - 2 - turn if again else turn
@@ -69,42 +66,43 @@ def _search(
             if path[origin + block] == kept[nodes]:
                 continue
             copy(kept[:nodes], rows)
-        last = block if again else min(block + _lookahead(block), len(path) - 1 - origin)
+            ready = 1
+        last = block if again else min(block + ahead, len(path) - 1 - origin)
         own_scores, own_path = scores[origin * moves.width :], path[origin:]
-        t, outcome = advance(moves, own_scores, rows, min(turn, 1), last + 1, scratch, restart)
+        t, outcome = advance(moves, own_scores, rows, ready, last + 1, scratch, restart)
         if outcome > HUGE:
             return origin + t, outcome
         if not again:
             own_path[last] = first_best(rows[nodes_of(moves, last)])
         trace(moves, rows, own_path, last, scratch)
+        if 0 < turn < blocks and own_path[0] != saved[index * (nodes + 1) - 1]:
+            ahead = min(2 * ahead, MOST_AHEAD)
         _pick(moves, own_scores, own_path, picked[origin:], last)
         if turn < blocks - 1:
             copy(rows[:nodes], kept)
             kept[nodes] = own_path[block]
-            copy(rows[nodes_of(moves, block)], rows)
+            copy(rows[block * nodes : (last + 1) * nodes], rows)
+            ready = last + 1 - block
         worst = max(worst, outcome)
     for t in range(len(path) if moves.layers > 1 else 0):
         path[t] = candidate_of(moves, t, path[t])
     return len(path), worst
 
 
-@kernel(allocates=True)
-def best_paths(
+@routine(allocates=True)
+def _search_all(
     moves: Moves, scores: Floats, cuts: Sizes, restart: bool, path: OutInts, picked: OutFloats
 ) -> tuple[int, int]:
-    """Fill `path` with the best candidates and `picked` with their scores.
-
-    With fixed states, `cuts` may list the steps where another sequence begins. Gives the step it
-    stopped at, and why.
-    """
     steps, widest = len(path), moves.width
     for t in range(0 if widest else steps):
         widest = max(widest, width(moves, t))
     nodes = widest * moves.layers
     block = max(LEAST_BLOCK, BLOCK_NODES // nodes) if moves.width else steps
-    rows = np.empty(start(moves, min(steps, block + _lookahead(block) + 1)) * moves.layers)
-    saved = np.empty((steps - 1) // block * (nodes + 1))
-    scratch = np.empty(scratch_size(nodes))
+    held = start(moves, min(steps, block + MOST_AHEAD + 1)) * moves.layers
+    kept = (steps - 1) // block * (nodes + 1)
+    memory = np.empty(LANES + held + kept + scratch_size(nodes))
+    memory = memory[-np.int64(memory.ctypes.data) // 8 % LANES :]  # from a cache line's edge
+    rows, saved, scratch = memory[:held], memory[held : held + kept], memory[held + kept :]
     first, worst = 0, DONE
     for index in range(len(cuts) + 1):
         last = cuts[index] if index < len(cuts) else steps
@@ -114,3 +112,16 @@ def best_paths(
             return first + t, outcome
         first, worst = last, max(worst, outcome)
     return steps, worst
+
+
+@kernel
+def best_paths(
+    moves: Moves, scores: Floats, cuts: Sizes, restart: bool, path: OutInts, picked: OutFloats
+) -> tuple[int, int]:
+    """Fill `path` with the best candidates and `picked` with their scores.
+
+    With fixed states, `cuts` may list the steps where another sequence begins. Gives the step it
+    stopped at, and why.
+    """
+    # A kernel that allocates would also count references to its arguments, which slows each call.
+    return _search_all(moves, scores, cuts, restart, path, picked)

@@ -4,16 +4,21 @@ Rows hold logarithms, so nothing underflows. Where it is safe the inner sums are
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine, simd, simd_math
 from trellisd.compiled.simd import LANES
+from trellisd.trellis.kernels.entry import list_offers
 from trellisd.trellis.kernels.forward import HUGE, UNREACHED, enter_afresh, settle
+from trellisd.trellis.kernels.line import line_offers
 from trellisd.trellis.kernels.moves import (
     EDGES,
     INF,
+    LINE,
     SWITCH,
+    TABLE,
     Moves,
     cells_of,
     cost_of,
@@ -24,10 +29,12 @@ from trellisd.trellis.kernels.moves import (
     width,
 )
 from trellisd.trellis.kernels.nodes import stay_cost
+from trellisd.trellis.kernels.panels import PANEL, panel_row
 from trellisd.trellis.kernels.rows import copy, fill, first_best, top_of
 
 _NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
 _TINY = 1e-75  # so one that is below this is redone in logarithms
+_ROWS = 8  # of the factors at a time, so that each is read straight through
 
 
 @kernel
@@ -53,19 +60,56 @@ def _log_add(a: float, b: float) -> float:
     return high if low - high < -40 or low == -INF else high + math.log1p(math.exp(low - high))
 
 
+@inline
+def _log_add_lanes(a: simd.Vector, b: simd.Vector) -> Any:
+    high = simd.maximum(a, b)
+    gap = simd.minimum(a, b) - simd_math.where_above(high, -INF, high, 0.0)
+    return high + simd_math.log(1.0 + simd_math.exp(gap))
+
+
+@inline
+def _list_back_offers(moves: Moves, t: int, after: Floats, i: int, offers: OutFloats) -> None:
+    """`list_offers` the other way: from every candidate of step `t` back to candidate `i`."""
+    if moves.kind == TABLE:
+        for j in range(0, len(after), LANES):
+            at, none = panel_row(len(after), j - j % PANEL, i) + j % PANEL, simd.splat(-INF)
+            simd.store(
+                offers, j, simd.load(after, j, none) - simd.load_padded(moves.table, at, none)
+            )
+    elif moves.kind == LINE:
+        line_offers(moves, t, after, moves.values[slot(moves, t - 1, i)], offers)
+    else:
+        for j in range(len(after)):
+            offers[j] = after[j] - weigh(moves, cost_of(moves, t, i, j))
+
+
 @routine
-def _gather(moves: Moves, t: int, source: Floats, target: int, backward: bool) -> float:
-    """One target's sum, move by move."""
-    top, scaled = -INF, 0.0
-    for origin in range(len(source)):
-        i, j = (target, origin) if backward else (origin, target)
-        if source[origin] > -INF and (moves.layers == 1 or same(moves, t, j) != i):
-            term = source[origin] - weigh(moves, cost_of(moves, t, i, j))
-            if term > top:
-                top, scaled = term, scaled * math.exp(top - term) + 1
-            elif term - top > -50:
-                scaled += math.exp(term - top)
-    return top + math.log(scaled) if scaled else -INF
+def _log_sum(terms: Floats) -> float:
+    top, sums = top_of(terms), simd.splat(0.0)
+    for i in range(0, len(terms) if top > -INF else 0, LANES):
+        gaps = simd.load(terms, i, simd.splat(-INF)) - top
+        if simd.lanes_above(gaps, -50.0):
+            sums = sums + simd_math.exp(gaps)
+    return top + math.log(simd.total(sums)) if top > -INF else -INF
+
+
+@routine
+def _gather(
+    moves: Moves, t: int, source: Floats, target: int, scratch: OutFloats, backward: bool
+) -> float:
+    """One target's sum, in logarithms."""
+    terms = scratch[: len(source)]
+    if backward:
+        _list_back_offers(moves, t, source, target, terms)
+    else:
+        list_offers(moves, t, source, target, terms)
+    if moves.layers > 1 and (moves.width or not backward):
+        if same(moves, t, target) >= 0:
+            terms[same(moves, t, target)] = -INF
+    elif moves.layers > 1:
+        for j in range(len(terms)):
+            terms[j] = -INF if same(moves, t, j) == target else terms[j]
+    return _log_sum(terms)
 
 
 @inline
@@ -81,36 +125,49 @@ def _spread_dense(
     for i in range(size):
         rivals[count] = i
         count += shares[i] > _NEGLIGIBLE
+    for first in range(0, count, _ROWS):
+        for j in range(0, size, LANES):
+            sums = simd.load(out, j, zero) if first else zero
+            for k in range(first, min(first + _ROWS, count)):
+                row = simd.load_padded(factors, rivals[k] * padded + j, zero)
+                sums = sums + simd.raw(shares)[rivals[k]] * row
+            simd.store(out, j, sums)
     for j in range(0, size, LANES):
-        sums = zero
-        for k in range(count):
-            sums = sums + shares[rivals[k]] * simd.load_padded(
-                factors, rivals[k] * padded + j, zero
-            )
+        sums = simd.load(out, j, simd.splat(1.0))
         simd.store(out, j, simd_math.log(simd.maximum(sums, _TINY)) + (top - moves.least))
-        doubtful = simd.lanes_below(sums, _TINY) & ((1 << min(size - j, LANES)) - 1)
+        doubtful = simd.lanes_below(sums, _TINY)
         while doubtful:
             target = j + simd.first_lane(doubtful)
-            out[target] = _gather(moves, t, source, target, backward)
+            out[target] = _gather(moves, t, source, target, shares, backward)
             doubtful &= doubtful - 1
 
 
 @inline
-def _spread_switch(moves: Moves, t: int, source: Floats, out: OutFloats, backward: bool) -> None:
-    lead = first_best(source)
-    top, change, whole = source[lead], weigh(moves, moves.switch_cost), 0.0
-    for score in source:
-        whole += math.exp(score - top)
-    fill(out, top + math.log(whole) - change)
+def _spread_switch(
+    moves: Moves, t: int, source: Floats, out: OutFloats, scratch: OutFloats, backward: bool
+) -> None:
+    lead, change, size = first_best(source), weigh(moves, moves.switch_cost), len(source)
+    top, shares, whole = source[lead], scratch[:size], simd.splat(0.0)
+    for i in range(0, size, LANES):
+        share = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
+        simd.store(shares, i, share)
+        whole = whole + share
+    # In place of each share, the sum that reaches the same id. The lead's would cancel.
+    for i in range(0, size, LANES):
+        others = simd.maximum(simd.total(whole) - simd.load(shares, i, whole), 1.0)
+        others = simd_math.log(others) + (top - change)
+        if moves.layers == 1:
+            others = _log_add_lanes(others, simd.load(source, i, others))
+        simd.store(shares, i, others)
+    fill(out, top + math.log(simd.total(whole)) - change)
     for j in range(width(moves, t)):
         i = same(moves, t, j)
         if i >= 0:
             origin, target = (j, i) if backward else (i, j)
-            if origin == lead:  # taking its share from the whole would cancel
-                out[target] = _gather(moves, t, source, target, backward)
+            if origin == lead:
+                out[target] = _gather(moves, t, source, target, scratch[size:], backward)
             else:
-                others = top + math.log(whole - math.exp(source[origin] - top)) - change
-                out[target] = _log_add(others, source[origin]) if moves.layers == 1 else others
+                out[target] = shares[origin]
 
 
 @inline
@@ -136,12 +193,12 @@ def _spread(
     elif len(moves.factors):
         _spread_dense(moves, t, source, out, scratch, backward)
     elif moves.kind == SWITCH:
-        _spread_switch(moves, t, source, out, backward)
+        _spread_switch(moves, t, source, out, scratch, backward)
     elif moves.kind == EDGES:
         _spread_edges(moves, t, source, out, backward)
     else:
         for target in range(len(out)):
-            out[target] = _gather(moves, t, source, target, backward)
+            out[target] = _gather(moves, t, source, target, scratch, backward)
 
 
 @routine
@@ -223,15 +280,16 @@ def sum_backward(
 @routine
 def confidence_of(moves: Moves, sums: OutFloats, backs: OutFloats, t: int, j: int) -> float:
     forward, backward, size = sums[nodes_of(moves, t)], backs[nodes_of(moves, t)], width(moves, t)
-    top, own, whole = -INF, 0.0, 0.0
-    for node in range(len(forward)):
-        top = max(top, forward[node] + backward[node])
-    for layer in range(0, len(forward), size):
-        for node in range(layer, layer + size):
-            share = math.exp(forward[node] + backward[node] - top)
-            whole += share
-            own += share if node == layer + j else 0.0
-    return own / whole
+    tops = none = simd.splat(-INF)
+    for node in range(0, len(forward), LANES):
+        tops = simd.maximum(tops, simd.load(forward, node, none) + simd.load(backward, node, none))
+    top, own, whole = simd.largest(tops), 0.0, simd.splat(0.0)
+    for node in range(0, len(forward), LANES):
+        logs = simd.load(forward, node, none) + simd.load(backward, node, none)
+        whole = whole + simd_math.exp(logs - top)
+    for node in range(j, len(forward), size):
+        own += math.exp(forward[node] + backward[node] - top)
+    return min(own / simd.total(whole), 1.0)
 
 
 @kernel

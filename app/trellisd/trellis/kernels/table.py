@@ -1,46 +1,24 @@
-"""Dense transitions between many states, skipping the predecessors that cannot win."""
+"""Dense transitions between many states, skipping the moves that cannot win.
 
+Where few states can beat staying put or coming from the best one, only those are tried. Where many
+can, a best move nearly always comes from a leading state or is among its target's cheapest, and a
+bound proves when it does: any other move has both a lower score and a higher cost than those.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, inline, kernel, routine, simd
-from trellisd.trellis.kernels.moves import INF, Moves, cost_of, weigh
-from trellisd.trellis.kernels.rows import fill, first_best
+from trellisd.compiled import Floats, OutFloats, OutInts, OutSizes, Sizes, inline, routine, simd
+from trellisd.compiled.simd import LANES
+from trellisd.compiled.simd_math import fma
+from trellisd.trellis.kernels.moves import INF, Moves
+from trellisd.trellis.kernels.panels import PANEL, panel_row
+from trellisd.trellis.kernels.rows import cut_for, first_equal, list_above, top_before
 
-# A table is cut into panels of this many columns, so that a panel's part of a row fits in
-# registers and the whole panel is read in one sweep.
-PANEL = 32
+_CACHED = 300  # states, beyond which scattered rows of the table must be asked for ahead
 _splat = simd.splatter(PANEL)
-
-
-@kernel
-def tabulate(moves: Moves, costs: OutFloats) -> None:
-    """Write out the costs of any transition between fixed states."""
-    for i in range(moves.width):
-        for j in range(moves.width):
-            costs[i * moves.width + j] = cost_of(moves, 1, i, j)
-
-
-@kernel
-def lay_out(
-    moves: Moves, table: OutFloats, columns: OutFloats, exits: OutFloats, entries: OutFloats
-) -> None:
-    """Fill the weighted tables, and the cheapest moves between two different states."""
-    size, padded, costs = moves.width, len(table) // moves.width, simd.raw(moves.costs)
-    fill(exits, INF)
-    fill(entries, INF)
-    for top in range(0, padded, PANEL):  # square by square, to transpose within the cache
-        for j in range(padded):
-            panel = j // PANEL * PANEL * size + j % PANEL
-            for i in range(top, top + PANEL):
-                cost = weigh(moves, costs[i * size + j]) if i < size and j < size else INF
-                if i < size:
-                    table[panel + i * PANEL] = cost
-                if j < size:
-                    columns[j * padded + i] = cost
-                if i != j and cost < INF:
-                    exits[i], entries[j] = min(exits[i], cost), min(entries[j], cost)
 
 
 @inline
@@ -48,7 +26,7 @@ def _seed(moves: Moves, before: Floats, best: int, j: int) -> Any:
     """The better of staying put and coming from `best`, for a panel. Spare lanes are infinite."""
     zero = _splat(0.0)
     stay = simd.load(before, j, _splat(INF)) - simd.load_padded(moves.stay, j, zero)
-    come = before[best] - simd.load_padded(moves.table, j * len(before) + best * PANEL, zero)
+    come = before[best] - simd.load_padded(moves.table, panel_row(len(before), j, best), zero)
     return simd.maximum(stay, come)
 
 
@@ -60,53 +38,141 @@ def _rivals(moves: Moves, before: Floats, i: int, floor: float) -> int:
     return int(simd.lanes_above(offers, floor))
 
 
+def _raiser(lanes: int) -> Callable[..., None]:
+    splat = simd.splatter(lanes)
+
+    @inline
+    def raise_panel(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
+        size, table, scores = len(before), moves.table, simd.raw(before)
+        entries, minus = simd.load(entry, j, splat(INF)), splat(moves.minus_one)
+        listed, span = len(states) < size, simd.raw(moves.panel_spans[2 * (j // PANEL) :])
+        for k in range(0 if listed else span[0], len(states) if listed else span[1]):
+            i = simd.raw(states)[k] if listed else k
+            if listed and size > _CACHED:
+                for lane in range(0, lanes, LANES):
+                    simd.prefetch(table, panel_row(size, j + PANEL, i) + lane)
+            costs = simd.load_padded(table, panel_row(size, j, i), entries)
+            entries = simd.maximum(entries, fma(costs, minus, scores[i]))
+        simd.store(entry, j, entries)
+
+    return raise_panel
+
+
+_raise_8, _raise_16, _raise_32 = map(_raiser, (8, 16, PANEL))
+
+
+@inline
+def _raise(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
+    """Raise a panel's entries to the offers of `states`. One as long as a row stands for all."""
+    if j + 16 < len(before):
+        _raise_32(moves, before, entry, j, states)
+    elif j + 8 < len(before):
+        _raise_16(moves, before, entry, j, states)
+    else:
+        _raise_8(moves, before, entry, j, states)
+
+
+@inline
+def _raise_by_cheapest(moves: Moves, before: Floats, entry: OutFloats, j: int) -> None:
+    """Raise a panel's entries to the offers along their cheapest moves."""
+    sources, costs, depth = moves.cheap_sources, moves.cheap_costs, moves.cheap_moves
+    for first in range(j, min(j + PANEL, len(before)), LANES):
+        entries = simd.load(entry, first, simd.splat(INF))
+        for at in range(first * depth, (first + LANES) * depth, LANES):
+            offers = simd.gather(before, sources, at) - simd.load_padded(costs, at, entries)
+            entries = simd.maximum(entries, offers)
+        simd.store(entry, first, entries)
+
+
+@inline
+def _best_offer(moves: Moves, before: Floats, j: int) -> float:
+    tops = none = _splat(-INF)
+    for i in range(0, len(before), PANEL):
+        costs = simd.load_padded(moves.columns, j * moves.padded + i, none)
+        tops = simd.maximum(tops, simd.load(before, i, none) - costs)
+    return float(simd.largest(tops))
+
+
+@routine
+def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, leaders: OutSizes) -> int:
+    """Finish panels for as long as the bound settles most entries. Gives the first one left."""
+    cut = cut_for(before, moves.leaders)
+    leaders = leaders[: list_above(before, cut, leaders)]
+    for j in range(0, len(before), PANEL):
+        _raise(moves, before, entry, j, leaders)
+        _raise_by_cheapest(moves, before, entry, j)
+        bound = cut - simd.load_padded(moves.other_cost, j, _splat(0.0))
+        doubtful = simd.lanes_below(simd.load(entry, j, _splat(INF)), bound)
+        if simd.count_lanes(doubtful) > PANEL // 2:
+            return j
+        while doubtful:
+            target = j + simd.first_lane(doubtful)
+            entry[target] = _best_offer(moves, before, target)
+            doubtful &= doubtful - 1
+    return len(before)
+
+
 @routine
 def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> float:
     """Gives a floor that no entry is below."""
-    size, table, best, lows = len(before), moves.table, max(first_best(before), 0), _splat(INF)
+    size, lows = len(before), _splat(INF)
+    best = max(first_equal(before, top_before(moves, before)), 0)
     for j in range(0, size, PANEL):
-        lows = simd.minimum(lows, _seed(moves, before, best, j))
+        seeds = _seed(moves, before, best, j)
+        simd.store(entry, j, seeds)
+        lows = simd.minimum(lows, seeds)
 
     # Any other state matters only if it can beat the worst of those seeds.
-    floor, count = simd.smallest(lows), 0
+    floor, count, first = simd.smallest(lows), 0, 0
     for i in range(0, size, PANEL):
         count += simd.count_lanes(_rivals(moves, before, i, floor))
+    rivals = scratch.view(np.int64)
+    if moves.leaders and count > 2 * moves.leaders:
+        first = _enter_by_bound(moves, before, entry, rivals)
     crowded = 3 * count > 2 * size  # so that going through all states is quicker than a list
-    rivals, scores, count = simd.raw(scratch.view(np.int64)), simd.raw(before), 0
-    for i in range(0, 0 if crowded else size, PANEL):
+    count = size if crowded else 0
+    for i in range(0, 0 if crowded or first == size else size, PANEL):
         found = _rivals(moves, before, i, floor)
         while found:
             rivals[count] = i + simd.first_lane(found)
-            count += 1
+            count += rivals[count] != best
             found &= found - 1
-
-    for j in range(0, size, PANEL):
-        entries = _seed(moves, before, best, j)
-        for i in range(size if crowded else 0):
-            costs = simd.load_padded(table, j * size + i * PANEL, lows)
-            entries = simd.maximum(entries, scores[i] - costs)
-        for k in range(count):
-            costs = simd.load_padded(table, j * size + rivals[k] * PANEL, lows)
-            entries = simd.maximum(entries, scores[rivals[k]] - costs)
-        simd.store(entry, j, entries)
+    for j in range(first, size if count else 0, PANEL):
+        _raise(moves, before, entry, j, rivals[:count])
     return float(floor)
+
+
+@inline
+def _first_source(moves: Moves, before: Floats, j: int, entry: float) -> int:
+    none, span = _splat(-INF), moves.panel_spans[2 * (j // PANEL) :]
+    for i in range(span[0] - span[0] % PANEL, span[1], PANEL):
+        costs = simd.load_padded(moves.columns, j * moves.padded + i, none)
+        found = simd.lanes_equal(simd.load(before, i, none) - costs, entry)
+        if found:
+            return i + int(simd.first_lane(found))
+    return -1
 
 
 @routine
 def table_sources(moves: Moves, before: Floats, sources: OutInts, scratch: OutFloats) -> None:
-    """The first best predecessor of every state, or -1, at about twice the cost of entering."""
+    """The first best predecessor of every state, or -1."""
     size, entry, never = len(before), scratch[: len(before)], _splat(INF)
-    floor = enter_table(moves, before, entry, scratch[size:])
+    floor, count = enter_table(moves, before, entry, scratch[size:]), 0
     for j in range(size):
         if entry[j] == -INF:
             entry[j] = INF  # so that no offer equals it
         sources[j] = -1
+        count += before[j] > -INF and before[j] - moves.cheapest_exit[j] >= floor
+    if 4 * count > size > PANEL:  # a column is in one piece, and its search ends early
+        for j in range(size):
+            sources[j] = _first_source(moves, before, j, entry[j])
+        return
     for i in range(size - 1, -1, -1):  # backward, so that the first of equals is written last
         if before[i] - moves.stay[i] == entry[i]:
             sources[i] = i
         if before[i] > -INF and before[i] - moves.cheapest_exit[i] >= floor:
             for j in range(0, size, PANEL):
-                offers = before[i] - simd.load_padded(moves.table, j * size + i * PANEL, never)
+                offers = before[i] - simd.load_padded(moves.table, panel_row(size, j, i), never)
                 found = simd.lanes_equal(offers, simd.load(entry, j, never))
                 while found:
                     sources[j + simd.first_lane(found)] = i

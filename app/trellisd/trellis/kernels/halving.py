@@ -1,0 +1,218 @@
+"""Convex distances on a line, by halving the range of sources that each target needs to try.
+
+The best source never moves left as the target moves right. So it is found for one target of each
+block, between those found for its neighbours, and a block tries only the sources between its own
+and the next block's. Unlike an envelope's, these loops are vectors whatever the scores look like.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from trellisd.compiled import Floats, Ints, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled.simd_math import store_padded, where_above
+from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slot
+from trellisd.trellis.kernels.rows import lowest_finite, top_of
+
+_BLOCK = 16
+_ROUNDING = 2e-15  # of an offer, at most
+_splat = simd.splatter(_BLOCK)
+Block = Annotated[Any, simd.vector_type(_BLOCK)]
+
+
+@inline
+def _offers(
+    squared: bool, weight: float, cap: float, reach: float, gap: Block, score: Block
+) -> Any:
+    if squared and reach == INF:  # the caller sees to a cap
+        return score - weight * (gap * gap)
+    gap = simd.maximum(gap, 0.0 - gap)
+    cost = weight * simd.minimum(gap * gap if squared else gap, cap)
+    return score - simd.maximum(cost, simd.inf_above(gap - reach, 0.0))
+
+
+@inline
+def _best_sources(
+    moves: Moves,
+    weight: float,
+    slack: float,
+    places: Floats,
+    scores: Floats,
+    target: float,
+    offers: OutFloats,
+) -> tuple[int, int]:
+    """The range of the sources that may be best for `target`, but for rounding and `slack`."""
+    tops = none = _splat(-INF)
+    squared, reach = moves.metric == SQUARED, moves.max_jump
+    for i in range(0, len(scores), _BLOCK):
+        source, score = simd.load(places, i, _splat(target)), simd.load(scores, i, none)
+        offer = _offers(squared, weight, INF, reach, source - target, score)
+        store_padded(offers, i, offer)
+        tops = simd.maximum(tops, offer)
+    level, first, end = simd.largest(tops) * (1 + _ROUNDING) - slack, len(scores), 0
+    if level == -INF:  # nothing reaches it, so no move passes over it
+        for place in places:
+            end += place < target
+        return end, end
+    for i in range(0, len(scores), _BLOCK):
+        found = simd.lanes_below(simd.load_padded(offers, i, none), level) ^ ((1 << _BLOCK) - 1)
+        if found:
+            first, end = min(first, i + simd.first_lane(found)), i + simd.last_lane(found) + 1
+    return first, end
+
+
+@routine
+def _find_ranges(
+    moves: Moves,
+    weight: float,
+    slack: float,
+    places: Floats,
+    scores: Floats,
+    targets: Floats,
+    scratch: OutFloats,
+) -> bool:
+    """Begin `scratch` with the range of each block's first target, and of the last target.
+
+    Gives False if ties keep the ranges too wide to be worth trying.
+    """
+    blocks, allowance = (len(targets) - 1) // _BLOCK + 1, 64 * (len(scores) + len(targets))
+    ranges, offers = simd.raw(scratch.view(np.int64)), scratch[2 * blocks + 2 :]
+    for block in (0, blocks):
+        target = targets[-1] if block else targets[0]
+        found = _best_sources(moves, weight, slack, places, scores, target, offers)
+        ranges[2 * block], ranges[2 * block + 1] = found
+    stride = 1 << simd.last_lane(blocks)
+    while stride:
+        for block in range(stride, blocks, 2 * stride):
+            first, end = ranges[2 * (block - stride)], ranges[2 * min(block + stride, blocks) + 1]
+            allowance -= end - first
+            if allowance < 0:
+                return False
+            some, own, target = places[first:end], scores[first:end], targets[block * _BLOCK]
+            found = _best_sources(moves, weight, slack, some, own, target, offers)
+            ranges[2 * block], ranges[2 * block + 1] = first + found[0], first + found[1]
+        stride //= 2
+    for block in range(blocks):
+        allowance -= 4 * (ranges[2 * block + 3] - ranges[2 * block])
+    return allowance >= 0
+
+
+@inline
+def _range_of(scratch: Floats, j: int) -> tuple[int, int]:
+    """The sources of the block that begins at target `j`."""
+    ranges = simd.raw(scratch.view(np.int64))
+    return ranges[2 * (j // _BLOCK)], ranges[2 * (j // _BLOCK) + 3]
+
+
+@inline
+def _best_offers(
+    moves: Moves, cap: float, places: Floats, scores: Floats, targets: Block, first: int, end: int
+) -> Any:
+    squared, weight, reach, tops = (
+        moves.metric == SQUARED,
+        moves.weight,
+        moves.max_jump,
+        _splat(-INF),
+    )
+    for i in range(first, end):
+        gap, score = simd.raw(places)[i] - targets, _splat(simd.raw(scores)[i])
+        tops = simd.maximum(tops, _offers(squared, weight, cap, reach, gap, score))
+    return tops
+
+
+@inline
+def _arrange(values: Floats, order: Ints, arranged: OutFloats) -> None:
+    for k in range(len(arranged)):
+        arranged[k] = simd.raw(values)[order[k]]
+
+
+@inline
+def _line_up(
+    moves: Moves, t: int, before: Floats, size: int, scratch: OutFloats
+) -> tuple[slice, slice, slice]:
+    """Write the sources' places and scores, and the targets' places, from left to right."""
+    was, now, earlier = slot(moves, t - 1, 0), slot(moves, t, 0), len(before)
+    places, scores = slice(0, earlier), slice(earlier, 2 * earlier)
+    targets = slice(2 * earlier, 2 * earlier + size)
+    _arrange(moves.values[was:], moves.order[was:], scratch[places])
+    _arrange(before, moves.order[was:], scratch[scores])
+    _arrange(moves.values[now:], moves.order[now:], scratch[targets])
+    return places, scores, targets
+
+
+@routine
+def _raise(
+    moves: Moves,
+    weight: float,
+    places: Floats,
+    scores: Floats,
+    targets: Floats,
+    entry: OutFloats,
+    scratch: OutFloats,
+) -> bool:
+    if not _find_ranges(moves, weight, 0.0, places, scores, targets, scratch):
+        return False
+    for j in range(0, len(targets), _BLOCK):
+        own, (first, end) = simd.load(targets, j, _splat(targets[j])), _range_of(scratch, j)
+        tops = _best_offers(moves, moves.cap, places, scores, own, first, end)
+        simd.store(entry, j, simd.maximum(simd.load(entry, j, tops), tops))
+    return True
+
+
+@routine
+def raise_by_halving(
+    moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
+) -> bool:
+    """Raise each entry to the offer of the source that is best there, were `weight` the weight.
+
+    Gives False, with nothing done, if ties are too many.
+    """
+    if moves.in_order:
+        return _raise(moves, weight, moves.values, before, moves.values, entry, scratch)
+    size, order = len(entry), moves.order[slot(moves, t, 0) :]
+    entries, rest = scratch[:size], scratch[size:]
+    places, scores, targets = _line_up(moves, t, before, size, rest)
+    _arrange(entry, order, entries)
+    done = _raise(
+        moves, weight, rest[places], rest[scores], rest[targets], entries, rest[targets.stop :]
+    )
+    for k in range(size):
+        simd.raw(entry)[order[k]] = entries[k]
+    return done
+
+
+@routine
+def sources_by_halving(
+    moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
+) -> bool:
+    """The first best source of every candidate, or -1, were there no cap. False as above."""
+    size, squared, weight, reach = (
+        len(sources),
+        moves.metric == SQUARED,
+        moves.weight,
+        moves.max_jump,
+    )
+    one, two, three = _line_up(moves, t, before, size, scratch)
+    places, scores, targets, rest = (
+        scratch[one],
+        scratch[two],
+        scratch[three],
+        scratch[three.stop :],
+    )
+    # A range must hold every source that rounding may tie with the best for any target.
+    gap = min(max(places[-1] - targets[0], targets[-1] - places[0]), reach)
+    score = lowest_finite(scores) if reach < INF else top_of(scores)
+    lowest = score - weight * (gap * gap if squared else gap)
+    if not _find_ranges(moves, weight, _ROUNDING * abs(lowest), places, scores, targets, rest):
+        return False
+    names, order = moves.order[slot(moves, t - 1, 0) :], moves.order[slot(moves, t, 0) :]
+    for j in range(0, size, _BLOCK):
+        own, (first, end) = simd.load(targets, j, _splat(targets[j])), _range_of(rest, j)
+        tops, best = _best_offers(moves, INF, places, scores, own, first, end), _splat(INF)
+        for i in range(first, end):
+            offers = _offers(squared, weight, INF, reach, places[i] - own, _splat(scores[i]))
+            best = simd.minimum(best, where_above(tops, offers, INF, float(names[i])))
+        best = where_above(tops, -INF, best, -1.0)
+        for lane in range(min(size - j, _BLOCK)):
+            sources[order[j + lane]] = int(best[lane])
+    return True
