@@ -56,7 +56,7 @@ def some_line(rng):
         np.append(np.arange(states - 2.0), [-1e17, 1e17]),
     ][rng.integers(5)]
     metric, weight = rng.choice(["absolute", "squared"]), rng.choice([0, 2**-9, 0.25, 1])
-    cap, jump = rng.choice([None, None, 6]), rng.choice([None, None, 4, 50])
+    cap, jump = rng.choice([None, None, 6]), rng.choice([None, None, 4, 50, 1e18])
     gaps = np.abs(places[:, None] - places)
     costs = weight * np.minimum(gaps**2 if metric == "squared" else gaps, cap or INF)
     costs[gaps > (jump or INF)] = INF
@@ -142,3 +142,14 @@ def test_sums_cover_every_move(make):
         np.testing.assert_allclose(found.smoothed, expected, 1e-8, 1e-15)
         path = decode_path(scores, confidence=True, **settings)
         np.testing.assert_allclose(path.confidences, expected[range(STEPS), path.indices], 1e-8)
+
+
+def test_rounding_at_a_far_state_hides_no_source_from_the_near_ones():
+    """Seen from 1e17, -7 and 7 are equally far, and a score of -9 counts as -16."""
+    places = [*range(-32, 8), 1e17]
+    scores = np.full((2, len(places)), -INF)
+    scores[0, 25], scores[0, 39] = 0, -9  # at -7 and at 7
+    scores[1, 39], scores[1, 25] = 0, -11
+    states = [{"id": n, "value": place} for n, place in enumerate(places)]
+    found = decode_path(scores, states=states, transition=DistanceCost("absolute", max_jump=1e18))
+    assert (found.indices.tolist(), found.total_score) == ([39, 39], -9)
