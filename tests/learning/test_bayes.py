@@ -94,6 +94,32 @@ def test_hidden_states_match_importance_sampling_from_the_prior():
     assert_allclose(column(result.posterior, "sd"), deviations, atol=0.006)
 
 
+@pytest.mark.parametrize("states", [2, 3])
+def test_states_that_trade_places_match_importance_sampling_too(states):
+    """Nothing tells the states apart, so only figures that ignore their numbers can be compared."""
+    readings, count = [0, 0, 0, 0, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1, 0, 1, 1, 1], 300_000
+    random = np.random.default_rng(0)
+    moves = random.dirichlet(np.full(states, 2), (count, states))
+    rows = random.dirichlet([2, 2], (count, states))
+    weights = np.linalg.matrix_power(moves, 256)[:, 0]
+    for symbol in readings:
+        weights = np.einsum("ni,nij->nj", weights * rows[:, :, symbol], moves)
+
+    def figures(moves, rows):
+        each, order = np.arange(len(rows))[:, None], rows[:, :, 0].argsort()
+        moves = moves[each[..., None], order[:, :, None], order[:, None, :]]
+        values = np.hstack([moves.reshape(len(rows), -1), rows[each, order, 0]])
+        return np.hstack([values, values**2])
+
+    options = {"states": states, "priors": {"transitions": 2, "emission": 2}, "draws": 8000}
+    draws = fit(
+        [readings], emission="categorical", method="bayes", keep_draws=True, **options
+    ).draws
+    found = figures(*(np.concatenate(draws[name]) for name in ("transitions", "probabilities")))
+    expected = np.average(figures(moves, rows), axis=0, weights=weights.sum(axis=1))
+    assert_allclose(found.mean(axis=0), expected, atol=0.007)
+
+
 @pytest.mark.parametrize("order", [0, 1])
 def test_a_normal_state_has_its_conjugate_posterior(order):
     readings = random_model("gaussian", 1).sample(25, seed=1).observations * [1, 30] + [5, -200]

@@ -59,5 +59,7 @@ def score_categorical(table: Matrix, readings: Matrix, scores: OutMatrix) -> Non
     for step in range(len(scores)):
         code = readings[step, 0]
         row = int(code) if 0 <= code < missing else missing
-        for k in range(0, states, LANES):  # what spills into the next row is then overwritten
+        # What spills into the next row is then overwritten. Few states skip the loop's set-up.
+        store(scores, step * states, load(table, row * states, splat(0.0)))
+        for k in range(LANES, states, LANES):
             store(scores, step * states + k, load(table, row * states + k, splat(0.0)))

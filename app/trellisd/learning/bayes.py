@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Cube
+from trellisd.compiled import Cube, Floats
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.learning.diagnostics import diagnose
 from trellisd.learning.families.family import Family, Parts
+from trellisd.learning.kernels.jumps import put_all_in_order
 from trellisd.learning.kernels.passes import SAMPLE
 from trellisd.learning.kernels.structs import NORMAL, Run
 from trellisd.learning.options import Options
@@ -123,7 +124,9 @@ def _aim_jumps(task: Task, chains: list[_Chain], draws: Cube) -> None:
     futile = len(problem.jump_axes) and accepted < 0.02 * tried
     problem.jump_axes = np.empty(0)
     parts = in_order(task, task.split(draws.reshape(-1, draws.shape[2])))
-    values = np.hstack([part.reshape(len(part), -1) for part in parts.values()])
+    problem.jump_key, problem.jump_groups = _parting_key(parts["rows"]), task.groups
+    values = draws.reshape(-1, draws.shape[2]).copy()
+    put_all_in_order(problem, values.reshape(-1), values.shape[1])
     centre, scales = values[:, first:].mean(axis=0), values[:, first:].std(axis=0)
     inverses = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 1e-12 * centre)
     standard = (values[:, first:] - centre) * inverses
@@ -135,8 +138,15 @@ def _aim_jumps(task: Task, chains: list[_Chain], draws: Cube) -> None:
     problem.jump_centre = centre
     problem.jump_axes = (axes * deviations * scales).reshape(-1)
     problem.jump_inverse = (axes / deviations * inverses).reshape(-1)
-    for chain, last in zip(chains, values.reshape(draws.shape)[:, -1], strict=True):
-        chain.run.values[:] = last  # the same draw, with its states numbered as the law's are
+
+
+def _parting_key(rows: Cube) -> Floats:
+    """The weights of a row's columns that best tell the states apart in these aligned draws."""
+    spreads = rows.std(axis=0).mean(axis=0)
+    inverses = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
+    centres = rows.mean(axis=0) * inverses
+    key: Floats = np.linalg.svd(centres - centres.mean(axis=0))[2][:1].ravel() * inverses
+    return key
 
 
 def _fill(

@@ -8,7 +8,17 @@ several times faster than the general passes of `trellisd.hmm`.
 import math
 
 from trellisd.compiled import Floats, OutFloats, Random, Sizes, inline, routine
-from trellisd.compiled.simd import LANES, lanes_below, load, load_padded, splat, store, total
+from trellisd.compiled.simd import (
+    LANES,
+    lanes_below,
+    larger,
+    load,
+    load_padded,
+    raw,
+    splat,
+    store,
+    total,
+)
 from trellisd.compiled.simd_math import exp, fma, load_first, store_first, store_padded, where_above
 from trellisd.learning.kernels.structs import Problem, Run, Scratch
 
@@ -71,14 +81,13 @@ def _filter(size: int, count: int, bounds: Sizes, initial: Floats, scratch: Scra
 @inline
 def _find_densities(count: int, scores: Floats, densities: OutFloats) -> float:
     """Each step's densities beside its greatest. Returns the log of the product of those."""
-    tops = 0.0
+    tops, row, out = 0.0, raw(scores), raw(densities)
     for first in range(0, len(scores), count):
-        row, out = scores[first:], densities[first:]
-        top = row[0]
+        top = row[first]
         for i in range(1, count):
-            top = max(top, row[i])
+            top = larger(top, row[first + i])
         for i in range(count):
-            out[i] = row[i] - top
+            out[first + i] = row[first + i] - top
         tops += top
     for at in range(0, len(densities), LANES):
         gaps = load(densities, at, splat(0.0))
@@ -128,19 +137,19 @@ def _smooth(size: int, count: int, bounds: Sizes, scratch: Scratch) -> None:
 @routine
 def draw_few(problem: Problem, scratch: Scratch, random: Random) -> None:
     """After `filter_few`: draw `scratch.path`."""
-    count, bounds, path, zero = problem.states, problem.bounds, scratch.path, splat(0.0)
-    table, filtered = scratch.table, scratch.filtered
+    count, bounds, path, zero = problem.states, problem.bounds, raw(scratch.path), splat(0.0)
+    table, filtered = scratch.table, raw(scratch.filtered)
     for sequence in range(len(bounds) - 1):
         last, state = bounds[sequence + 1] - 1, 0
         for t in range(last, bounds[sequence] - 1, -1):
             # The draw is made for every next state at once, so that it need not wait for that one.
-            row, sums = filtered[t * count :], zero
+            at, sums = t * count, zero
             for i in range(count):
                 moves = load_padded(table, i * LANES, zero) if t < last else splat(1.0)
-                sums = fma(moves, row[i], sums)
+                sums = fma(moves, filtered[at + i], sums)
             targets, sums, chosen = sums * (1 - random.random()), zero, 0
             for i in range(count - 1):
                 moves = load_padded(table, i * LANES, zero) if t < last else splat(1.0)
-                sums = fma(moves, row[i], sums)
+                sums = fma(moves, filtered[at + i], sums)
                 chosen += lanes_below(sums, targets) >> state & 1
             path[t] = state = chosen

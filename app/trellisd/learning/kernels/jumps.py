@@ -3,11 +3,14 @@
 Where the readings say little about the states, a drawn path pins the parameters near those that
 drew it, and Gibbs sampling crawls. A jump proposes new probabilities and rates from a Student
 law fitted to earlier draws, whatever the present ones are.
+
+That law knows one numbering of the states, and from any other no jump would be accepted. So states
+that the posterior cannot tell apart are kept in order of a key, and so must a proposal's be.
 """
 
 import math
 
-from trellisd.compiled import Floats, OutFloats, Random, routine
+from trellisd.compiled import Floats, OutFloats, Random, inline, kernel, routine
 from trellisd.hmm.chain import solve_stationary
 from trellisd.learning.kernels.counts import copy, gamma
 from trellisd.learning.kernels.structs import Problem, Run
@@ -15,9 +18,40 @@ from trellisd.learning.kernels.structs import Problem, Run
 _DEGREES = 8.0
 
 
+@inline
+def _swap(values: OutFloats, a: int, b: int, count: int, stride: int) -> None:
+    for at in range(0, count * stride, stride):
+        values[a + at], values[b + at] = values[b + at], values[a + at]
+
+
+@routine
+def put_in_order(problem: Problem, values: OutFloats) -> bool:
+    """Renumber the states of one run's values. Gives whether they were in order already."""
+    states, columns, ordered = problem.states, len(problem.jump_key), True
+    moves, rows = values[states:], values[states + states * states :]
+    for i in range(states):
+        for j in range(i + 1, states):
+            lead = 0.0
+            for at in range(columns):
+                lead += problem.jump_key[at] * (rows[i * columns + at] - rows[j * columns + at])
+            if lead > 0 and problem.jump_groups[i] == problem.jump_groups[j]:
+                _swap(values, i, j, 1, 1)
+                _swap(moves, i * states, j * states, states, 1)
+                _swap(moves, i, j, states, states)
+                _swap(rows, i * columns, j * columns, columns, 1)
+                ordered = False
+    return ordered
+
+
+@kernel
+def put_all_in_order(problem: Problem, draws: OutFloats, size: int) -> None:
+    for first in range(0, len(draws), size):
+        put_in_order(problem, draws[first : first + size])
+
+
 @routine
 def propose(problem: Problem, run: Run, random: Random, room: OutFloats) -> bool:
-    """Overwrite the parameters of `run`. False if the prior rules the new ones out."""
+    """Overwrite the parameters of `run`. False if the new ones are ruled out or out of order."""
     values, size = run.values[problem.states :], len(problem.jump_centre)
     copy(problem.jump_centre, values)
     stretch = math.sqrt(_DEGREES / 2 / gamma(random, _DEGREES / 2))
@@ -28,6 +62,8 @@ def propose(problem: Problem, run: Run, random: Random, room: OutFloats) -> bool
     for at in range(size):
         if values[at] <= 0 < problem.jump_centre[at]:
             return False
+    if not put_in_order(problem, run.values):
+        return False
     copy(run.transitions, room)
     solve_stationary(room.reshape((problem.states, problem.states)), run.initial)
     return True

@@ -17,7 +17,7 @@ from trellisd.learning.kernels.counts import (
     weighted_logs,
 )
 from trellisd.learning.kernels.few_states import draw_few, filter_few, smooth_few
-from trellisd.learning.kernels.jumps import log_weight, propose
+from trellisd.learning.kernels.jumps import log_weight, propose, put_in_order
 from trellisd.learning.kernels.moments import gather_moments
 from trellisd.learning.kernels.regression import update_regressions
 from trellisd.learning.kernels.scoring import score
@@ -108,6 +108,7 @@ def _filter(problem: Problem, run: Run, scratch: Scratch) -> None:
 def _jump(problem: Problem, run: Run, scratch: Scratch, random: Random) -> None:
     """Propose a jump, and leave the filter of whichever parameters win."""
     before, after = np.empty(len(run.values)), np.empty(len(run.values))
+    put_in_order(problem, run.values)
     copy(run.values, before)
     odds = -np.inf
     if propose(problem, run, random, after[: len(run.transitions)]):

@@ -43,6 +43,8 @@ class Problem(Struct):
     jump_centre: Floats  # V
     jump_axes: Floats  # F x V
     jump_inverse: Floats  # F x V: from values back to steps along the axes
+    jump_key: Floats  # a weight for each column of `rows`; states are kept in order of the sum
+    jump_groups: Sizes  # K: only states of one group may trade places
 
 
 class Run(Struct):
