@@ -81,7 +81,7 @@ def _smooth(
             elif moves.sparse:
                 _spread_sparse(moves, ratios, filtered, step, backward, counts)
             else:
-                multiply(ratios, moves.panels, count, backward)
+                multiply(ratios, moves.panels, count, step, backward)
             if len(sums) and step < last:
                 for j in range(size - LANES, -1, -LANES):
                     row = load_first(filtered, step * count + j, count - j, zero)

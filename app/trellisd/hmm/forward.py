@@ -107,7 +107,7 @@ def _filter(
         if moves.sparse:
             multiply_sparse(weights, moves, count, prior)
         else:
-            multiply(weights, moves.panels, count, prior)
+            multiply(weights, moves.panels, count, step, prior)
     return log_likelihood + math.log(scale), -1
 
 

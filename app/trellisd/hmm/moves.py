@@ -85,10 +85,14 @@ def lay_out(transitions: Matrix, purpose: int) -> Moves:
 
 
 @inline
-def multiply(row: Floats, panels: Floats, count: int, product: OutFloats) -> None:
-    """`row @ matrix`, on padded arrays."""
+def multiply(row: Floats, panels: Floats, count: int, step: int, product: OutFloats) -> None:
+    """`row @ matrix`, on padded arrays.
+
+    Steps read the panels each way in turn, to begin with those that are still in the cache.
+    """
     zero = splat(0.0)
-    for j in range(0, count, LANES):
+    for turn in range(0, count, LANES):
+        j = padded(count) - LANES - turn if step & 1 else turn
         a = b = c = d = zero
         for i in range(0, count, 4):
             at = j * len(row) + i * LANES
