@@ -1,9 +1,9 @@
-import csv
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from tests.public_data import CASINO, PHAGE, read_casino, read_phage
 from trellisd import InvalidRequest, SwitchCost, decode_path, tune
 from trellisd.errors import TooLarge
 from trellisd.hmm import HMM
@@ -110,19 +110,8 @@ def test_a_huge_grid_is_refused():
         tune([[1, 0]], lags=range(10**9))
 
 
-def two_states(states, leave, symbols, probabilities):
-    emission = {"type": "categorical", "symbols": list(symbols), "probabilities": probabilities}
-    moves = [[1 - leave[0], leave[0]], [leave[1], 1 - leave[1]]]
-    document = {"states": states, "initial": [0.5, 0.5], "transitions": moves, "emission": emission}
-    return HMM.from_dict(document)
-
-
 def test_the_dishonest_casino(data_dir):
-    """Durbin, Eddy, Krogh and Mitchison, 1998."""
-    rolls, dice, _ = zip(
-        *list(csv.reader((data_dir / "casino.csv").read_text().split()))[1:], strict=True
-    )
-    model = two_states(["F", "L"], (0.05, 0.1), "123456", [[1 / 6] * 6, [0.1] * 5 + [0.5]])
+    (rolls, dice, _), model = read_casino(data_dir), HMM.from_dict(CASINO)
     tuning = tune(rolls, model=model, weights=[1], labels=dice)
     assert differences(tuning, 300).items() >= {0: 58, 5: 25, 10: 13, 20: 0}.items()
     assert tuning.recommended.lag == 20
@@ -130,10 +119,7 @@ def test_the_dishonest_casino(data_dir):
 
 
 def test_the_lambda_phage(data_dir):
-    """NCBI NC_001416.1."""
-    bases = list("".join((data_dir / "lambda_virus.fa").read_text().splitlines()[1:]))
-    probabilities = [[0.2462, 0.2476, 0.2985, 0.2077], [0.27, 0.2084, 0.198, 0.3236]]
-    model = two_states(["GC", "AT"], (0.0002, 0.0002), "ACGT", probabilities)
+    bases, model = read_phage(data_dir), HMM.from_dict(PHAGE)
     tuning = tune(bases, model=model, lags=[100, 1000], weights=[1])
     assert differences(tuning, len(bases)) == {100: 729, 1000: 0}
     assert (tuning.recommended.lag, tuning.recommended.switches) == (1000, 6)

@@ -5,18 +5,9 @@ import json
 import pytest
 from websockets.sync.client import connect
 
+from tests.public_data import PHAGE, differences, read_phage
 from trellisd import HMM, decode_path, posterior
 
-PHAGE = {
-    "states": ["gc", "at"],
-    "initial": [0.5, 0.5],
-    "transitions": [[0.9998, 0.0002], [0.0002, 0.9998]],
-    "emission": {
-        "type": "categorical",
-        "symbols": ["A", "C", "G", "T"],
-        "probabilities": [[0.2462, 0.2476, 0.2985, 0.2077], [0.27, 0.2084, 0.198, 0.3236]],
-    },
-}
 LOG_LIKELIHOOD = pytest.approx(-66679.259, abs=1e-3)
 BEST_SCORE = pytest.approx(-66701.952, abs=1e-3)
 SEGMENTS = [176, 22499, 31224, 33186, 38365, 46493]
@@ -24,15 +15,11 @@ SEGMENTS = [176, 22499, 31224, 33186, 38365, 46493]
 
 @pytest.fixture(scope="module")
 def bases(data_dir):
-    return list("".join((data_dir / "lambda_virus.fa").read_text().splitlines()[1:]))
+    return read_phage(data_dir)
 
 
 def segments(ids):
     return [step for step in range(1, len(ids)) if ids[step] != ids[step - 1]]
-
-
-def differences(these, those):
-    return sum(this != that for this, that in zip(these, those, strict=True))
 
 
 def test_the_phage_in_python(bases):

@@ -7,18 +7,17 @@ import pandas as pd
 import pytest
 
 from examples import track_snapping
-from tests.service.test_public_data import CASINO, PHAGE
+from tests.public_data import CASINO, PHAGE, read_casino, read_phage
 from tests.test_examples import read_gps
 from trellisd import HMM, FixedLagDecoder, GivenCost, decode_path, fit
 
 
 def casino(folder):
-    return pd.read_csv(folder / "casino.csv")["roll"].tolist(), {"model": HMM.from_dict(CASINO)}
+    return read_casino(folder)[0], {"model": HMM.from_dict(CASINO)}
 
 
 def phage(folder):
-    bases = "".join((folder / "lambda_virus.fa").read_text().splitlines()[1:])
-    return list(bases), {"model": HMM.from_dict(PHAGE)}
+    return read_phage(folder), {"model": HMM.from_dict(PHAGE)}
 
 
 def fitted(readings, emission):
