@@ -42,8 +42,12 @@ class Line(WebSocketsSansIOProtocol):
         super().__init__(*arguments, **keywords)
         self._replies: list[bytes] = []
 
-    def limit(self, budget: Budget, seconds: float) -> None:
-        """A large message draws on `budget` until it is answered, and has `seconds` to arrive."""
+    def begin(self, budget: Budget, seconds: float) -> None:
+        """Call once the socket is accepted.
+
+        A large message draws on `budget` until it is answered, and has `seconds` to arrive.
+        """
+        del self.request, self.response  # their headers are a tenth of a small stream's memory
         self._share, self._seconds = Share(budget), seconds
 
     async def listen(self, hear: Callable[[bytes | None], bytes | Later]) -> Later | None:

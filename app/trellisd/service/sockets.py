@@ -61,7 +61,7 @@ class Sockets:
 
     async def _serve(self, stream: Stream, line: Line) -> tuple[int, str] | None:
         """Returns the code and reason to close with, unless the client closed first."""
-        line.limit(self._worker.buffers, self._config.transfer_seconds)
+        line.begin(self._worker.buffers, self._config.transfer_seconds)
         conversation = Conversation(self._worker, self._host, stream, line)
         try:
             async with asyncio.timeout(None) as self._timeouts[conversation]:
