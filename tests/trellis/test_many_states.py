@@ -144,6 +144,13 @@ def test_sums_cover_every_move(make):
         np.testing.assert_allclose(path.confidences, expected[range(STEPS), path.indices], 1e-8)
 
 
+def test_the_lowest_score_is_still_possible():
+    scores = np.full((2, 40), -INF)
+    scores[0, 5], scores[0, 15], scores[1, 16] = 0, np.finfo(float).min, 0
+    found = decode_path(scores, transition=DistanceCost("squared", max_jump=1))
+    assert found.state_ids == ["15", "16"]
+
+
 def test_rounding_at_a_far_state_hides_no_source_from_the_near_ones():
     """Seen from 1e17, -7 and 7 are equally far, and a score of -9 counts as -16."""
     places = [*range(-32, 8), 1e17]

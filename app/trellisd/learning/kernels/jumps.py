@@ -62,7 +62,8 @@ def propose(problem: Problem, run: Run, random: Random, room: OutFloats) -> bool
     for at in range(size):
         if values[at] <= 0 < problem.jump_centre[at]:
             return False
-    if not put_in_order(problem, run.values):
+    was_in_order = put_in_order(problem, run.values)
+    if not was_in_order:
         return False
     copy(run.transitions, room)
     solve_stationary(room.reshape((problem.states, problem.states)), run.initial)

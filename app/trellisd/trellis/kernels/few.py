@@ -67,8 +67,8 @@ def _guesser(lanes: int) -> Callable[..., bool]:
             fill(rows[(first - 1) * size + strand * stride :][:size], 0.0)
         pack = load(rows, (first - 1) * size, stride)
         for t in range(first, first + span):
-            for turn in range(_STRANDS // together):
-                at = t * size + turn * stride
+            for lead in range(_STRANDS // together):
+                at = t * size + lead * stride
                 for lane in range(0, together * lanes, simd.LANES):  # the CPU foresees no strands
                     strand = (t * together * lanes + lane) // simd.LANES % together
                     simd.prefetch(scores, at + strand * stride + lane % lanes + _AHEAD)
@@ -95,7 +95,8 @@ def _advancer(lanes: int) -> Callable[..., int]:
         while t < last:
             # Redo a strand until it meets its guess. A store spills into the next row, so that
             # row is read first; and a strand's first row, which was spilt on, proves nothing.
-            end, old = t + span if t < guessed else last, splat(1.0)
+            end = t + span if t < guessed else last
+            old = splat(1.0)  # which no row equals
             row = simd.load(rows, (t - 1) * size, none)
             for u in range(t, end):
                 own = simd.load(scores, u * size, none)

@@ -16,6 +16,7 @@ from trellisd.trellis.kernels.rows import lowest_finite, top_of
 
 _BLOCK = 16
 _ROUNDING = 2e-15  # of an offer, at most
+_LOWEST = float(np.finfo(float).min)
 _splat = simd.splatter(_BLOCK)
 Block = Annotated[Any, simd.vector_type(_BLOCK)]
 
@@ -49,16 +50,24 @@ def _best_sources(
         offer = _offers(squared, weight, INF, reach, source - target, score)
         store_padded(offers, i, offer)
         tops = simd.maximum(tops, offer)
-    level, first, end = simd.largest(tops) * (1 + _ROUNDING) - slack, len(scores), 0
-    if level == -INF:  # nothing reaches it, so no move passes over it
+    top, first, end = simd.largest(tops), len(scores), 0
+    if top == -INF:  # nothing reaches it, so no move passes over it
         for place in places:
             end += place < target
         return end, end
+    level = max(top * (1 + _ROUNDING) - slack, _LOWEST)
     for i in range(0, len(scores), _BLOCK):
         found = simd.lanes_below(simd.load_padded(offers, i, none), level) ^ ((1 << _BLOCK) - 1)
         if found:
             first, end = min(first, i + simd.first_lane(found)), i + simd.last_lane(found) + 1
     return first, end
+
+
+@inline
+def _between(scratch: Floats, left: int, right: int) -> tuple[int, int]:
+    """The sources that the targets between the first ones of two blocks need to try."""
+    ranges = simd.raw(scratch.view(np.int64))
+    return ranges[2 * left], ranges[2 * right + 1]
 
 
 @routine
@@ -71,7 +80,7 @@ def _find_ranges(
     targets: Floats,
     scratch: OutFloats,
 ) -> bool:
-    """Begin `scratch` with the range of each block's first target, and of the last target.
+    """Begin `scratch` with a (first, end) for each block's first target, and for the last one.
 
     Gives False if ties keep the ranges too wide to be worth trying.
     """
@@ -84,7 +93,7 @@ def _find_ranges(
     stride = 1 << simd.last_lane(blocks)
     while stride:
         for block in range(stride, blocks, 2 * stride):
-            first, end = ranges[2 * (block - stride)], ranges[2 * min(block + stride, blocks) + 1]
+            first, end = _between(scratch, block - stride, min(block + stride, blocks))
             allowance -= end - first
             if allowance < 0:
                 return False
@@ -93,27 +102,17 @@ def _find_ranges(
             ranges[2 * block], ranges[2 * block + 1] = first + found[0], first + found[1]
         stride //= 2
     for block in range(blocks):
-        allowance -= 4 * (ranges[2 * block + 3] - ranges[2 * block])
+        first, end = _between(scratch, block, block + 1)
+        allowance -= 4 * (end - first)
     return allowance >= 0
-
-
-@inline
-def _range_of(scratch: Floats, j: int) -> tuple[int, int]:
-    """The sources of the block that begins at target `j`."""
-    ranges = simd.raw(scratch.view(np.int64))
-    return ranges[2 * (j // _BLOCK)], ranges[2 * (j // _BLOCK) + 3]
 
 
 @inline
 def _best_offers(
     moves: Moves, cap: float, places: Floats, scores: Floats, targets: Block, first: int, end: int
 ) -> Any:
-    squared, weight, reach, tops = (
-        moves.metric == SQUARED,
-        moves.weight,
-        moves.max_jump,
-        _splat(-INF),
-    )
+    squared, weight, reach = moves.metric == SQUARED, moves.weight, moves.max_jump
+    tops = _splat(-INF)
     for i in range(first, end):
         gap, score = simd.raw(places)[i] - targets, _splat(simd.raw(scores)[i])
         tops = simd.maximum(tops, _offers(squared, weight, cap, reach, gap, score))
@@ -153,7 +152,8 @@ def _raise(
     if not _find_ranges(moves, weight, 0.0, places, scores, targets, scratch):
         return False
     for j in range(0, len(targets), _BLOCK):
-        own, (first, end) = simd.load(targets, j, _splat(targets[j])), _range_of(scratch, j)
+        own = simd.load(targets, j, _splat(targets[j]))
+        first, end = _between(scratch, j // _BLOCK, j // _BLOCK + 1)
         tops = _best_offers(moves, moves.cap, places, scores, own, first, end)
         simd.store(entry, j, simd.maximum(simd.load(entry, j, tops), tops))
     return True
@@ -186,19 +186,11 @@ def sources_by_halving(
     moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
 ) -> bool:
     """The first best source of every candidate, or -1, were there no cap. False as above."""
-    size, squared, weight, reach = (
-        len(sources),
-        moves.metric == SQUARED,
-        moves.weight,
-        moves.max_jump,
-    )
-    one, two, three = _line_up(moves, t, before, size, scratch)
-    places, scores, targets, rest = (
-        scratch[one],
-        scratch[two],
-        scratch[three],
-        scratch[three.stop :],
-    )
+    squared, weight, reach = moves.metric == SQUARED, moves.weight, moves.max_jump
+    size = len(sources)
+    parts = _line_up(moves, t, before, size, scratch)
+    places, scores, targets = scratch[parts[0]], scratch[parts[1]], scratch[parts[2]]
+    rest = scratch[parts[2].stop :]
     # A range must hold every source that rounding may tie with the best for any target.
     gap = min(max(places[-1] - targets[0], targets[-1] - places[0]), reach)
     score = lowest_finite(scores) if reach < INF else top_of(scores)
@@ -207,7 +199,8 @@ def sources_by_halving(
         return False
     names, order = moves.order[slot(moves, t - 1, 0) :], moves.order[slot(moves, t, 0) :]
     for j in range(0, size, _BLOCK):
-        own, (first, end) = simd.load(targets, j, _splat(targets[j])), _range_of(rest, j)
+        own = simd.load(targets, j, _splat(targets[j]))
+        first, end = _between(rest, j // _BLOCK, j // _BLOCK + 1)
         tops, best = _best_offers(moves, INF, places, scores, own, first, end), _splat(INF)
         for i in range(first, end):
             offers = _offers(squared, weight, INF, reach, places[i] - own, _splat(scores[i]))

@@ -63,7 +63,7 @@ _raise_8, _raise_16, _raise_32 = map(_raiser, (8, 16, PANEL))
 
 @inline
 def _raise(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
-    """Raise a panel's entries to the offers of `states`. One as long as a row stands for all."""
+    """Raise a panel's entries to the offers of `states`. A list of all is not read."""
     if j + 16 < len(before):
         _raise_32(moves, before, entry, j, states)
     elif j + 8 < len(before):
@@ -112,6 +112,19 @@ def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, leaders: Out
     return len(before)
 
 
+@inline
+def _list_rivals(moves: Moves, before: Floats, floor: float, best: int, rivals: OutSizes) -> int:
+    """List the rivals other than `best`, and give their count."""
+    count = 0
+    for i in range(0, len(before), PANEL):
+        found = _rivals(moves, before, i, floor)
+        while found:
+            rivals[count] = i + simd.first_lane(found)
+            count += rivals[count] != best
+            found &= found - 1
+    return count
+
+
 @routine
 def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> float:
     """Gives a floor that no entry is below."""
@@ -123,23 +136,18 @@ def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloa
         lows = simd.minimum(lows, seeds)
 
     # Any other state matters only if it can beat the worst of those seeds.
-    floor, count, first = simd.smallest(lows), 0, 0
+    floor, rivals, states, first = float(simd.smallest(lows)), 0, scratch.view(np.int64), 0
     for i in range(0, size, PANEL):
-        count += simd.count_lanes(_rivals(moves, before, i, floor))
-    rivals = scratch.view(np.int64)
-    if moves.leaders and count > 2 * moves.leaders:
-        first = _enter_by_bound(moves, before, entry, rivals)
-    crowded = 3 * count > 2 * size  # so that going through all states is quicker than a list
-    count = size if crowded else 0
-    for i in range(0, 0 if crowded or first == size else size, PANEL):
-        found = _rivals(moves, before, i, floor)
-        while found:
-            rivals[count] = i + simd.first_lane(found)
-            count += rivals[count] != best
-            found &= found - 1
-    for j in range(first, size if count else 0, PANEL):
-        _raise(moves, before, entry, j, rivals[:count])
-    return float(floor)
+        rivals += simd.count_lanes(_rivals(moves, before, i, floor))
+    if moves.leaders and rivals > 2 * moves.leaders:
+        first = _enter_by_bound(moves, before, entry, states)
+    if first < size:
+        crowded = 3 * rivals > 2 * size  # so that going through all states is quicker than a list
+        count = size if crowded else _list_rivals(moves, before, floor, best, states)
+        if count:
+            for j in range(first, size, PANEL):
+                _raise(moves, before, entry, j, states[:count])
+    return floor
 
 
 @inline
