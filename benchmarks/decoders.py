@@ -28,7 +28,7 @@ STICKY = [
     (300, 1_000, 120),
     (1_024, 1_000, 600),
 ]
-UNPRUNABLE = [(64, 5_000, 8), (100, 2_000, 8), (256, 1_000, 20), (1_024, 300, 40)]
+UNPRUNABLE = [(64, 5_000, 8), (71, 3_000, 8), (100, 2_000, 8), (256, 1_000, 20), (1_024, 300, 40)]
 
 
 def sticky_problem(states: int, steps: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -87,19 +87,19 @@ def compare(
 def structured() -> Iterator[Row]:
     states, rng = 1_024, np.random.default_rng(1)
     scores = sticky_problem(states, 1_000)[0]
+    rough = rng.normal(size=scores.shape)
     gaps = np.abs(np.arange(states)[:, None] - np.arange(states)).astype(float)
     yield compare("`switch`", scores, 4.0 * (gaps > 0), SwitchCost(4), 3_000)
     # The weights are low enough that the peers' probabilities do not underflow.
     for metric, weight, costs in (("absolute", 0.5, gaps), ("squared", 0.0005, gaps**2)):
         work, transition = f"`{metric}` distance", DistanceCost(metric)
         yield compare(work, scores, weight * costs, transition, 500, weight)
+        yield compare(f"{work}, random scores", rough, weight * costs, transition, 500, weight)
     costs = np.full((states, states), np.inf)
     for state in range(states):
         costs[state, [state, *rng.choice(states, 4, replace=False)]] = rng.uniform(0, 3, 5)
     edges = [(a, b, costs[a, b]) for a, b in np.argwhere(costs < np.inf)]
-    yield compare(
-        "`graph`, 5 edges a state", rng.normal(size=scores.shape), costs, GraphCost(edges), 500
-    )
+    yield compare("`graph`, 5 edges a state", rough, costs, GraphCost(edges), 500)
 
 
 def rows() -> Iterator[Row]:
@@ -109,7 +109,14 @@ def rows() -> Iterator[Row]:
     for states, steps, target in UNPRUNABLE:
         rng = np.random.default_rng(states)
         scores, costs = rng.normal(0, 0.1, (steps, states)), rng.uniform(0, 10, (states, states))
-        yield compare("Nothing to prune", scores, costs, MatrixCost(costs), target)
+        yield compare("No state to prune", scores, costs, MatrixCost(costs), target)
+    for states, steps, target in UNPRUNABLE:
+        # The better a state scores, the dearer its moves, so neither order tells where to look.
+        rng = np.random.default_rng(states)
+        tolls = rng.uniform(0, 5, states)
+        scores = rng.normal(0, 0.01, (steps, states)) + tolls
+        costs = rng.uniform(0, 0.1, (states, states)) + tolls[:, None] + np.arange(states) % 2
+        yield compare("No move to prune", scores, costs, MatrixCost(costs), target)
     yield from structured()
 
     scores, moves = sticky_problem(8, 200_000)

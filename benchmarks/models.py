@@ -20,7 +20,9 @@ WIDTH = 3
 
 def rows() -> Iterator[Row]:
     for states, target in ((2, 3), (5, 3), (16, 3), (50, 8), (64, 8)):
-        yield from _beside_peers(states, target)
+        yield from _beside_peers(states, target, STEPS)
+    yield from _beside_peers(300, 8, 1_000)
+    yield from _beside_peers(1_000, 8, 300)
     yield from _batch()
     for family in ALL_FAMILIES:
         yield from _family(family)
@@ -56,9 +58,9 @@ def _dynamax_calls(model: HMM, readings: Any) -> list[Callable[[], Any]]:
     ]
 
 
-def _beside_peers(states: int, decode_target: int) -> Iterator[Row]:
+def _beside_peers(states: int, decode_target: int, steps: int) -> Iterator[Row]:
     model = random_model("diagonal", states, WIDTH, stay=0.95)
-    readings, twin = model.sample(STEPS, seed=0).observations, hmmlearn_twin(model, "scaling")
+    readings, twin = model.sample(steps, seed=0).observations, hmmlearn_twin(model, "scaling")
     decode, smooth, sample = _dynamax_calls(model, readings)
 
     path, result = decode_path(readings, model=model), posterior(readings, model=model)
@@ -70,18 +72,18 @@ def _beside_peers(states: int, decode_target: int) -> Iterator[Row]:
         np.testing.assert_allclose(result.smoothed, smoothed, atol=error)
 
     yield race(
-        f"Decode from Gaussian readings, {states} states",
+        f"Decode from Gaussian readings, {states:,} states",
         lambda: decode_path(readings, model=model).indices,
         {"hmmlearn": lambda: twin.decode(readings), "dynamax": decode},
         decode_target,
-        STEPS,
+        steps,
     )
     yield race(
-        f"Posteriors, {states} states",
+        f"Posteriors, {states:,} states",
         lambda: posterior(readings, model=model),
         {"hmmlearn": lambda: twin.score_samples(readings), "dynamax": smooth},
         2,
-        STEPS,
+        steps,
     )
     if states in (2, 64):  # hmmlearn samples in Python, which takes seconds a row
         peers = {"hmmlearn": lambda: twin.sample(STEPS), "dynamax": sample}
