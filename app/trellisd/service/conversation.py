@@ -10,7 +10,7 @@ from trellisd.protocol.feed import QUICK_BYTES
 from trellisd.protocol.limits import Share
 from trellisd.protocol.stream import Host, Needs, Stream
 from trellisd.service import metrics
-from trellisd.service.line import Line
+from trellisd.service.link import Link
 from trellisd.service.threads import taking_turns
 from trellisd.service.worker import Worker
 
@@ -26,16 +26,16 @@ class _Later(NamedTuple):
 class Conversation:
     """`deadline` is when to give up on the client. It moves with every message."""
 
-    __slots__ = ("_answered", "_host", "_line", "_start_by", "_stream", "_worker", "deadline")
+    __slots__ = ("_answered", "_host", "_link", "_start_by", "_stream", "_worker", "deadline")
 
-    def __init__(self, worker: Worker, host: Host, stream: Stream, line: Line) -> None:
-        self._worker, self._host, self._stream, self._line = worker, host, stream, line
+    def __init__(self, worker: Worker, host: Host, stream: Stream, link: Link) -> None:
+        self._worker, self._host, self._stream, self._link = worker, host, stream, link
         self.deadline = self._start_by = monotonic() + worker.config.start_seconds
         self._answered = 0  # since the stream started
 
     async def run(self) -> None:
         """Until the client leaves, or the stream has a code to close with."""
-        while self._stream.close_code is None and (later := await self._line.listen(self._hear)):
+        while self._stream.close_code is None and (later := await self._link.listen(self._hear)):
             await self._finish(*later)
             del later  # an idle stream must not hold its last message
 
@@ -46,7 +46,7 @@ class Conversation:
             type(reply) is bytes
             and len(reply) <= QUICK_BYTES
             and stream.close_code is None
-            and self._line.writable.is_set()
+            and self._link.writable.is_set()
         ):
             self._note_answer(began, began)
             return reply
@@ -60,7 +60,7 @@ class Conversation:
         self.deadline = sent_by if self._stream.feed else self._start_by
         with Share(self._host.memory) as share:  # until the client has read it
             share.resize(len(reply), force=True)
-            await self._line.say(reply)
+            await self._link.say(reply)
         self._note_answer(began, monotonic())
 
     async def _answer_slowly(self, message: bytes | None, needs: Needs) -> bytes:
@@ -79,5 +79,6 @@ class Conversation:
             self._answered += 1
             if self._answered == 1:
                 metrics.streams.inc()
+                self._link.budget = self._worker.buffers  # its key, if any, has been checked
             elif self._answered % 16 == 2:  # a sample, from the first step on
                 metrics.message_seconds.observe(monotonic() - began)

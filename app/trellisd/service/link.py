@@ -1,6 +1,6 @@
 """uvicorn's websocket protocol, made to answer messages as they are read.
 
-Waking an ASGI task costs several times what a step does. So the app finds its `Line` among the
+Waking an ASGI task costs several times what a step does. So the app finds its `Link` among the
 scope's extensions, and gives it a function to call for each message. No message is read before
 the app wants it. The handshake, pings, closing and every unusual frame stay with uvicorn.
 """
@@ -15,13 +15,13 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Request
 
-from trellisd.errors import Busy
-from trellisd.protocol.limits import Budget, Share
+from trellisd.protocol.limits import Budget
+from trellisd.service.arrival import Arrival
 from trellisd.service.threads import TURN_SECONDS
 
 Later = TypeVar("Later")
 
-EXTENSION = "trellisd.line"
+EXTENSION = "trellisd.link"
 
 _SMALL_BYTES = 32 * 1024
 # RFC 6455, section 5.2. A length over 125 announces a longer one.
@@ -30,34 +30,36 @@ _LONG = {126: Struct("!2xH"), 127: Struct("!2xQ")}
 _HEAD, _HEAD_16, _HEAD_64 = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ").pack
 
 
-class Line(WebSocketsSansIOProtocol):
+class Link(WebSocketsSansIOProtocol):
+    budget: Budget  # that a large message draws on until it is answered
+
     _hear: Callable[[bytes | None], Any] | None = None  # set while the app wants messages
     _unread = b""
-    _owed = 0  # of a frame that uvicorn has begun to parse
+    _ended = False  # the client has sent its last byte
+    _owed = 0  # bytes of the frame that is being passed on to uvicorn
     _in_message = False  # whether that frame is part of a message
-    _arrived = 0  # of that message
-    _expiry: asyncio.TimerHandle | None = None
+    _arrived = 0  # bytes of that message, until it is whole
+    _arrival: Arrival | None = None  # once it is large
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._replies: list[bytes] = []
 
     def begin(self, budget: Budget, seconds: float) -> None:
-        """Call once the socket is accepted.
-
-        A large message draws on `budget` until it is answered, and has `seconds` to arrive.
-        """
+        """Call once the socket is accepted. A large message has `seconds` to arrive."""
+        self.budget, self._seconds = budget, seconds
         del self.request, self.response  # their headers are a tenth of a small stream's memory
-        self._share, self._seconds = Share(budget), seconds
 
     async def listen(self, hear: Callable[[bytes | None], bytes | Later]) -> Later | None:
         """Send what `hear` makes of each message, in which `None` stands for a binary one.
 
         Returns the first answer that is not bytes, or `None` once the socket has closed.
         """
-        self._forget_message()
+        self._release_message()
         self._hear = hear
-        self.data_received(b"")
+        self._read_on()
+        if self._ended:
+            self.transport.close()
         try:
             event: Any = await self.queue.get()
         finally:
@@ -74,13 +76,33 @@ class Line(WebSocketsSansIOProtocol):
     def handle_connect(self, event: Request) -> None:
         super().handle_connect(event)
         if not self.close_sent:
-            self.scope["extensions"][EXTENSION] = {"line": self}
+            self.scope["extensions"][EXTENSION] = {"link": self}
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Stays open while a reply is still owed."""
+        self._ended = True
+        return self._hear is None and not self.close_sent
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self.loop.call_soon(self._read_on)
 
     def on_task_complete(self, task: "asyncio.Task[None]") -> None:
         super().on_task_complete(task)
-        self._forget_message()
-        self.scope["extensions"].clear()  # a cycle, which would keep the buffers until a collection
-        self.data_received(b"")  # the client's close may lie behind messages that no one wants
+        self.scope["extensions"].clear()
+        if self._ended or self._arrived:  # no orderly close can follow
+            self.transport.close()
+        self._release_message()
+        self._read_on()  # the client's close may lie behind messages that no one wants
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # The parser is part of a cycle, so half a message would stay until the next collection.
+        self.conn.reader.discard()
+        self.frames, self._unread = [], b""
+
+    def _read_on(self) -> None:
+        self.data_received(b"")
 
     def data_received(self, data: bytes) -> None:
         if not self.handshake_initiated:  # uvicorn passes the request on alone
@@ -90,75 +112,76 @@ class Line(WebSocketsSansIOProtocol):
         turn_ends = monotonic() + TURN_SECONDS
         while at < len(data) and not waiting and not self.transport.is_closing():
             if at and monotonic() > turn_ends:
-                self.loop.call_soon(self.data_received, b"")
+                self.loop.call_soon(self._read_on)
                 waiting = True
             elif self._owed:
                 at = self._pass_on(data, at)
-            elif not (self._hear or self.close_sent or data[at] & _CONTROL):
+            elif not self._wants(data[at]):
                 waiting = True
-            elif at == (at := self._begin_frame(data, at)) and not self._owed:
-                break  # its head is cut short
+            elif (taken := self._begin_frame(data, at)) is not None:
+                at += taken
+            else:
+                break
         self._unread = data[at:]
         self._flush()
         if waiting != self.read_paused and not self.transport.is_closing():
             self.read_paused = waiting
             (self.transport.pause_reading if waiting else self.transport.resume_reading)()
 
-    def _begin_frame(self, data: bytes, at: int) -> int:
-        """Answer a plain frame that is here whole, or else note its size. Gives where to go on."""
+    def _wants(self, kind: int) -> bool:
+        if kind & _CONTROL:
+            return self.writable.is_set()  # or pongs would pile up for a client that never reads
+        return self._hear is not None or self.close_sent
+
+    def _begin_frame(self, data: bytes, at: int) -> int | None:
+        """Answer a plain frame that is here whole, or else note its size.
+
+        Gives the bytes that it took, or `None` if the frame's head is cut short.
+        """
         if at + 2 > len(data):
-            return at
+            return None
         mask, length, masked = at + 2, data[at + 1] & ~_MASKED, data[at + 1] >= _MASKED
         if length > 125:
+            if data[at] & _CONTROL:  # uvicorn would gather it all before refusing it
+                self._fail(1002, "A control frame may hold 125 bytes.")
+                return None
             long = _LONG[length]
             if (mask := at + long.size) > len(data):
-                return at
+                return None
             (length,) = long.unpack_from(data, at)
         end = mask + 4 * masked + length
         plain = data[at] == _WHOLE_TEXT and masked and not self.frames
         if plain and length <= _SMALL_BYTES and end <= len(data):
             self._deliver(apply_mask(data[mask + 4 : end], data[mask : mask + 4]))
-            return end
+            return end - at
         self._owed, self._in_message = end - at, not data[at] & _CONTROL
-        return at
+        return 0
 
     def _pass_on(self, data: bytes, at: int) -> int:
         piece = data[at : at + self._owed]
         self._owed -= len(piece)
         self._flush()  # uvicorn may write, or close
-        if self._in_message and self._hear:
+        if self._in_message and not self.close_sent:
             self._arrived += len(piece)
             if self._arrived > _SMALL_BYTES:
-                self._count_message()
-        super().data_received(piece)
+                self._arrival = self._arrival or Arrival(self.budget, self._seconds, self._fail)
+                self._arrival.grow(self._arrived)
+        if not (self._in_message and self.close_sent):
+            super().data_received(piece)
         return at + len(piece)
 
-    def _count_message(self) -> None:
-        try:
-            self._share.resize(self._arrived)
-        except Busy:
-            self._fail(1013, "Large messages hold all of TRELLISD_MAX_BUFFERED_BYTES.")
-        self._expiry = self._expiry or self.loop.call_later(
-            self._seconds, self._fail, 1001, "A message took over TRELLISD_TRANSFER_SECONDS."
-        )
-
-    def _forget_message(self) -> None:
-        if self._arrived:
-            self._share.resize(0)
-            self._arrived = 0
-        self._stop_expiry()
-
-    def _stop_expiry(self) -> None:
-        if self._expiry:
-            self._expiry.cancel()
-            self._expiry = None
+    def _release_message(self) -> None:
+        if self._arrival:
+            self._arrival.release()
+            self._arrival = None
 
     def send_receive_event_to_app(self) -> None:
-        message, self.frames = b"".join(self.frames), []
-        self._stop_expiry()
+        message, self.frames, self._arrived = b"".join(self.frames), [], 0
+        if self._arrival:
+            self._arrival.complete()
         self._deliver(message if self.curr_msg_data_type == "text" else None)
         if self._hear:
-            self._forget_message()
+            self._release_message()
 
     def _deliver(self, message: bytes | None) -> None:
         if self._hear is None or self.close_sent:
@@ -188,6 +211,7 @@ class Line(WebSocketsSansIOProtocol):
         if not (self.close_sent or self.transport.is_closing()):
             self.conn.fail(code, reason)
             self.handle_parser_exception()
+        self.transport.close()
 
 
 def _head(length: int) -> bytes:

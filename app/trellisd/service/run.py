@@ -16,7 +16,7 @@ from uvicorn.supervisors import Multiprocess
 
 from trellisd.errors import InvalidRequest
 from trellisd.service.config import Config, read_config
-from trellisd.service.line import Line
+from trellisd.service.link import Link
 from trellisd.service.logs import configure_logs, log
 
 
@@ -51,7 +51,7 @@ def _options(config: Config) -> uvicorn.Config:
         factory=True,
         workers=config.workers,
         lifespan="on",
-        ws=Line,
+        ws=Link,
         log_config=None,
         log_level="warning",  # below this uvicorn logs query strings
         access_log=False,

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from trellisd.protocol.stream import Host, Stream
 from trellisd.service import metrics
 from trellisd.service.conversation import Conversation
-from trellisd.service.line import EXTENSION, Line
+from trellisd.service.link import EXTENSION, Link
 from trellisd.service.logs import log
 from trellisd.service.problems import count_error
 from trellisd.service.worker import Worker
@@ -46,23 +46,25 @@ class Sockets:
         self._worker.publish()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        keys = self._worker.keys
-        stream = Stream(self._host, None if keys.admits(scope) else keys.accepts)
+        worker, link = self._worker, scope["extensions"][EXTENSION]["link"]
+        known = worker.keys.admits(scope)
+        stream = Stream(self._host, None if known else worker.keys.accepts)
         # Sending raises the first if the client has gone, and the second if uvicorn has hung up.
         with suppress(OSError, RuntimeError):
             await receive()
             await send({"type": "websocket.accept"})
-            await self._worker.ready.wait()
-            if closing := await self._serve(stream, scope["extensions"][EXTENSION]["line"]):
+            budget = worker.buffers if known else worker.strangers_buffers
+            link.begin(budget, self._config.transfer_seconds)
+            await worker.ready.wait()
+            if closing := await self._serve(stream, link):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._config.transfer_seconds):
                         code, reason = closing
                         await send({"type": "websocket.close", "code": code, "reason": reason})
 
-    async def _serve(self, stream: Stream, line: Line) -> tuple[int, str] | None:
+    async def _serve(self, stream: Stream, link: Link) -> tuple[int, str] | None:
         """Returns the code and reason to close with, unless the client closed first."""
-        line.begin(self._worker.buffers, self._config.transfer_seconds)
-        conversation = Conversation(self._worker, self._host, stream, line)
+        conversation = Conversation(self._worker, self._host, stream, link)
         try:
             async with asyncio.timeout(None) as self._timeouts[conversation]:
                 await conversation.run()

@@ -28,6 +28,8 @@ class Worker:
             "Large requests and replies hold all the memory that TRELLISD_MAX_BUFFERED_BYTES "
             "allows. Retry shortly.",
         )
+        # For sockets that have shown no key yet, so that they cannot crowd out those that have.
+        self.strangers_buffers = Budget(config.max_buffered_bytes // 8, "")
         self.threads = Threads(config.max_jobs)
         self.database_threads = Threads(32)  # apart, so an outage holds up nothing else
 
@@ -42,4 +44,4 @@ class Worker:
 
     def publish(self) -> None:
         metrics.publish(self.context.tally, "http")
-        metrics.buffered_bytes.set(self.buffers.used)
+        metrics.buffered_bytes.set(self.buffers.used + self.strangers_buffers.used)
