@@ -33,7 +33,7 @@ _HARMLESS = 1e280  # no feasible number of steps this large can overflow a total
 @kernel
 def scratch_size(nodes: int) -> int:
     """The scratch space that kernels need for steps of up to `nodes` nodes."""
-    return 6 * nodes + 3 * LANES
+    return 6 * nodes + 5 * LANES
 
 
 @routine

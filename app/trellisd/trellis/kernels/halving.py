@@ -14,7 +14,7 @@ from trellisd.compiled.simd_math import store_padded, where_above
 from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slot
 from trellisd.trellis.kernels.rows import lowest_finite, top_of
 
-_BLOCK = 16
+_BLOCK = 32
 _ROUNDING = 2e-15  # of an offer, at most
 _LOWEST = float(np.finfo(float).min)
 _splat = simd.splatter(_BLOCK)
