@@ -115,7 +115,10 @@ def inline(function: Function) -> Function:
     return cast(Function, _Routine(function, False, forceinline=True))
 
 
-def warm() -> None:
-    """Compile, or load from the cache, the kernels of every module imported so far."""
-    for compiled in _kernels:
+def warm(backward: bool = False) -> None:
+    """Compile, or load from the cache, the kernels of every module imported so far.
+
+    Two processes that go opposite ways share the compiling between them.
+    """
+    for compiled in reversed(_kernels) if backward else _kernels:
         compiled.prepare()

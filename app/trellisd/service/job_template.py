@@ -16,7 +16,7 @@ def _prepare() -> None:
     gc.set_threshold(100_000)  # loading makes many objects, and little garbage
     for module in ("service.job_process", "learning", "tuning"):
         import_module(f"trellisd.{module}")
-    import_module("trellisd.compiled").warm()
+    import_module("trellisd.compiled").warm(backward=True)  # the server goes forward
     gc.freeze()
     signal.setitimer(signal.ITIMER_REAL, 0)
 
