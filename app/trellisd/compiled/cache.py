@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from filelock import FileLock
+from llvmlite import binding as llvm
 from numba.core import caching, config
 from numba.core.runtime import rtsys
 
@@ -49,7 +50,27 @@ class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
 
 
 class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba keeps a kernel's bitcode for linking into its callers, and parses it on every load.
+
+    That would be most of the time to load, so here it waits until a caller is compiled.
+    """
+
     _locator_classes = (_Locator,)
+
+    def reduce(self, compiled: Any) -> Any:
+        (name, kind, (machine_code, bitcode)), *rest = super().reduce(compiled)
+        module = compiled.library._get_module_for_linking()
+        defined = [*module.functions, *module.global_variables]
+        symbols = {each.name for each in defined if not each.is_declaration}
+        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        return bitcode, symbols, (library, *rest)
+
+    def rebuild(self, context: Any, saved: Any) -> Any:
+        bitcode, symbols, payload = saved
+        context.codegen()._engine._defined_symbols |= symbols
+        compiled = super().rebuild(context, payload)
+        compiled.library._get_module_for_linking = cache(lambda: llvm.parse_bitcode(bitcode))
+        return compiled
 
 
 class KernelCache(caching.FunctionCache):  # type: ignore[misc]
