@@ -1,6 +1,5 @@
 """Starting the server."""
 
-import gc
 import os
 import resource
 import signal
@@ -8,15 +7,10 @@ import socket
 import sys
 import tempfile
 from contextlib import suppress
-from multiprocessing import forkserver, set_forkserver_preload
-
-import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
 from trellisd.errors import InvalidRequest
 from trellisd.service.config import Config, read_config
-from trellisd.service.link import Link
+from trellisd.service.forking import start_template
 from trellisd.service.logs import configure_logs, log
 
 
@@ -38,50 +32,13 @@ def serve(host: str | None = None, port: int | None = None, workers: int | None 
         if config.workers == 1:
             # uvicorn raises the signal again after its shutdown, which would skip all clean-up.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(_options(config)).run([listener])
+            start_template()
         else:
             os.mkdir(metrics := os.path.join(folder, "metrics"))
             os.environ.update(PROMETHEUS_MULTIPROC_DIR=metrics, TMPDIR=folder)
-            Multiprocess(_options(config), [listener]).run()
+        from trellisd.service.hosting import host_app  # only now, beside the template's imports
 
-
-def _options(config: Config) -> uvicorn.Config:
-    return uvicorn.Config(
-        _Application(config),
-        factory=True,
-        workers=config.workers,
-        lifespan="on",
-        ws=Link,
-        log_config=None,
-        log_level="warning",  # below this uvicorn logs query strings
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # A message somewhat over the limit gets an error reply; only a far larger one gets 1009.
-        ws_max_size=2 * config.max_message_bytes + 2**16,
-        ws_per_message_deflate=False,  # it triples a stream's memory and defeats backpressure
-        ws_ping_timeout=60,
-        timeout_keep_alive=75,  # longer than proxies keep theirs
-        timeout_graceful_shutdown=config.shutdown_seconds,
-        timeout_worker_healthcheck=60,
-    )
-
-
-class _Application:
-    """Builds the app inside a worker. A class, so that it can be sent to one."""
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-
-    def __call__(self) -> ASGIApp:
-        configure_logs(self._config.log_level)
-        # The template of the job processes loads its kernels while this process imports.
-        set_forkserver_preload(["trellisd.service.job_template"])
-        forkserver.ensure_running()
-        gc.set_threshold(100_000)  # until the worker is warm: loading makes little garbage
-        from trellisd.service.app import create_app
-
-        return create_app(self._config)
+        host_app(config, listener)
 
 
 def _checked_database(url: str | None, folder: str) -> str | None:
