@@ -1,6 +1,8 @@
 """What has no peer: each way to give steps, and the cost of each setting."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from benchmarks.decoders import sticky_problem
 from benchmarks.measure import Row, best_times, duration
 from trellisd import DistanceCost, FixedLagDecoder, GivenCost, MatrixCost, SwitchCost, decode_path
+from trellisd.trellis import Settings, decode
 
 LAGGED = [{"pin_commits": True}, {"early_commit": True}, {"confidence": True}, {"min_duration": 5}]
 FULL = [{"confidence": True}, {"min_duration": 5}, {"n_best": 5}]
@@ -57,9 +60,11 @@ def candidate_lists(steps: int, width: int = 8) -> Iterator[Row]:
         [{**each, "costs_from": {i: rng.random() for i in ids[t - 1]}} for each in step]
         for t, step in enumerate(plain)
     ]
+    placed = [[{**each, "value": rng.normal(45, 0.01, 2).tolist()} for each in s] for s in plain]
     for name, data, transition in [
         ("`switch`", plain, SwitchCost(1)),
         ("`distance`", plain, DistanceCost("absolute")),
+        ("`haversine`", placed, DistanceCost("haversine")),
         ("`given`", given, GivenCost()),
     ]:
         text = msgspec.json.encode(data)
@@ -72,9 +77,23 @@ def candidate_lists(steps: int, width: int = 8) -> Iterator[Row]:
         )
 
 
+def structured(states: int = 1_024, steps: int = 200) -> Iterator[Row]:
+    scores = sticky_problem(states, steps)[0]
+    for name, transition in ("`switch`", SwitchCost(4)), ("`squared`", DistanceCost("squared")):
+        plain = Settings(transition=transition, lag=8)
+        for flag, lag in ("early_commit", 8), ("confidence", None):
+            off = replace(plain, lag=lag)
+            on, where = replace(off, **{flag: True}), "lag 8" if lag else "full path"
+            work = f"`{flag}`, {name}, {states:,} states, {where}, per step"
+            yield beside(
+                work, partial(decode, on, scores), partial(decode, off, scores), "off", steps
+            )
+
+
 def rows() -> Iterator[Row]:
     yield from settings(8, 50_000)
     yield from settings(256, 4_000)
+    yield from structured()
     for steps in (2_000, 20_000):
         yield from candidate_lists(steps)
     for steps in (20_000, 200_000):

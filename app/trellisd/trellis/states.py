@@ -15,8 +15,10 @@ _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def read_value(value: Any, state_id: str, step: int | None = None) -> Value:
-    if value is None:
-        return None
+    if value is None or (type(value) is float and math.isfinite(value)):
+        return value
+    if type(value) is list and set(map(type, value)) == {float} and math.isfinite(sum(value)):
+        return value.copy()
     parts = [as_float(part) for part in value] if is_list(value) else [as_float(value)]
     if not parts or not all(map(math.isfinite, parts)):
         where = "" if step is None else f" at step {step}"
