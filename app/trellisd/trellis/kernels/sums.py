@@ -119,12 +119,15 @@ def _spread_dense(
     size, top, zero = len(source), top_of(source), simd.splat(0.0)
     factors = moves.back_factors if backward else moves.factors
     padded = len(factors) // size
-    for i in range(0, size, LANES):
-        simd.store(shares, i, simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top))
     rivals, count = simd.raw(shares[padded:].view(np.int64)), 0
-    for i in range(size):
-        rivals[count] = i
-        count += shares[i] > _NEGLIGIBLE
+    for i in range(0, size, LANES):
+        part = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
+        simd.store(shares, i, part)
+        found = simd.lanes_above(part, _NEGLIGIBLE)
+        while found:
+            rivals[count] = i + simd.first_lane(found)
+            count += 1
+            found &= found - 1
     for first in range(0, count, _ROWS):
         for j in range(0, size, LANES):
             sums = simd.load(out, j, zero) if first else zero
