@@ -17,7 +17,7 @@ FULL = [{"confidence": True}, {"min_duration": 5}, {"n_best": 5}]
 
 
 def beside(work: str, call, plain, name: str, per: int) -> Row:
-    ours, base = best_times(call, plain, seconds=0.2)
+    ours, base = best_times(call, plain, seconds=0.5)
     return Row(work, duration(ours / per), f"{name}, {duration(base / per)}", ours / base)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+_TURN_SECONDS = 0.02  # short, as a shared machine changes its speed several times a second
+
 
 @dataclass(frozen=True)
 class Row:
@@ -42,15 +44,16 @@ def one_core() -> Iterator[None]:
         allow(cores)
 
 
-def best_times(*calls: Callable[[], object], seconds: float = 0.3) -> list[float]:
+def best_times(*calls: Callable[[], object], seconds: float = 1) -> list[float]:
     """The best time of each call after a warm-up. Calls take turns, so noise hits them alike."""
     best = [float("inf")] * len(calls)
     for call in calls:
         call()
-    for _ in range(2):
+    turns, until = 0, time.perf_counter() + seconds
+    while turns < 2 or time.perf_counter() < until:
+        turns += 1
         for i, call in enumerate(calls):
-            deadline = time.perf_counter() + seconds / 2 / len(calls)
-            finished = 0.0
+            finished, deadline = 0.0, time.perf_counter() + _TURN_SECONDS
             while finished < deadline:
                 started = time.perf_counter()
                 call()
