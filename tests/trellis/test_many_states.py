@@ -90,20 +90,51 @@ def cases(make, count):
 every_shape = pytest.mark.parametrize("make", [some_table, some_line, some_graph, some_switch])
 
 
+def check_rows(settings, costs, scores, rounding=0.0):
+    moves = fixed_layout(Settings(**settings), len(costs)).moves
+    rows, room = np.empty_like(scores), scratch_size(len(costs))
+    scratch = np.full(room + 64, math.nan)
+    stopped = advance(moves, scores.ravel(), rows.ravel(), 0, STEPS, scratch[:room], False)
+    assert stopped[1] <= HUGE
+    assert np.isnan(scratch[room:]).all()
+    for t in range(1, STEPS):
+        row = (rows[t - 1][:, None] - costs).max(0) + scores[t]
+        if abs(row.max()) < 2**20:  # beyond that, rows are summed in another order
+            np.testing.assert_allclose(rows[t], row - row.max(), rounding, 10 * rounding)
+
+
 @every_shape
 def test_every_entry_is_the_best_offer(make):
-    for settings, costs, scores in cases(make, 250):
-        moves = fixed_layout(Settings(**settings), len(costs)).moves
-        rows, room = np.empty_like(scores), scratch_size(len(costs))
-        scratch = np.full(room + 64, math.nan)
-        stopped = advance(moves, scores.ravel(), rows.ravel(), 0, STEPS, scratch[:room], False)
-        assert stopped[1] <= HUGE
-        assert np.isnan(scratch[room:]).all()
-        for t in range(1, STEPS):
-            row = (rows[t - 1][:, None] - costs).max(0) + scores[t]
-            if abs(row.max()) < 2**20:  # beyond that, rows are summed in another order
-                rounding = 1e-13 * (make is some_line)  # a sweep adds its gaps one by one
-                np.testing.assert_allclose(rows[t], row - row.max(), rounding, 10 * rounding)
+    for case in cases(make, 250):
+        check_rows(*case, rounding=1e-13 * (make is some_line))  # a sweep adds its gaps one by one
+
+
+@pytest.mark.parametrize("toll", [5.0, 5e5, 1e300])
+def test_states_that_lead_and_are_dear_to_leave(toll):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        tolls, entering = rng.uniform(0, toll, 130), rng.uniform(-3, 3, 130)
+        costs = tolls[:, None] + entering + rng.uniform(0, 0.1, (130, 130))
+        scores = tolls + entering + rng.uniform(0, 0.1, (STEPS, 130))
+        scores[0] -= entering
+        check_rows({"transition": MatrixCost(costs)}, costs, scores)
+
+
+def test_taking_a_toll_off_rounds_no_best_move_away():
+    scores, costs = np.zeros((2, 130)), np.full((130, 130), 1000.0)
+    costs[:, 5], scores[0, 1:] = 0.0, -1e-14
+    costs[77, 5] = -2e-14  # which is 0 again, once 1000 has been taken off and put back
+    scores[1] = 1000.0 * (np.arange(130) != 5)
+    assert decode_path(scores, transition=MatrixCost(costs)).indices.tolist() == [77, 5]
+
+
+@pytest.mark.parametrize("staying", [[], [7], [3, 7, 39]])
+def test_a_graph_in_which_no_state_can_be_left(staying):
+    scores = np.tile(np.arange(40.0), (3, 1))
+    graph = GraphCost([(state, state, state / 2) for state in staying])
+    found = decode_path(scores, transition=graph, on_break="restart")
+    assert found.indices.tolist() == [max(staying, default=39)] * 3
+    assert found.breaks == ([] if staying else [1, 2])
 
 
 @every_shape

@@ -172,7 +172,14 @@ class FixedLayout(Layout):
         self._bundle()
 
     def _bundle(self) -> None:
-        moves, counts = self.moves, np.diff(self.moves.edge_starts)
+        moves = self.moves
+        costs, states = moves.weight * moves.costs, np.arange(moves.width)
+        stays = moves.edge_sources == states.repeat(np.diff(moves.edge_starts))
+        moves.stay = np.full(moves.width, math.inf)
+        moves.stay[moves.edge_sources[stays]] = costs[stays]
+        sources, costs = moves.edge_sources[~stays], costs[~stays]
+        starts = np.append(0, np.cumsum(~stays))[moves.edge_starts]
+        counts = np.diff(starts)
         targets = np.pad(np.argsort(counts), (0, -len(counts) % LANES), "edge").reshape(-1, LANES)
         depths = counts[targets[:, -1]]
         ends = depths.cumsum()
@@ -180,10 +187,10 @@ class FixedLayout(Layout):
         owners = targets.repeat(depths, axis=0)
         turns = (np.arange(ends[-1]) - (ends - depths).repeat(depths))[:, np.newaxis]
         real = turns < counts[owners]
-        edges = np.where(real, moves.edge_starts[owners] + turns, 0)
+        edges = np.where(real, starts[owners] + turns, 0)
         moves.bundle_targets, moves.bundle_ends = targets.astype(np.int32).ravel(), LANES * ends
-        moves.bundle_sources = moves.edge_sources[edges].ravel()
-        moves.bundle_costs = np.where(real, moves.weight * moves.costs[edges], math.inf).ravel()
+        moves.bundle_sources = sources[edges].ravel()
+        moves.bundle_costs = np.where(real, costs[edges], math.inf).ravel()
 
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width
@@ -213,7 +220,8 @@ class FixedLayout(Layout):
         moves.leaders, moves.cheap_moves = round(2 * root), round(0.62 * root)
         moves.cheap_sources = np.zeros(moves.padded * moves.cheap_moves, np.int32)
         moves.cheap_costs = _aligned(len(moves.cheap_sources))
-        moves.other_cost = np.zeros(moves.padded)
+        moves.tolls, moves.other_cost = np.zeros((2, moves.padded))
+        panels.find_tolls(moves, moves.tolls)
         panels.list_cheapest(moves, moves.cheap_sources, moves.cheap_costs, moves.other_cost)
 
     def _make_factors(self) -> None:

@@ -20,7 +20,7 @@ from trellisd.trellis.kernels.moves import (
     slot,
     weigh,
 )
-from trellisd.trellis.kernels.rows import fill, first_best, top_before, top_of
+from trellisd.trellis.kernels.rows import WIDE, fill, first_best, splat_wide, top_before, top_of
 from trellisd.trellis.kernels.table import enter_table, table_sources
 
 
@@ -110,8 +110,8 @@ def _enter_switch(
     top = top_before(moves, before)
     change = top - weigh(moves, moves.switch_cost)
     if moves.width:
-        for j in range(0, len(entry), LANES):
-            simd.store(entry, j, simd.maximum(simd.load(before, j, simd.splat(0.0)), change))
+        for j in range(0, len(entry), WIDE):
+            simd.store(entry, j, simd.maximum(simd.load(before, j, splat_wide(0.0)), change))
     else:
         for j in range(len(entry)):
             i = same(moves, t, j)
@@ -147,6 +147,10 @@ def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
             edge += LANES
         for lane in range(LANES):
             best[targets[LANES * bundle + lane]] = tops[lane]
+    zero = splat_wide(0.0)
+    for j in range(0, len(entry), WIDE):
+        stays = simd.load(before, j, zero) - simd.load(moves.stay, j, zero)
+        simd.store(entry, j, simd.maximum(simd.load(entry, j, zero), stays))
 
 
 @inline

@@ -1,8 +1,9 @@
 """The forward pass of every decoder: enter a step, add its scores, subtract the maximum."""
 
 import math
+from collections.abc import Callable
 
-from trellisd.compiled import Floats, OutFloats, kernel, routine, simd
+from trellisd.compiled import Floats, OutFloats, inline, kernel, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.entry import enter
 from trellisd.trellis.kernels.few import ORDINARY, advance_few, is_few
@@ -16,7 +17,7 @@ from trellisd.trellis.kernels.moves import (
     width,
 )
 from trellisd.trellis.kernels.nodes import enter_layers
-from trellisd.trellis.kernels.rows import fill, top_of
+from trellisd.trellis.kernels.rows import WIDE, fill, top_of
 
 # Outcomes. Those above HUGE are failures.
 DONE = 0
@@ -70,25 +71,39 @@ def _settle_with_care(scores: Floats, row: OutFloats) -> tuple[int, float]:
     return (DONE if abs(top) < _HARMLESS else HUGE if abs(top) < INF else OVERFLOW), top
 
 
+def _settler(lanes: int) -> Callable[..., tuple[int, float]]:
+    splat, all_lanes = simd.splatter(lanes), (1 << lanes) - 1
+
+    @inline
+    def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
+        none = tops = splat(-INF)
+        valid = all_lanes
+        for layer in range(0, len(row), len(scores)):
+            for j in range(0, len(scores), lanes):
+                step = simd.load(scores, j, none)
+                for lane in range(0, lanes, LANES):  # the next step's, due once it is entered
+                    simd.prefetch(scores, len(scores) + j + lane)
+                valid &= simd.lanes_below(step, INF)
+                tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
+        top = simd.largest(tops)
+        if valid != all_lanes or abs(top) > ORDINARY:
+            return _settle_with_care(scores, row)
+        for layer in range(0, len(row), len(scores)):
+            part = row[layer : layer + len(scores)]
+            for j in range(0, len(scores), lanes):
+                simd.store(part, j, (simd.load(part, j, none) + simd.load(scores, j, none)) - top)
+        return DONE, top
+
+    return settle
+
+
+_settle_narrow, _settle_wide = _settler(LANES), _settler(WIDE)
+
+
 @routine
 def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
     """Turn the entries in `row` into a row. Gives the outcome and the maximum taken off."""
-    none = tops = simd.splat(-INF)
-    valid = all_lanes = (1 << LANES) - 1
-    for layer in range(0, len(row), len(scores)):
-        for j in range(0, len(scores), LANES):
-            step = simd.load(scores, j, none)
-            simd.prefetch(scores, len(scores) + j)  # the next step's, to arrive while it is entered
-            valid &= simd.lanes_below(step, INF)
-            tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
-    top = simd.largest(tops)
-    if valid != all_lanes or abs(top) > ORDINARY:
-        return _settle_with_care(scores, row)
-    for layer in range(0, len(row), len(scores)):
-        part = row[layer : layer + len(scores)]
-        for j in range(0, len(scores), LANES):
-            simd.store(part, j, (simd.load(part, j, none) + simd.load(scores, j, none)) - top)
-    return DONE, top
+    return _settle_wide(scores, row) if len(scores) >= 2 * WIDE else _settle_narrow(scores, row)
 
 
 @routine

@@ -52,15 +52,17 @@ class Moves(Struct):
 
     # A large TABLE, again: the cheapest moves into each state, in turns of a vector of states.
     leaders: int  # how many of the best states have all their moves tried; 0 in a small table
+    tolls: Floats  # by state; moves are ranked by their cost less their source's toll
     cheap_moves: int  # for each state
     cheap_sources: Ints
     cheap_costs: Floats  # weighted; infinite where a state has fewer
-    other_cost: Floats  # by state: of its cheapest move that is not among them
+    other_cost: Floats  # by state: of its cheapest move that is not among them, less the toll
 
     edge_starts: Sizes  # by slot, and one more: its first edge
     edge_sources: Ints
 
     # EDGES between fixed states, again: in bundles of `LANES` targets with about as many edges.
+    # Staying put is left to `stay`, which needs no gathering.
     bundle_targets: Ints
     bundle_ends: Sizes
     bundle_sources: Ints  # the targets' edges in turn

@@ -5,11 +5,12 @@ import numpy as np
 from trellisd.compiled import OutFloats, OutInts, inline, kernel, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.moves import INF, Moves, cost_of, weigh
-from trellisd.trellis.kernels.rows import cut_for, fill, list_above, top_of
+from trellisd.trellis.kernels.rows import cut_for, fill, list_above, rounded_up, top_of
 
 # A table is cut into panels of this many columns, so that a panel's part of a row fits in
 # registers and the whole panel is read in one sweep.
 PANEL = 32
+_MOST_TOLL = 1e6  # so that taking one off never overflows
 _splat = simd.splatter(PANEL)
 
 
@@ -66,6 +67,21 @@ def lay_out(
 
 
 @kernel(allocates=True)
+def find_tolls(moves: Moves, tolls: OutFloats) -> None:
+    """Fill `tolls` of zeros with the cost of each state's n-th cheapest move: the first is luck."""
+    size = moves.width
+    gains = np.empty(size)
+    for i in range(size):
+        for j in range(0, size, PANEL):
+            costs = simd.load_padded(moves.table, panel_row(size, j, i), _splat(0.0))
+            simd.store(gains, j, 0.0 - costs)
+        gains[i] = -INF
+        toll = -cut_for(gains, moves.cheap_moves)
+        if abs(toll) < _MOST_TOLL:
+            tolls[i] = toll
+
+
+@kernel(allocates=True)
 def list_cheapest(moves: Moves, sources: OutInts, costs: OutFloats, others: OutFloats) -> None:
     """Fill in each state's cheapest moves, and the least that any other move into it costs."""
     size, depth = moves.width, moves.cheap_moves
@@ -74,11 +90,11 @@ def list_cheapest(moves: Moves, sources: OutInts, costs: OutFloats, others: OutF
     for j in range(size):
         column = moves.columns[j * moves.padded :]
         for i in range(size):
-            gains[i] = -column[i]
+            gains[i] = moves.tolls[i] - column[i]
         gains[j] = -INF  # staying put is always tried
         cut = cut_for(gains, depth)
         for turn in range(list_above(gains, cut, cheap)):
             at = (j - j % LANES) * depth + turn * LANES + j % LANES
             sources[at], costs[at] = cheap[turn], column[cheap[turn]]
             gains[cheap[turn]] = -INF
-        others[j] = -top_of(gains)
+        others[j] = -rounded_up(top_of(gains))

@@ -5,9 +5,9 @@ from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import where_above
 from trellisd.trellis.kernels.moves import INF, Moves
 
-_WIDE = 4 * LANES
+WIDE = 4 * LANES
 _MOST_HALVINGS = 24
-_wide = simd.splatter(_WIDE)
+splat_wide = simd.splatter(WIDE)
 
 
 @inline
@@ -55,20 +55,26 @@ def first_best(row: Floats) -> int:
 
 @inline
 def lowest_finite(row: Floats) -> float:
-    lows = _wide(INF)
-    for i in range(0, len(row), _WIDE):
-        part = simd.load(row, i, _wide(-INF))
+    lows = splat_wide(INF)
+    for i in range(0, len(row), WIDE):
+        part = simd.load(row, i, splat_wide(-INF))
         lows = simd.minimum(lows, where_above(part, -INF, part, INF))
     return float(simd.smallest(lows))
+
+
+@inline
+def rounded_up(value: float) -> float:
+    """No less than any sum or difference that rounds to `value`."""
+    return max(value * (1 + 2.0**-51), value * (1 - 2.0**-51))
 
 
 @routine
 def cut_for(row: Floats, most: int) -> float:
     """A level that at most `most` numbers of the row are above, and seldom far fewer."""
-    low, high, level, none = lowest_finite(row), top_of(row), -INF, _wide(-INF)
+    low, high, level, none = lowest_finite(row), top_of(row), -INF, splat_wide(-INF)
     for _ in range(_MOST_HALVINGS):
         count = 0
-        for i in range(0, len(row), _WIDE):
+        for i in range(0, len(row), WIDE):
             count += simd.count_lanes(simd.lanes_above(simd.load(row, i, none), level))
         if count <= most and (8 * count >= 7 * most or level == -INF):
             return level
@@ -81,8 +87,8 @@ def cut_for(row: Floats, most: int) -> float:
 def list_above(row: Floats, level: float, places: OutSizes) -> int:
     """List the places of the numbers above `level`. Gives their count."""
     count = 0
-    for i in range(0, len(row), _WIDE):
-        found = simd.lanes_above(simd.load(row, i, _wide(-INF)), level)
+    for i in range(0, len(row), WIDE):
+        found = simd.lanes_above(simd.load(row, i, splat_wide(-INF)), level)
         while found:
             places[count] = i + simd.first_lane(found)
             count += 1

@@ -3,6 +3,9 @@
 Where few states can beat staying put or coming from the best one, only those are tried. Where many
 can, a best move nearly always comes from a leading state or is among its target's cheapest, and a
 bound proves when it does: any other move has both a lower score and a higher cost than those.
+
+A state that lasts long tends to lead, and to be dear to leave. So for that bound, each state has a
+*toll*, the going cost of a good move from it, which is taken off both its score and its costs.
 """
 
 from collections.abc import Callable
@@ -15,7 +18,7 @@ from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import fma
 from trellisd.trellis.kernels.moves import INF, Moves
 from trellisd.trellis.kernels.panels import PANEL, panel_row
-from trellisd.trellis.kernels.rows import cut_for, first_equal, list_above, top_before
+from trellisd.trellis.kernels.rows import cut_for, first_equal, list_above, rounded_up, top_before
 
 _CACHED = 300  # states, beyond which scattered rows of the table must be asked for ahead
 _splat = simd.splatter(PANEL)
@@ -94,14 +97,17 @@ def _best_offer(moves: Moves, before: Floats, j: int) -> float:
 
 
 @routine
-def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, leaders: OutSizes) -> int:
+def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> int:
     """Finish panels for as long as the bound settles most entries. Gives the first one left."""
-    cut = cut_for(before, moves.leaders)
-    leaders = leaders[: list_above(before, cut, leaders)]
+    net, leaders, zero = scratch[: len(before)], scratch[len(before) :].view(np.int64), _splat(0.0)
+    for i in range(0, len(before), PANEL):
+        simd.store(net, i, simd.load(before, i, zero) - simd.load_padded(moves.tolls, i, zero))
+    cut = cut_for(net, moves.leaders)
+    leaders = leaders[: list_above(net, cut, leaders)]
     for j in range(0, len(before), PANEL):
         _raise(moves, before, entry, j, leaders)
         _raise_by_cheapest(moves, before, entry, j)
-        bound = cut - simd.load_padded(moves.other_cost, j, _splat(0.0))
+        bound = rounded_up(cut) - simd.load_padded(moves.other_cost, j, zero)
         doubtful = simd.lanes_below(simd.load(entry, j, _splat(INF)), bound)
         if simd.count_lanes(doubtful) > PANEL // 2:
             return j
@@ -140,7 +146,7 @@ def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloa
     for i in range(0, size, PANEL):
         rivals += simd.count_lanes(_rivals(moves, before, i, floor))
     if moves.leaders and rivals > 2 * moves.leaders:
-        first = _enter_by_bound(moves, before, entry, states)
+        first = _enter_by_bound(moves, before, entry, scratch)
     if first < size:
         crowded = 3 * rivals > 2 * size  # so that going through all states is quicker than a list
         count = size if crowded else _list_rivals(moves, before, floor, best, states)
