@@ -111,11 +111,10 @@ def rows() -> Iterator[Row]:
         scores, costs = rng.normal(0, 0.1, (steps, states)), rng.uniform(0, 10, (states, states))
         yield compare("No state to prune", scores, costs, MatrixCost(costs), target)
     for states, steps, target in UNPRUNABLE:
-        # The better a state scores, the dearer its moves, so neither order tells where to look.
+        # Scores fall away from the best state as costs rise, so no bound rules a source out.
         rng = np.random.default_rng(states)
-        tolls = rng.uniform(0, 5, states)
-        scores = rng.normal(0, 0.01, (steps, states)) + tolls
-        costs = rng.uniform(0, 0.1, (states, states)) + tolls[:, None] + np.arange(states) % 2
+        scores, places = rng.normal(0, 0.1, (steps, states)), rng.uniform(0, 3, (states, 2))
+        costs = np.linalg.norm(places[:, None] - places, axis=2)
         yield compare("No move to prune", scores, costs, MatrixCost(costs), target)
     yield from structured()
 
