@@ -116,6 +116,15 @@ def larger(_: Any, a: Any, b: Any) -> Any:
     return signature, lambda _, builder, __, values: _pick(">")(builder, *values)
 
 
+def slider(by: int) -> Any:
+    """Makes the function that moves a vector `by` lanes up, or down if that is negative.
+
+    The lanes that open are filled from a second vector, as though it lay next to the first.
+    """
+    lanes = ir.VectorType(_I32, LANES)([(lane - by) % (2 * LANES) for lane in range(LANES)])
+    return _lanewise(lambda builder, vector, beside: builder.shuffle_vector(vector, beside, lanes))
+
+
 def vector_type(lanes: int) -> Any:
     """For annotating a vector that a routine takes."""
     return _VectorType(lanes)

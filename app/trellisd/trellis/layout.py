@@ -160,7 +160,7 @@ class FixedLayout(Layout):
             moves.kind = kinds.LINE
             moves.order = np.argsort(moves.values, kind="stable").astype(np.int32)
             moves.in_order = bool((np.diff(moves.values) >= 0).all())
-            moves.strides = np.pad(moves.weight * np.diff(moves.values[moves.order]), 1)
+            moves.places = moves.values[moves.order]
 
     def _link(self, sources: NDArray[Any], targets: NDArray[Any], costs: NDArray[Any]) -> None:
         moves = self.moves

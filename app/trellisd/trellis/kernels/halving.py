@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd_math import store_padded, where_above
 from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slot
-from trellisd.trellis.kernels.rows import lowest_finite, top_of
+from trellisd.trellis.kernels.rows import arrange, lowest_finite, put_back, top_of
 
 _BLOCK = 32
 _ROUNDING = 2e-15  # of an offer, at most
@@ -120,12 +120,6 @@ def _best_offers(
 
 
 @inline
-def _arrange(values: Floats, order: Ints, arranged: OutFloats) -> None:
-    for k in range(len(arranged)):
-        arranged[k] = simd.raw(values)[order[k]]
-
-
-@inline
 def _line_up(
     moves: Moves, t: int, before: Floats, size: int, scratch: OutFloats
 ) -> tuple[slice, slice, slice]:
@@ -133,9 +127,9 @@ def _line_up(
     was, now, earlier = slot(moves, t - 1, 0), slot(moves, t, 0), len(before)
     places, scores = slice(0, earlier), slice(earlier, 2 * earlier)
     targets = slice(2 * earlier, 2 * earlier + size)
-    _arrange(moves.values[was:], moves.order[was:], scratch[places])
-    _arrange(before, moves.order[was:], scratch[scores])
-    _arrange(moves.values[now:], moves.order[now:], scratch[targets])
+    arrange(moves.values[was:], moves.order[was:], scratch[places])
+    arrange(before, moves.order[was:], scratch[scores])
+    arrange(moves.values[now:], moves.order[now:], scratch[targets])
     return places, scores, targets
 
 
@@ -172,12 +166,11 @@ def raise_by_halving(
     size, order = len(entry), moves.order[slot(moves, t, 0) :]
     entries, rest = scratch[:size], scratch[size:]
     places, scores, targets = _line_up(moves, t, before, size, rest)
-    _arrange(entry, order, entries)
+    arrange(entry, order, entries)
     done = _raise(
         moves, weight, rest[places], rest[scores], rest[targets], entries, rest[targets.stop :]
     )
-    for k in range(size):
-        simd.raw(entry)[order[k]] = entries[k]
+    put_back(entries, order, entry)
     return done
 
 

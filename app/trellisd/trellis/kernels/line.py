@@ -8,22 +8,9 @@ from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.halving import raise_by_halving, sources_by_halving
 from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, cost_of, line_cost, slot, weigh
 from trellisd.trellis.kernels.rows import fill, top_before
+from trellisd.trellis.kernels.sweep import raise_by_sweeping
 
 _NEARBY = 24  # sources on each side of a target that are worth trying one by one
-
-
-@inline
-def _sweep(moves: Moves, before: Floats, entry: OutFloats) -> None:
-    """Absolute distance between fixed states: carry the best offer rightward and leftward."""
-    order, strides = simd.raw(moves.order), simd.raw(moves.strides)
-    scores, best, last = simd.raw(before), simd.raw(entry), len(entry) - 1
-    rightward = leftward = -INF
-    for k in range(last + 1):
-        i, j = order[k], order[last - k]
-        rightward = simd.larger(rightward - strides[k], scores[i])
-        leftward = simd.larger(leftward - strides[last + 1 - k], scores[j])
-        best[i] = simd.larger(best[i], rightward)
-        best[j] = simd.larger(best[j], leftward)
 
 
 @inline
@@ -101,7 +88,7 @@ def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: 
     if limited and moves.cap < INF:
         _transform(moves, t, 0.0, before, entry, scratch)
     if moves.width and moves.metric != SQUARED and not limited:
-        _sweep(moves, before, entry)
+        raise_by_sweeping(moves, before, entry, scratch)
     else:
         _transform(moves, t, moves.weight, before, entry, scratch)
 

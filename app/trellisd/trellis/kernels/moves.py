@@ -75,7 +75,7 @@ class Moves(Struct):
     values: Floats  # by slot
     order: Ints  # LINE, by slot: each step's candidates by rising value
     in_order: bool  # fixed states are listed that way already
-    strides: Floats  # between fixed states, in that order: 0, each weighted gap, and 0
+    places: Floats  # the values of fixed states, in that order
 
     # For sums over paths: exp(least - weighted cost), or empty. [from, to] and [to, from].
     factors: Floats

@@ -1,6 +1,6 @@
 """Vector loops over one row."""
 
-from trellisd.compiled import Floats, OutFloats, OutSizes, inline, routine, simd
+from trellisd.compiled import Floats, Ints, OutFloats, OutSizes, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import where_above
 from trellisd.trellis.kernels.moves import INF, Moves
@@ -21,6 +21,18 @@ def copy(source: Floats, target: OutFloats) -> None:
     """Copy to the start of `target`, which is no shorter."""
     for i in range(len(source)):
         target[i] = source[i]
+
+
+@inline
+def arrange(values: Floats, order: Ints, arranged: OutFloats) -> None:
+    for k in range(len(arranged)):
+        arranged[k] = simd.raw(values)[order[k]]
+
+
+@inline
+def put_back(arranged: Floats, order: Ints, values: OutFloats) -> None:
+    for k in range(len(arranged)):
+        simd.raw(values)[order[k]] = arranged[k]
 
 
 @inline
