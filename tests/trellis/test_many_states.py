@@ -106,7 +106,7 @@ def check_rows(settings, costs, scores, rounding=0.0):
 @every_shape
 def test_every_entry_is_the_best_offer(make):
     for case in cases(make, 250):
-        check_rows(*case, rounding=1e-13 * (make is some_line))  # a sweep adds its gaps one by one
+        check_rows(*case, rounding=1e-13 * (make is some_line))  # a sweep adds a gap in pieces
 
 
 @pytest.mark.parametrize("toll", [5.0, 5e5, 1e300])

@@ -44,7 +44,7 @@ class Moves(Struct):
     table: Floats  # [panel, from, to]
     panel_spans: Ints  # by panel: the first state with a move into it, and one past the last
     columns: Floats  # [to, from]
-    stay: Floats
+    stay: Floats  # EDGES between fixed states have it too, unpadded; else empty
     cheapest_exit: Floats  # to any other state
     cheapest_entry: Floats  # from any other state
     # Unknown to the compiler, so that subtracting by it keeps the CPU's adders free for maxima.

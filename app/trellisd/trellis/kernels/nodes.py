@@ -8,7 +8,6 @@ from trellisd.compiled import Floats, OutFloats, inline, routine, simd
 from trellisd.trellis.kernels.entry import best_source, enter, list_offers
 from trellisd.trellis.kernels.moves import (
     INF,
-    TABLE,
     Moves,
     cost_of,
     initial_cost,
@@ -22,7 +21,7 @@ from trellisd.trellis.kernels.rows import fill, first_best, top_of
 @inline
 def stay_cost(moves: Moves, t: int, j: int) -> float:
     """The weighted cost of entering candidate `j` from its own id."""
-    if moves.kind == TABLE:
+    if len(moves.stay):
         return float(moves.stay[j])
     i = same(moves, t, j)
     return INF if i < 0 else weigh(moves, cost_of(moves, t, i, j))

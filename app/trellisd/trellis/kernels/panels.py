@@ -68,7 +68,10 @@ def lay_out(
 
 @kernel(allocates=True)
 def find_tolls(moves: Moves, tolls: OutFloats) -> None:
-    """Fill `tolls` of zeros with the cost of each state's n-th cheapest move: the first is luck."""
+    """Fill `tolls` of zeros with about the cost of each state's `cheap_moves`-th cheapest move.
+
+    The very cheapest is often an outlier, which would loosen the bound.
+    """
     size = moves.width
     gains = np.empty(size)
     for i in range(size):
