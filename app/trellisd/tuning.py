@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import is_list, read_amount, read_count, read_id
 from trellisd.cores import map_on_cores
 from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis import Form, Settings, decode
-from trellisd.trellis.inputs import is_list, read_amount, read_count, read_id
 from trellisd.trellis.scores import as_steps, guess_form
 from trellisd.trellis.sequence import read_sequence
 

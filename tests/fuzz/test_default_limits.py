@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.service.talk import SWITCH, WEATHER, packed, post, socket, stream
-from trellisd.protocol.limits import Limits
+from trellisd.service.limits import Limits
 
 LIMITS = Limits()
 PLANE = {"type": "distance", "metric": "euclidean"}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.servers import running_server
 from tests.service.talk import SWITCH, WEATHER, cap, client, socket
-from trellisd.protocol.limits import MIB
+from trellisd.service.limits import MIB
 
 LIMITS = {
     "max_job_bytes": 48 * MIB,

@@ -22,7 +22,7 @@ from tests.service.talk import (
     stream,
     wait_for,
 )
-from trellisd.protocol.limits import MIB
+from trellisd.service.limits import MIB
 
 LIMITS = {
     "max_body_bytes": 200_000,

@@ -111,10 +111,10 @@ import json
 from numba.core import compiler, dispatcher
 import trellisd.service.{module}
 from trellisd.compiled import warm
-from trellisd.protocol.stream import Host, Stream
-from trellisd.service.calls import CALLS, Place
+from trellisd.service.socket.stream import Host, Stream
+from trellisd.service.http.routes import CALLS, Place
 from trellisd.service.config import Config
-from trellisd.service.context import Context
+from trellisd.service.http.context import Context
 from trellisd.service.documents.examples import BODIES, CONVERSATION
 
 warm()
@@ -134,7 +134,7 @@ assert all(kernel.overloads for kernel in _kernels), "a request imported a cold 
 """
 
 
-@pytest.mark.parametrize(("module", "in_job"), [("app", False), ("job_template", True)])
+@pytest.mark.parametrize(("module", "in_job"), [("app", False), ("jobs.template", True)])
 def test_no_request_compiles_or_loads_a_kernel(server, module, in_job):
     script = NO_COMPILE.format(module=module, in_job=in_job)
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -29,9 +29,9 @@ def serve(host: str | None, port: int | None, workers: int | None) -> None:
 
     Every setting also comes from a TRELLISD_* variable, such as TRELLISD_PORT.
     """
-    from trellisd.service import run
+    from trellisd.service.server import serve as server
 
-    run.serve(host=host, port=port, workers=workers)
+    server.serve(host=host, port=port, workers=workers)
 
 
 app = click.Group(

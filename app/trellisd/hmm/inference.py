@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trellisd.checks import read_count
 from trellisd.compiled import Floats, Matrix
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm.chain import advance
 from trellisd.hmm.forward_backward import forward_filter, smooth_backward
 from trellisd.hmm.model import HMM
 from trellisd.trellis import Form, MatrixCost, Settings, Smoothing, forward_backward
-from trellisd.trellis.inputs import read_count
 from trellisd.trellis.scores import as_steps, guess_form, read_scores, scorer_of
 
 _PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}

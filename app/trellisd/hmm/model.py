@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import read_fields
 from trellisd.compiled import Matrix
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm.autoregressive import Autoregressive
@@ -20,7 +21,6 @@ from trellisd.hmm.parameters import Immutable, logs_of, normalised, read_array, 
 from trellisd.hmm.poisson import Poisson
 from trellisd.hmm.readings import Features
 from trellisd.hmm.sampling import Sample, draw_sample
-from trellisd.trellis.inputs import read_fields
 
 FAMILIES: dict[str, type[Emission]] = {
     family.type: family

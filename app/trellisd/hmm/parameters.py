@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import read_ids, read_numbers
 from trellisd.compiled import Floats, OutFloats, kernel
 from trellisd.errors import InvalidRequest, TooLarge, shown
-from trellisd.trellis.inputs import read_ids, read_numbers
 
 ROW_TOLERANCE = 0.01
 MAX_ENTRIES = 1_000_000  # in one state's covariance matrix, or in its coefficients

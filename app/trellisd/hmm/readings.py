@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 import msgspec
 import numpy as np
 
+from trellisd.checks import is_list, is_number
 from trellisd.compiled import Floats, Matrix, OutMatrix, kernel
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import is_list, is_number
 from trellisd.trellis.scores import as_steps
 
 Features = tuple[str, ...] | None

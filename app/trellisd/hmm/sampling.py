@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trellisd.checks import read_count
 from trellisd.compiled import Ints
 from trellisd.hmm.chain import cumulative, walk
-from trellisd.trellis.inputs import read_count
 
 if TYPE_CHECKING:
     from trellisd.hmm.model import HMM

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import is_integer, is_list, read_count, read_fields, read_ids
 from trellisd.compiled import Ints, Matrix
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import is_integer, is_list, read_count, read_fields, read_ids
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 

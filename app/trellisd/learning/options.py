@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import is_list, read_amount, read_count, read_fields, read_numbers
 from trellisd.compiled import Floats
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import is_list, read_amount, read_count, read_fields, read_numbers
 
 DEFAULT_SMOOTHING = 0.01
 

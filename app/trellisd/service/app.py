@@ -17,14 +17,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trellisd.errors import Busy, InvalidRequest, TrellisError
 from trellisd.service import metrics
-from trellisd.service.calls import CALLS
 from trellisd.service.config import Config
 from trellisd.service.console import add_console
-from trellisd.service.endpoint import Endpoint
 from trellisd.service.gate import Gate
+from trellisd.service.http.endpoint import Endpoint
+from trellisd.service.http.problems import handle_exception, problem_response
+from trellisd.service.http.routes import CALLS
 from trellisd.service.logs import log, logger
-from trellisd.service.problems import handle_exception, problem_response
-from trellisd.service.sockets import Sockets
+from trellisd.service.socket.endpoint import Sockets
 from trellisd.service.worker import Worker
 
 

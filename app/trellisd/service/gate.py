@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trellisd.errors import TrellisError, Unauthorized, shown
 from trellisd.service.config import Config
-from trellisd.service.problems import Forbidden, noted, problem_response
+from trellisd.service.http.problems import Forbidden, noted, problem_response
 
 _PROBES = {"/healthz", "/readyz"}
 _PAGES = {"/", "/docs", "/openapi.json", "/asyncapi.json"}

@@ -6,12 +6,12 @@ import sys
 from time import monotonic
 
 from trellisd.compiled import warm
-from trellisd.protocol.limits import Budget
 from trellisd.service import metrics
 from trellisd.service.config import Config
-from trellisd.service.context import Context
 from trellisd.service.gate import Keys
-from trellisd.service.jobs import Jobs
+from trellisd.service.http.context import Context
+from trellisd.service.jobs.pool import Jobs
+from trellisd.service.limits import Budget
 from trellisd.service.logs import log
 from trellisd.service.threads import Threads
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from trellisd.checks import is_list, read_fields
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import is_list, read_fields
 
 
 class Candidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):

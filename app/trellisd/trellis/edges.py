@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import as_floats, read_ids
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import Candidate
-from trellisd.trellis.inputs import as_floats, read_ids
 from trellisd.trellis.transitions import CostFunction, GraphCost
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import as_floats, read_ids
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.trellis.candidates import Candidate, bad_score, read_candidates
 from trellisd.trellis.edges import Edges
-from trellisd.trellis.inputs import as_floats, read_ids
 from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.settings import Settings

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import as_floats, is_list
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import bad_score, holds_candidates
-from trellisd.trellis.inputs import as_floats, is_list
 from trellisd.trellis.model import Scorer
 from trellisd.trellis.settings import Settings
 

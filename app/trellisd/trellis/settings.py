@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trellisd.checks import read_amount, read_count, read_fields
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import read_amount, read_count, read_fields
 from trellisd.trellis.model import Model
 from trellisd.trellis.states import States
 from trellisd.trellis.transitions import (

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from trellisd.checks import as_float, is_list, read_fields, read_ids
 from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.inputs import as_float, is_list, read_fields, read_ids
 
 Value = float | list[float] | None
 

@@ -9,9 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.errors import InvalidRequest, shown
-from trellisd.trellis.candidates import Candidate
-from trellisd.trellis.inputs import (
+from trellisd.checks import (
     as_floats,
     is_list,
     read_amount,
@@ -19,6 +17,8 @@ from trellisd.trellis.inputs import (
     read_id,
     read_numbers,
 )
+from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.candidates import Candidate
 from trellisd.trellis.kernels.moves import METRICS
 
 

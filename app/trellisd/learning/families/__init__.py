@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trellisd.checks import read_fields, read_ids
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning.families.autoregressive import AutoregressiveFamily
@@ -12,7 +13,6 @@ from trellisd.learning.families.gaussian import GaussianFamily
 from trellisd.learning.families.mixture import MixtureFamily
 from trellisd.learning.families.poisson import PoissonFamily
 from trellisd.learning.options import read_choice
-from trellisd.trellis.inputs import read_fields, read_ids
 
 _FAMILIES = {
     "categorical": CategoricalFamily,

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import read_count
 from trellisd.compiled import Matrix
 from trellisd.hmm import Autoregressive
 from trellisd.hmm.emission import Emission
 from trellisd.learning.families.family import Parts
 from trellisd.learning.families.gaussian import GaussianFamily
 from trellisd.learning.families.spread import centre_and_scale
-from trellisd.trellis.inputs import read_count
 
 
 class AutoregressiveFamily(GaussianFamily):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import is_list
 from trellisd.compiled import Cube, Floats, Ints
 from trellisd.hmm import Categorical
 from trellisd.hmm.readings import read_symbols
@@ -13,7 +14,6 @@ from trellisd.learning.data import as_list, id_of, sorted_ids, stack
 from trellisd.learning.families.family import Observed, Parts
 from trellisd.learning.kernels.structs import CATEGORICAL
 from trellisd.learning.options import read_prior
-from trellisd.trellis.inputs import is_list
 
 
 class CategoricalFamily(Observed):

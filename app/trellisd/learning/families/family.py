@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import is_list
 from trellisd.compiled import Cube, Floats, Ints, Matrix
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm.emission import Emission
@@ -13,7 +14,6 @@ from trellisd.hmm.readings import Features
 from trellisd.learning.data import stack
 from trellisd.learning.families.collapse import Collapse
 from trellisd.learning.kernels.structs import CATEGORICAL, CHAIN, Run
-from trellisd.trellis.inputs import is_list
 
 # Parameters by the names of `Run`'s arrays. Each has an axis of states, which may follow one of
 # draws.

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from trellisd.checks import read_fields
 from trellisd.compiled import Cube, Floats, Ints, Matrix
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import Gaussian
@@ -20,7 +21,6 @@ from trellisd.learning.families.family import Observed, Parts
 from trellisd.learning.families.spread import Spread, centre_and_scale, thinned
 from trellisd.learning.kernels.structs import ABSENT, DIAGONAL, NORMAL, PARTIAL, WHOLE, Run
 from trellisd.learning.options import read_choice, read_prior
-from trellisd.trellis.inputs import read_fields
 
 _COVARIANCES = ("full", "tied", "diagonal", "spherical")  # in the order of the kernels' codes
 _PRIOR_FIELDS = ("mean", "mean_weight", "scale", "degrees_of_freedom")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trellisd.checks import read_count
 from trellisd.hmm import GaussianMixture
 from trellisd.hmm.emission import Emission
 from trellisd.learning.families.family import Parts
 from trellisd.learning.families.gaussian import GaussianFamily
-from trellisd.trellis.inputs import read_count
 
 
 class MixtureFamily(GaussianFamily):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import read_fields
 from trellisd.compiled import Cube, Floats, Matrix
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import Poisson
@@ -13,7 +14,6 @@ from trellisd.hmm.readings import read_counts
 from trellisd.learning.families.family import Observed, Parts
 from trellisd.learning.kernels.structs import POISSON
 from trellisd.learning.options import read_prior
-from trellisd.trellis.inputs import read_fields
 
 # Beyond this, rounding swamps the differences between Poisson log-densities.
 _LARGEST_COUNT = 1e12

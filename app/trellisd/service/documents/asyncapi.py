@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from trellisd.protocol import messages
-from trellisd.protocol.schema import Wire
 from trellisd.service.documents.components import API_VERSION, reference, schemas
 from trellisd.service.documents.examples import CONVERSATION
+from trellisd.wire import messages
+from trellisd.wire.schema import Wire
 
 _MESSAGES: dict[str, type[Wire]] = {
     "start": messages.StartMessage,

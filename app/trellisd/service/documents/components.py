@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from trellisd.protocol.schema import Wire
+from trellisd.wire.schema import Wire
 
 API_VERSION = "1"
 _REFERENCE = "#/components/schemas/{model}"

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from trellisd.protocol import replies, requests
-from trellisd.protocol.schema import Model, Wire
-from trellisd.service.calls import CALLS
 from trellisd.service.documents.components import API_VERSION, reference, schemas
 from trellisd.service.documents.examples import BODIES
+from trellisd.service.http.routes import CALLS
+from trellisd.wire import replies, requests
+from trellisd.wire.schema import Model, Wire
 
 
 class _About(NamedTuple):

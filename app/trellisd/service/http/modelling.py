@@ -1,0 +1,85 @@
+"""The calls that make, keep and use models."""
+
+from typing import Any
+
+from trellisd.hmm import HMM
+from trellisd.service.http.context import Context, Plan
+from trellisd.service.inputs import read_model
+from trellisd.service.sizes import VALUE_BYTES, VALUE_WORK, sample_text_bytes
+from trellisd.wire.codec import read_request
+from trellisd.wire.packed import unpack
+from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
+
+
+def sample(document: dict[str, Any], context: Context) -> Plan:
+    request = SampleRequest.read(document)
+    model = read_model(request.model, context.find_model)
+    emission = model.emission
+    values = request.length * (1 + (emission.width if emission else 0))
+    context.limits.check("max_generated_values", values)
+    memory = VALUE_BYTES * values + request.length * sample_text_bytes(model)
+    work = VALUE_WORK * values + request.length * (emission.work if emission else 0)
+    context.limits.check("max_job_bytes", memory)
+    context.limits.check("max_work_seconds", work / 1e9)
+    return Plan(
+        work + memory + model.nbytes, lambda: model.sample(request.length, request.seed).to_dict()
+    )
+
+
+def stationary(document: dict[str, Any], context: Context) -> Plan:
+    given = StationaryRequest.read(document).model
+    rows = given.get("transitions") if isinstance(given, dict) else None
+    if rows and isinstance(rows, list) and given.get("initial") is None:
+        # The start plays no part, and a reducible chain has no default one.
+        given = given | {"initial": [1 / len(rows)] * len(rows)}
+    model = read_model(given, context.find_model)
+    work = len(model.states) ** 3
+    context.limits.check("max_work_seconds", work / 1e9)
+    return Plan(
+        work, lambda: {"states": model.states, "distributions": model.stationary().tolist()}
+    )
+
+
+def fit(document: dict[str, Any], context: Context) -> Plan:
+    from trellisd import learning  # only job processes load its kernels
+
+    options = {name: value for name, value in FitRequest.read(document) if value is not None}
+    if "start" in options:
+        options["start"] = read_model(options["start"], context.find_model, "start")
+    if isinstance(sequences := options.get("sequences"), list):
+        options["sequences"] = [
+            unpack(readings, f"sequences[{i}]") if isinstance(readings, dict) else readings
+            for i, readings in enumerate(sequences)
+        ]
+    work = context.limits.max_work_seconds * 1e9
+    options |= {
+        "max_work": work,
+        "max_memory": context.limits.max_job_bytes,
+        "progress": lambda progress: context.report(progress.to_dict()),
+    }
+    return Plan(work, lambda: learning.fit(**options).to_dict())
+
+
+def table(request: dict[str, Any], context: Context) -> Plan:
+    from trellisd.tables import read_table
+
+    return Plan(len(request["body"]), lambda: read_table(request["body"]).to_dict())
+
+
+def list_models(request: dict[str, Any], context: Context) -> Plan:
+    models = [{"name": name, "version": version} for name, version in context.store.list()]
+    return Plan(0, lambda: {"models": models})
+
+
+def put_model(request: dict[str, Any], context: Context) -> Plan:
+    model = HMM.from_dict(read_request(request["body"]))
+    return Plan(0, lambda: context.store.put(request["name"], model).to_dict())
+
+
+def get_model(request: dict[str, Any], context: Context) -> Plan:
+    stored = context.store.get(request["name"])
+    return Plan(stored.model.nbytes / 8 * VALUE_WORK, stored.to_dict)
+
+
+def delete_model(request: dict[str, Any], context: Context) -> Plan:
+    return Plan(0, lambda: context.store.delete(request["name"]))

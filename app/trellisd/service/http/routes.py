@@ -1,0 +1,51 @@
+"""The HTTP calls: what each one does, and where it may run."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple
+
+from trellisd.service.http import decoding, modelling
+from trellisd.service.http.context import Context, Plan
+from trellisd.wire.codec import read_request
+
+
+class Place(Enum):
+    """Where a call runs if its body and its work are small. Else it runs in a job process."""
+
+    LOOP = "on the event loop"
+    DATABASE = "on a thread that may wait for the database"
+    JOB = "in a job process all the same"
+
+
+def _document(name: str, body: bytes) -> dict[str, Any]:
+    return read_request(body)
+
+
+def _raw(name: str, body: bytes) -> dict[str, Any]:
+    return {"name": name, "body": body}
+
+
+class Call(NamedTuple):
+    method: str
+    path: str
+    plan: Callable[[dict[str, Any], Context], Plan]
+    place: Place = Place.LOOP
+    read: Callable[[str, bytes], dict[str, Any]] = _document
+    reports: bool = False  # its progress
+
+
+_MODEL = "/v1/models/{name}"
+CALLS = {
+    "decode": Call("POST", "/v1/decode", decoding.decode),
+    "decode_batch": Call("POST", "/v1/decode/batch", decoding.decode_batch),
+    "tune": Call("POST", "/v1/tune", decoding.tune, Place.JOB, reports=True),
+    "posterior": Call("POST", "/v1/posterior", decoding.posterior),
+    "sample": Call("POST", "/v1/sample", modelling.sample),
+    "stationary": Call("POST", "/v1/stationary", modelling.stationary),
+    "fit": Call("POST", "/v1/fit", modelling.fit, Place.JOB, reports=True),
+    "table": Call("POST", "/v1/table", modelling.table, Place.JOB, _raw),
+    "list_models": Call("GET", "/v1/models", modelling.list_models, Place.DATABASE, _raw),
+    "put_model": Call("PUT", _MODEL, modelling.put_model, Place.DATABASE, _raw),
+    "get_model": Call("GET", _MODEL, modelling.get_model, Place.DATABASE, _raw),
+    "delete_model": Call("DELETE", _MODEL, modelling.delete_model, Place.DATABASE, _raw),
+}

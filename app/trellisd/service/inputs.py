@@ -1,0 +1,80 @@
+"""From the documents on the wire to what the decoders take."""
+
+import marshal
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from trellisd.errors import InvalidRequest, shown
+from trellisd.hmm import HMM
+from trellisd.service.sizes import held_bytes
+from trellisd.trellis import Form, Settings
+from trellisd.wire.packed import unpack
+
+FindModel = Callable[[str], HMM]
+Built = TypeVar("Built", HMM, Settings)
+
+FORMS: tuple[Form, ...] = ("steps", "scores", "observations")
+_CACHE_BYTES = 64 << 20
+_ENTRY_BYTES = 16 << 10  # the Python objects around an entry's arrays
+
+# Clients repeat their settings, and building them can cost more than a short decode.
+_cache: LRUCache[bytes, tuple[Any, int]] = LRUCache(_CACHE_BYTES, getsizeof=lambda entry: entry[1])
+_lock = threading.Lock()
+
+
+def read_model(value: Any, find: FindModel, what: str = "model") -> HMM:
+    """A model given inline or by its stored name."""
+    if isinstance(value, HMM):
+        return value
+    if isinstance(value, str):
+        return find(value)
+    if isinstance(value, dict):
+        return _cached(("model", value), lambda: HMM.from_dict(value))
+    raise InvalidRequest(f"{what} must be a model or a stored model's name, not {shown(value)}.")
+
+
+def read_settings(document: dict[str, Any], find: FindModel) -> Settings:
+    if document.get("model") is None:
+        return _cached(document, lambda: Settings.from_dict(document))
+    model = read_model(document["model"], find)
+    return _cached(
+        ("settings", model.version, document | {"model": None}),
+        lambda: Settings.from_dict(document | {"model": model}),
+    )
+
+
+def take_steps(document: dict[str, Any], what: str = "The request") -> tuple[Form, Any]:
+    """Remove the steps from a document, in whichever form they come."""
+    given = [(form, data) for form in FORMS if (data := document.pop(form, None)) is not None]
+    if len(given) != 1:
+        raise InvalidRequest(
+            f"{what} needs exactly one of steps, scores and observations. It has "
+            f"{' and '.join(form for form, _ in given) or 'none'}."
+        )
+    form, data = given[0]
+    if type(data) is dict and form != "steps":
+        array = unpack(data, form)
+        if form == "scores" and array.ndim != 2:
+            raise InvalidRequest("scores.shape must be [steps, states].")
+        return form, array
+    if isinstance(data, dict | str | int | float):
+        raise InvalidRequest(f"{form} must be a list with an entry per step, not {shown(data)}.")
+    return form, data
+
+
+def _cached(document: object, build: Callable[[], Built]) -> Built:
+    # Unlike JSON and ==, marshal tells true from 1, and NaN from null.
+    key = marshal.dumps(document, 2)  # type: ignore[arg-type]
+    with _lock:
+        entry = _cache.get(key)
+    if entry is None:
+        built = build()
+        entry = built, held_bytes(built) + 8 * len(key) + _ENTRY_BYTES
+        if entry[1] <= _CACHE_BYTES:
+            with _lock:
+                _cache[key] = entry
+    found: Built = entry[0]
+    return found

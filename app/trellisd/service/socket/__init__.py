@@ -1,0 +1,1 @@
+"""The websocket that carries a stream."""
