@@ -58,7 +58,18 @@ def test_a_model_is_parsed_once(open_store, url):
     assert store.get("modèle_1.0").model is store.get("modèle_1.0").model
 
 
-@pytest.mark.parametrize("name", ["", "a b", "a/b", "..", "a\0", "a\n", "\ud800", "x" * 129, "o'k"])
+def test_a_name_may_be_in_any_script(open_store, url):
+    store = open_store(url)
+    names = ["मौसम", "สภาพอากาศที่นี่", "வானிலை", "پیش\u200cبینی", "mode\u0300le", "天気"]
+    for name in names:
+        assert store.put(name, numbered_model(0)) == store.get(name)
+    assert [name for name, _ in store.list()] == sorted(names)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", "a b", "a/b", "..", "a\0", "a\n", "\ud800", "x" * 129, "o'k", "\u0300a", "a\u202e", "a\\"],
+)
 def test_a_bad_name_is_refused(open_store, url, name):
     store = open_store(url)
     with pytest.raises(InvalidRequest, match="cannot name a model"):

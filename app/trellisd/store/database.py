@@ -1,122 +1,108 @@
-"""Transactions that end in bounded time: with a result, or with `Busy`."""
+"""Transactions that end in bounded time: with a result, or with `Busy`. No table is known here."""
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from time import monotonic
+from typing import TypeVar
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine, make_url, update
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import Connection
+from sqlalchemy.exc import SQLAlchemyError
 
-from trellisd.errors import Busy, InvalidRequest
+from trellisd.errors import Busy
 from trellisd.store import schema
+from trellisd.store.engines import open_engine
 
 Result = TypeVar("Result")
 
 DEFAULT_URL = "sqlite:///trellisd.db"
-_CONNECTIONS = 8
-_REST = 1.0  # seconds for which calls fail at once after one has timed out
-_DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
-_NO_ANSWER = "The model store's database is not available. Try again, or send the model inline."
+_READERS, _WRITERS = 8, 4  # connections. Writers take turns, but one may be left hanging.
+_REST = 1.0  # seconds for which a lane's calls fail at once after one has timed out
+_NO_ANSWER = "The database is not available. Try again, or send the model inline."
 
 _log = logging.getLogger("trellisd.store")
 
 
 class Database:
-    """Connects on first use, so that an outage fails only the calls that need the database."""
+    """Connects on first use, so that an outage fails only the calls that need the database.
+
+    Every transaction checks the stored format, as the database may be replaced at any time.
+    """
 
     def __init__(self, url: str | None, timeout: float) -> None:
-        self._engine = _create_engine(url or DEFAULT_URL, timeout)
+        self._engine = open_engine(url or DEFAULT_URL, timeout, _READERS + _WRITERS)
         self._timeout = timeout
-        self._prepared = False
-        self._resting_until = 0.0
-        self._threads = threading.Semaphore(_CONNECTIONS)
+        # Apart, so that writes that wait for a lock hold up no read.
+        self._reads, self._writes = _Lane(_READERS, timeout), _Lane(_WRITERS, timeout)
         self._writer = threading.Lock()  # SQLite's own waiting is a slow and unfair poll
 
     def read(self, work: Callable[[Connection], Result]) -> Result:
         def transaction(deadline: float) -> Result:
             with self._engine.connect() as connection:
+                schema.prepare(connection)
                 return work(connection)
 
-        return self._run(transaction)
+        return self._reads.run(transaction)
 
     def write(self, work: Callable[[Connection], Result]) -> Result:
         """Run `work` while no other writer runs, in any process. It is durable on return."""
 
         def transaction(deadline: float) -> Result:
-            with self._engine.begin() as connection:
-                connection.execute(update(schema.header).values(id=1))
+            with self._engine.connect() as connection:
+                schema.prepare(connection)
+                schema.lock(connection)
                 result = work(connection)
-                if time.monotonic() > deadline:  # the caller was told that it failed
+                if monotonic() > deadline:  # the caller was told that it failed
                     raise Busy(_NO_ANSWER)
+                connection.commit()
                 return result
 
         if not self._writer.acquire(timeout=self._timeout):
             raise Busy(_NO_ANSWER)
         try:
-            return self._run(transaction)
+            return self._writes.run(transaction)
         finally:
             self._writer.release()
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def _run(self, transaction: Callable[[float], Result]) -> Result:
-        # No driver times out on a server that takes bytes and never answers. So the call runs on
-        # a thread that can be left behind, and that does not hold up the process's exit.
-        deadline = time.monotonic() + self._timeout
+
+class _Lane:
+    """Runs up to `width` transactions at once, and gives each its deadline.
+
+    No driver times out on a server that takes bytes and never answers. So each runs on a thread
+    that can be left behind, and that does not hold up the process's exit.
+    """
+
+    def __init__(self, width: int, timeout: float) -> None:
+        self._places = threading.Semaphore(width)
+        self._timeout = timeout
+        self._resting_until = 0.0
+
+    def run(self, transaction: Callable[[float], Result]) -> Result:
+        deadline = monotonic() + self._timeout
         outcome: Future[Result] = Future()
 
         def attempt() -> None:
             try:
-                if not self._prepared:
-                    schema.prepare(self._engine)
-                    self._prepared = True
                 outcome.set_result(transaction(deadline))
             except Exception as error:
                 outcome.set_exception(error)
             finally:
-                self._threads.release()
+                self._places.release()
 
-        if time.monotonic() < self._resting_until:
+        if monotonic() < self._resting_until:
             raise Busy(_NO_ANSWER)
         try:
-            if self._threads.acquire(timeout=self._timeout):
+            if self._places.acquire(timeout=self._timeout):
                 threading.Thread(target=attempt, name="trellisd-store", daemon=True).start()
-            return outcome.result(deadline - time.monotonic())
+            return outcome.result(deadline - monotonic())
         except TimeoutError:
-            self._resting_until = time.monotonic() + _REST
+            self._resting_until = monotonic() + _REST
             _log.warning("The database gave no answer in %g s", self._timeout)
         except SQLAlchemyError as error:
             # The reason names hosts and users, so it goes to the log and not to the client.
             _log.warning("The database failed: %s", getattr(error, "orig", error))
         raise Busy(_NO_ANSWER)
-
-
-def _create_engine(text: str, timeout: float) -> Engine:
-    try:
-        url = make_url(text)
-        url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
-        options: dict[str, Any] = {"pool_size": _CONNECTIONS, "max_overflow": 0}
-        if url.get_backend_name() == "sqlite":
-            options["connect_args"] = {"timeout": timeout, "check_same_thread": False}
-            if url.database in (None, "", ":memory:"):  # it lives in its one connection
-                options["pool_size"] = 1
-        elif url.get_backend_name() == "postgresql":
-            options["pool_pre_ping"] = True  # a restart of the server costs no failed call
-            patience = {"connect_timeout": "2", "tcp_user_timeout": "10000"}
-            url = url.set(query={**patience, "keepalives_idle": "10", **url.query})
-        else:
-            raise ArgumentError
-        return create_engine(url, poolclass=QueuePool, **options)
-    except (ArgumentError, ValueError):
-        raise InvalidRequest(  # without the URL, which may hold a password
-            "The database URL must look like sqlite:///models.db or "
-            "postgresql://user:password@host/database."
-        ) from None
-    except ImportError as error:
-        raise InvalidRequest(
-            f"The database driver is missing ({error}). Install trellisd[postgres]."
-        ) from None

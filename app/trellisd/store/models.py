@@ -3,6 +3,7 @@
 import builtins
 import re
 import threading
+import unicodedata
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,9 +13,10 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 from trellisd.errors import InvalidRequest, NotFound, TooLarge, shown
 from trellisd.hmm import HMM
 from trellisd.store.database import Database
+from trellisd.store.engines import storable
 from trellisd.store.schema import names, versions
 
-_NAME = re.compile(r"\w[\w.-]{0,127}")
+_JOINERS = "\u200c\u200d"  # part of the spelling of words in Persian and Sinhala
 _VERSION = re.compile(r"[0-9a-f]{1,64}")
 _CACHE_BYTES = 64 << 20
 _MODEL_OVERHEAD = 16 << 10
@@ -58,25 +60,26 @@ class ModelStore:
 
     def put(self, name: str, model: HMM) -> StoredModel:
         """Make `model` the current version of `name`."""
-        if not _NAME.fullmatch(name):
+        if not _is_name(name):
             raise InvalidRequest(
                 f"{shown(name)} cannot name a model. Use up to 128 letters, digits, '_', '.' and "
                 "'-', and start with none of the last two."
             )
         document = msgspec.json.encode(model.to_dict())
-        key = {"name": name, "version": model.version}
 
         def write(connection: Connection) -> None:
+            key = {"name": storable(name, connection), "version": model.version}
             if not connection.scalar(_CURRENT, key):
                 connection.execute(insert(names).values(**key, versions=0, bytes=0))
-            change = update(names).where(names.c.name == name).values(version=model.version)
+            change = update(names).where(names.c.name == key["name"]).values(version=model.version)
             if connection.scalar(_PINNED, key):
                 connection.execute(change)
                 return
             grown = {"versions": names.c.versions + 1, "bytes": names.c.bytes + len(document)}
             connection.execute(change.values(grown))
             self._check_limits(connection)
-            connection.execute(insert(versions).values(**key, document=document.decode()))
+            text = storable(document.decode(), connection)
+            connection.execute(insert(versions).values(**key, document=text))
 
         self._database.write(write)
         return StoredModel(name, model.version, model)
@@ -84,11 +87,11 @@ class ModelStore:
     def get(self, reference: str) -> StoredModel:
         """The model that "name" or "name@version" refers to."""
         name, pinned, version = reference.partition("@")
-        if not _NAME.fullmatch(name) or (pinned and not _VERSION.fullmatch(version)):
+        if not _is_name(name) or (pinned and not _VERSION.fullmatch(version)):
             raise _not_found(reference)
 
         def read(connection: Connection) -> tuple[str, HMM | str | None]:
-            key = {"name": name, "version": version}
+            key = {"name": storable(name, connection), "version": version}
             key["version"] = found = connection.scalar(_PINNED if pinned else _CURRENT, key) or ""
             with self._parsed_lock:
                 parsed = self._parsed.get(found)
@@ -107,19 +110,20 @@ class ModelStore:
         """Delete `name` with all its versions."""
 
         def write(connection: Connection) -> int:
-            connection.execute(delete(versions).where(versions.c.name == name))
-            return connection.execute(delete(names).where(names.c.name == name)).rowcount
+            stored = storable(name, connection)
+            connection.execute(delete(versions).where(versions.c.name == stored))
+            return connection.execute(delete(names).where(names.c.name == stored)).rowcount
 
         if "@" in name:
             raise InvalidRequest("Versions are deleted together. Give the name without '@version'.")
-        if not _NAME.fullmatch(name) or not self._database.write(write):
+        if not _is_name(name) or not self._database.write(write):
             raise _not_found(name)
 
     def list(self) -> builtins.list[tuple[str, str]]:
         """Each name with its current version, sorted by name."""
         query = select(names.c.name, names.c.version)
         rows = self._database.read(lambda connection: connection.execute(query).all())
-        return sorted((name, version) for name, version in rows)
+        return sorted((_unescaped(name), version) for name, version in rows)
 
     def close(self) -> None:
         self._database.close()
@@ -132,6 +136,19 @@ class ModelStore:
                     f"The model store is full: it holds at most {limit:,} {what}. "
                     "Delete a model that is no longer used, which frees all its versions."
                 )
+
+
+def _is_name(name: str) -> bool:
+    """Many scripts write vowels and tones as marks on a letter, which `\\w` leaves out."""
+    return bool(len(name) <= 128 and re.match(r"\w", name)) and all(
+        each in _JOINERS or unicodedata.category(each).startswith("M")
+        for each in re.findall(r"[^\w.-]", name)
+    )
+
+
+def _unescaped(name: str) -> str:
+    """Undoes `storable`. No name has a backslash or a quote of its own."""
+    return msgspec.json.decode(f'"{name}"', type=str)
 
 
 def _cached_size(model: HMM) -> int:

@@ -1,17 +1,21 @@
 """The stored format. A change to it needs a new `FORMAT`, a migration and a new test fixture."""
 
+import logging
+
 from sqlalchemy import (
     BigInteger,
     Column,
-    Engine,
+    Connection,
     Integer,
     MetaData,
     Table,
     Text,
     insert,
+    inspect,
     select,
+    update,
 )
-from sqlalchemy.exc import IntegrityError, ProgrammingError
+from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.schema import CreateTable
 
 from trellisd.errors import Busy
@@ -46,27 +50,40 @@ versions = Table(
     Column("document", Text, nullable=False),
 )
 
+_FORMAT = select(header.c.format)
+_LOCK = update(header).values(id=1)
 
-def prepare(engine: Engine) -> None:
-    """Create the tables in a new database, and refuse a database in another format."""
+
+def prepare(connection: Connection) -> None:
+    """Create the tables in an empty database, and refuse a database in another format."""
     try:
-        found = _create(engine)
-    except (IntegrityError, ProgrammingError):  # another process created them at the same moment
-        found = _create(engine)
+        found = connection.scalar(_FORMAT)
+    except DBAPIError:  # if that was not for want of tables, it happens again below
+        found = None
+    if found is None:
+        try:
+            found = _create(connection)
+        except (IntegrityError, ProgrammingError):  # another process did so at the same moment
+            found = _create(connection)
     if found != FORMAT:
         raise Busy(
-            f"The model store is in format {found}, but this trellisd reads format {FORMAT}. "
+            f"The database is in format {found}, but this trellisd reads format {FORMAT}. "
             "Upgrade trellisd, or point TRELLISD_DATABASE_URL at another database."
         )
 
 
-def _create(engine: Engine) -> int:
-    with engine.begin() as connection:
-        if engine.dialect.has_table(connection, header.name) and (
-            found := connection.scalar(select(header.c.format))
-        ):
-            return int(found)
-        for table in (header, names, versions):
-            connection.execute(CreateTable(table, if_not_exists=True))
-        connection.execute(insert(header).values(id=1, format=FORMAT))
+def lock(connection: Connection) -> None:
+    """Keep all other writers waiting until this transaction ends."""
+    connection.execute(_LOCK)
+
+
+def _create(connection: Connection) -> int:
+    connection.rollback()
+    if inspect(connection).has_table(header.name) and (found := connection.scalar(_FORMAT)):
+        return int(found)
+    for table in _metadata.tables.values():
+        connection.execute(CreateTable(table, if_not_exists=True))
+    connection.execute(insert(header).values(id=1, format=FORMAT))
+    connection.commit()
+    logging.getLogger("trellisd.store").info("created the tables in an empty database")
     return FORMAT
