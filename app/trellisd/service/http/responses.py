@@ -66,7 +66,9 @@ class Events(Document):
 
     async def _event(self, name: bytes, data: list[bytes], last: bool) -> None:
         if not self._begun:
-            self._begun = True
             unbuffered = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
             await self._begin(200, [(b"content-type", EVENTS), *unbuffered])
-        await self._write([b"event: %b\ndata: " % name, *data, b"\n\n"], last)
+            self._begun = True
+        pieces = [b"event: %b\ndata: " % name, *data, b"\n\n"]
+        # Progress goes in one piece. Cut short by a cancel, it would run into the error after it.
+        await self._write(pieces if last else [b"".join(pieces)], last)
