@@ -46,8 +46,8 @@ def test_http_needs_a_key(locked, header, status):
 
 def test_probes_and_documents_need_none(locked):
     with client(locked) as http:
-        for path in ("/healthz", "/readyz", "/openapi.json", "/asyncapi.json"):
-            assert http.get(path).status_code == 200
+        for path in ("/healthz", "/readyz", "/openapi.json", "/asyncapi.json", "/docs/"):
+            assert http.get(path, follow_redirects=True).status_code == 200
 
 
 def test_the_key_is_checked_before_the_body_is_read(locked):

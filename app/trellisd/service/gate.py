@@ -14,7 +14,7 @@ from trellisd.service.config import Config
 from trellisd.service.http.problems import Forbidden, noted, problem_response
 
 _PROBES = {"/healthz", "/readyz"}
-_PAGES = {"/", "/docs", "/openapi.json", "/asyncapi.json"}
+_PAGES = {"/", "/docs", "/docs/", "/openapi.json", "/asyncapi.json"}
 # A hostile page can point only a DNS name at this server, so addresses are always safe.
 _SAFE_HOST = re.compile(r"(localhost|\d{1,3}(\.\d{1,3}){3}|\[[0-9a-f:.]+\])(:\d*)?")
 

@@ -13,3 +13,7 @@ def test_pages_may_load_only_from_the_server(http, path):
 @pytest.mark.parametrize("name", ["index.html", "missing.js", "..%2F__init__.py", "%00"])
 def test_only_assets_are_served(http, name):
     assert http.get(f"/console/{name}").json()["code"] == "not_found"
+
+
+def test_the_reference_is_found_with_a_final_slash(http):
+    assert http.get("/docs/", follow_redirects=True).url.path == "/docs"

@@ -6,7 +6,7 @@ import fastapi_offline
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, RedirectResponse, Response
 
 _STATIC = Path(__file__).with_name("static")
 _SWAGGER = Path(fastapi_offline.__file__).with_name("static")
@@ -41,6 +41,8 @@ def add_console(app: Starlette) -> None:
 
     app.add_route("/", console)
     app.add_route("/docs", reference)
+    # Relative, as the page's own links are, so that it works under a proxy's prefix.
+    app.add_route("/docs/", lambda _: RedirectResponse("../docs"))
     app.add_route("/console/{name}", asset)
 
 
