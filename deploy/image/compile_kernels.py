@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"] if platform.machine() == "x86_64" else ["generic"]
-COMPILE = "import trellisd.service.jobs.template"  # as the server does when it starts
+COMPILE = "from trellisd.service.jobs.template import load; load()"  # as a starting server does
 
 
 def start(level: str, folder: str) -> subprocess.Popen[bytes]:

@@ -1,7 +1,12 @@
 """Long calls: progress, cancelling, queueing, and what they leave running."""
 
+import asyncio
 import json
-from contextlib import ExitStack, contextmanager
+import os
+import shutil
+import signal
+import sys
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import psutil
@@ -9,7 +14,11 @@ import pytest
 
 from tests.servers import running_server
 from tests.service.talk import PADDING, client, is_running, metric, post, raw, stream, wait_for
+from trellisd.errors import Busy
 from trellisd.service.documents.examples import BODIES
+from trellisd.service.http.responses import Events
+from trellisd.service.jobs import memory
+from trellisd.service.limits import MIB
 
 EVENTS = {"accept": "text/event-stream"}
 SMALL = {"scores": [[1, 2]]}
@@ -22,12 +31,27 @@ ENDLESS = {
     "max_iterations": 1_000_000,
 }
 PATIENT = {"TRELLISD_MAX_WORK_SECONDS": "1e9"}
+# It never reports, so it cannot notice by itself that no one listens. And it needs little memory.
+SILENT = {
+    "states": [{"id": i, "value": [i % 71, i // 71]} for i in range(5000)],
+    "scores": [None] * 2000,
+    "transition": {"type": "distance", "metric": "euclidean"},
+    "confidence": True,
+}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
 
 
 @pytest.fixture(scope="module")
-def small():
-    env = PATIENT | {"TRELLISD_MAX_JOBS": "2", "TRELLISD_MAX_QUEUED_JOBS": "0"}
+def small(tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("tmp") / ("longer-than-a-socket-may-be-named" * 4)
+    temporary.mkdir()
+    env = PATIENT | {
+        "TRELLISD_MAX_JOBS": "2",
+        "TRELLISD_MAX_QUEUED_JOBS": "0",
+        "TMPDIR": str(temporary),
+    }
     with running_server(env) as server, client(server) as server.http:
+        server.temporary = temporary
         yield server
 
 
@@ -46,18 +70,36 @@ def endless_fit(http):
 
 
 @contextmanager
-def unanswered_fit(server):
-    """A fit whose client has not heard anything yet."""
-    body = json.dumps(ENDLESS)
+def unanswered(server, call, document):
+    """A call whose client has not heard anything yet."""
+    body = json.dumps(document)
+    head = f"POST /v1/{call} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
     with raw(server) as connection:
-        head = f"POST /v1/fit HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
         connection.sendall((head + body).encode())
         yield
 
 
 def job_processes(server):
     children = psutil.Process(server.process.pid).children()
-    return {job for template in children for job in template.children()}
+    return {job for template in children for job in template.children() if is_running(job)}
+
+
+def busy_job(server):
+    before = {job: job.cpu_times().user for job in job_processes(server)}
+
+    def busy():
+        return [j for j in job_processes(server) if j.cpu_times().user > before.get(j, 0) + 0.3]
+
+    wait_for(busy)
+    return busy()[0]
+
+
+def ends_soon(process):
+    """In CPU time, which a busy machine does not stretch."""
+    with suppress(psutil.NoSuchProcess):
+        most = process.cpu_times().user + 2
+        wait_for(lambda: not is_running(process) or process.cpu_times().user > most)
+    return not is_running(process)
 
 
 @pytest.mark.parametrize("call", ["fit", "tune"])
@@ -71,6 +113,27 @@ def test_events_report_progress_and_then_the_usual_reply(http, call):
     assert last == ("result", post(http, f"/v1/{call}", body))
 
 
+@pytest.mark.parametrize("rounds", range(1, 5))
+def test_an_error_never_lands_inside_a_progress_event(rounds):
+    """A shutdown or the time limit cancels a job wherever it is, and then sends an error."""
+    sent = []
+
+    async def send(message):
+        sent.append(message.get("body", b""))
+
+    async def interrupt():
+        reply = Events(send)
+        reporting = asyncio.create_task(reply.progress({"done": 1}))
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        reporting.cancel()
+        await reply.error(Busy("Retry."))
+
+    asyncio.run(interrupt())
+    received = events(iter(b"".join(sent).decode().splitlines()))
+    assert [name for name, _ in received] == ["progress", "error"]
+
+
 def test_an_early_refusal_keeps_its_status(http):
     assert http.post("/v1/fit", json={}, headers=EVENTS).status_code == 422
 
@@ -79,7 +142,7 @@ def test_a_fit_stops_when_its_client_leaves(small):
     with endless_fit(small.http):
         before = job_processes(small)
     wait_for(lambda: len(job_processes(small)) == len(before) - 1)
-    with unanswered_fit(small):
+    with unanswered(small, "fit", ENDLESS):
         wait_for(lambda: metric(small.http, "jobs_open") == 1)
     wait_for(lambda: metric(small.http, "jobs_open") == 0)
 
@@ -88,7 +151,7 @@ def test_a_fit_holds_up_nothing_else_and_a_full_queue_is_busy(small):
     with ExitStack() as stack:
         stack.enter_context(endless_fit(small.http))
         post(small.http, "/v1/decode", SMALL, padding=PADDING)
-        stack.enter_context(unanswered_fit(small))
+        stack.enter_context(unanswered(small, "fit", ENDLESS))
         wait_for(lambda: metric(small.http, "jobs_open") == 2)
         refused = small.http.post("/v1/decode", content=json.dumps(SMALL) + PADDING)
         assert (refused.json()["code"], refused.headers["retry-after"]) == ("busy", "1")
@@ -98,14 +161,69 @@ def test_a_fit_holds_up_nothing_else_and_a_full_queue_is_busy(small):
     wait_for(lambda: metric(small.http, "jobs_open") == 0)
 
 
-def test_a_killed_job_fails_only_its_own_call(small):
+@pytest.mark.parametrize(("cause", "code"), [("SIGKILL", "busy"), ("SIGUSR1", "internal")])
+def test_a_job_that_dies_fails_only_its_own_call(small, cause, code):
     with endless_fit(small.http) as received:
         for job in job_processes(small):
-            job.kill()
+            job.send_signal(signal.Signals[cause])
         name, problem = list(received)[-1]
-    assert (name, problem["code"]) == ("error", "busy")
+    assert (name, problem["code"]) == ("error", code)
     wait_for(lambda: not job_processes(small))
     post(small.http, "/v1/decode", SMALL, padding=PADDING)
+    (template,) = psutil.Process(small.process.pid).children()
+    wait_for(lambda: all(map(is_running, template.children())))  # the dead are reaped
+
+
+def test_jobs_need_no_temporary_folder(small):
+    shutil.rmtree(small.temporary)
+    with endless_fit(small.http):
+        post(small.http, "/v1/decode", SMALL, padding=PADDING)
+    wait_for(lambda: metric(small.http, "jobs_open") == 0)
+
+
+def test_a_killed_template_is_replaced_and_its_jobs_can_still_be_cancelled(small):
+    with unanswered(small, "decode", SILENT):
+        job = busy_job(small)
+        idle = job_processes(small) - {job}
+        for process in [job.parent(), *idle]:
+            process.kill()
+            wait_for(lambda process=process: not is_running(process))
+        post(small.http, "/v1/decode", SMALL, padding=PADDING)
+        assert is_running(job)
+    assert ends_soon(job)
+
+
+def test_a_job_ends_with_a_killed_server():
+    with running_server(PATIENT) as server, unanswered(server, "decode", SILENT):
+        job = busy_job(server)
+        template = job.parent()
+        server.process.kill()
+        assert ends_soon(job)
+        assert ends_soon(template)
+
+
+@on_linux
+def test_a_job_is_stopped_at_its_memory_limit_whatever_was_estimated():
+    body = (
+        '{"scores": [[1]], "unknown": [' + '{"":{}},' * 1_500_000 + "0]}"
+    )  # 30 times that, parsed
+    with running_server({"TRELLISD_MAX_JOB_BYTES": str(MIB)}) as server, client(server) as http:
+        assert "TRELLISD_MAX_JOB_BYTES" in post(http, "/v1/decode", body, 413)["detail"]
+        post(http, "/v1/decode", SMALL, padding=PADDING)
+
+
+@pytest.mark.parametrize(
+    ("limit", "cached", "lacks"),
+    [("max", 0, False), ("2000", 0, False), ("1050", 0, True), ("1050", 30, False)],
+)
+def test_a_container_is_full_only_of_what_cannot_be_dropped(
+    tmp_path, monkeypatch, limit, cached, lacks
+):
+    stat = f"anon {1000 - 2 * cached}\ninactive_file {cached}\nactive_file {cached}"
+    for name, text in {"max": limit, "current": "1000", "stat": stat}.items():
+        (tmp_path / f"memory.{name}").write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_cgroup", lambda: tmp_path)
+    assert memory.container_lacks(100) is lacks
 
 
 def test_a_job_is_stopped_at_its_time_limit():
@@ -116,14 +234,15 @@ def test_a_job_is_stopped_at_its_time_limit():
         assert "TRELLISD_JOB_SECONDS" in post(http, "/v1/fit", ENDLESS, 413)["detail"]
 
 
-def test_shutdown_is_bounded_closes_streams_with_1012_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize(("kill", "cause"), [(os.killpg, "SIGTERM"), (os.kill, "SIGINT")])
+def test_shutdown_is_bounded_closes_streams_with_1012_and_leaves_nothing(tmp_path, kill, cause):
     env = PATIENT | {"TRELLISD_SHUTDOWN_SECONDS": "1", "TMPDIR": str(tmp_path)}
     with running_server(env) as server, client(server) as http, stream(server, lag=1) as opened:
         with endless_fit(http) as received:
             family = psutil.Process(server.process.pid).children(recursive=True)
-            server.process.terminate()
+            kill(server.process.pid, signal.Signals[cause])
             assert opened.close_code() == 1012
-            assert list(received)[-1][1]["code"] == "busy"
+            assert "shutting down" in list(received)[-1][1]["detail"]  # the job had all its time
             assert server.process.wait(60) == 0
         wait_for(lambda: not any(map(is_running, family)))
         lines = [json.loads(line) for line in server.log.read_text().splitlines()]

@@ -109,7 +109,7 @@ def test_a_first_start_is_alive_but_not_ready(tmp_path):
 NO_COMPILE = """
 import json
 from numba.core import compiler, dispatcher
-import trellisd.service.{module}
+{load}
 from trellisd.compiled import warm
 from trellisd.service.socket.stream import Host, Stream
 from trellisd.service.http.routes import CALLS, Place
@@ -134,8 +134,14 @@ assert all(kernel.overloads for kernel in _kernels), "a request imported a cold 
 """
 
 
-@pytest.mark.parametrize(("module", "in_job"), [("app", False), ("jobs.template", True)])
-def test_no_request_compiles_or_loads_a_kernel(server, module, in_job):
-    script = NO_COMPILE.format(module=module, in_job=in_job)
+@pytest.mark.parametrize(
+    ("load", "in_job"),
+    [
+        ("import trellisd.service.app", False),
+        ("from trellisd.service.jobs.template import load; load()", True),
+    ],
+)
+def test_no_request_compiles_or_loads_a_kernel(server, load, in_job):
+    script = NO_COMPILE.format(load=load, in_job=in_job)
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr

@@ -1,7 +1,7 @@
 """The application: every route, and what runs beside them."""
 
 import asyncio
-import os
+import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -23,25 +23,37 @@ from trellisd.service.gate import Gate
 from trellisd.service.http.endpoint import Endpoint
 from trellisd.service.http.problems import handle_exception, problem_response
 from trellisd.service.http.routes import CALLS
-from trellisd.service.logs import log, logger
+from trellisd.service.jobs.process import Template
+from trellisd.service.logs import give_up, log
+from trellisd.service.server.heartbeat import Heartbeat, Report
 from trellisd.service.socket.endpoint import Sockets
 from trellisd.service.worker import Worker
 
 
-def create_app(config: Config) -> ASGIApp:
-    worker = Worker(config)
+def create_app(config: Config, template: Template, supervisor: socket.socket | None) -> ASGIApp:
+    worker = Worker(config, template)
     sockets = Sockets(worker)
+
+    def report() -> Report:
+        sockets.publish()
+        return Report(worker.ready.is_set(), metrics.samples())
+
+    heartbeat = Heartbeat(supervisor, report) if supervisor else None
+
+    async def exposition(_: Request) -> Response:
+        samples = await heartbeat.beat() if heartbeat else report().samples
+        return Response(metrics.exposition(samples), media_type=CONTENT_TYPE_LATEST)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # Warming runs beside the server, so that /healthz answers during a first compile.
-        tasks = [asyncio.create_task(worker.warm_up()), asyncio.create_task(sockets.sweep())]
+        duties = [worker.warm_up(), sockets.sweep(), *([heartbeat.run()] if heartbeat else [])]
+        tasks = [asyncio.create_task(duty) for duty in duties]
         for task in tasks:
-            task.add_done_callback(_exit_if_failed)
+            task.add_done_callback(_give_up_if_failed)
         yield
         for task in tasks:
             task.cancel()
-        worker.jobs.stop()
         log("stopped")
 
     app = FastAPI(
@@ -54,7 +66,8 @@ def create_app(config: Config) -> ASGIApp:
     for name, call in CALLS.items():
         paths[call.path][call.method] = Endpoint(name, worker)
     app.router.routes += [Route(path, calls, methods=list(calls)) for path, calls in paths.items()]
-    _add_operations(app, worker, sockets)
+    app.add_route("/metrics", exposition)
+    _add_operations(app, worker)
     add_console(app)
 
     # The framework's layers cost as much as a short decode, so the busiest routes go past them.
@@ -85,7 +98,7 @@ class _ByMethod(dict[str, Endpoint]):
         await self["GET" if scope["method"] == "HEAD" else scope["method"]](scope, receive, send)
 
 
-def _add_operations(app: FastAPI, worker: Worker, sockets: Sockets) -> None:
+def _add_operations(app: FastAPI, worker: Worker) -> None:
     async def healthz(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
@@ -93,10 +106,6 @@ def _add_operations(app: FastAPI, worker: Worker, sockets: Sockets) -> None:
         if not worker.ready.is_set():
             return problem_response(Busy("The kernels are loading. A first start compiles them."))
         return JSONResponse({"status": "ready"})
-
-    async def exposition(_: Request) -> Response:
-        sockets.publish()
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     async def stream(_: Request) -> Response:
         raise InvalidRequest("/v1/stream is a websocket. A proxy must pass the Upgrade header on.")
@@ -108,14 +117,11 @@ def _add_operations(app: FastAPI, worker: Worker, sockets: Sockets) -> None:
 
     app.add_route("/healthz", healthz)
     app.add_route("/readyz", readyz)
-    app.add_route("/metrics", exposition)
     app.add_route("/v1/stream", stream)
     app.add_route("/openapi.json", document)
     app.add_route("/asyncapi.json", document)
 
 
-def _exit_if_failed(task: "asyncio.Task[None]") -> None:
-    """A server that cannot warm up or keep its deadlines should be replaced, not limp on."""
-    if not task.cancelled() and task.exception():
-        logger.critical("worker failed", exc_info=task.exception())
-        os._exit(3)  # the status on which uvicorn's supervisor gives up too
+def _give_up_if_failed(task: "asyncio.Task[None]") -> None:
+    if not task.cancelled() and (error := task.exception()):
+        give_up(error)

@@ -5,9 +5,13 @@ Keys, query strings and the content of requests are never logged.
 
 import json
 import logging
+import os
 import sys
+import threading
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NoReturn
+
+FAILURE = 3  # the exit status of a process that cannot go on
 
 logger = logging.getLogger("trellisd")
 
@@ -34,6 +38,19 @@ def configure_logs(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logger.setLevel(level.upper())
+    # Python would print these itself, over many lines.
+    sys.excepthook = lambda _, error, __: logger.critical("uncaught error", exc_info=error)
+    threading.excepthook = sys.unraisablehook = _log_stray
+
+
+def _log_stray(report: Any) -> None:
+    logger.error("uncaught error", exc_info=report.exc_value)
+
+
+def give_up(error: BaseException) -> NoReturn:
+    """A process that cannot do its job should be replaced, not limp on."""
+    logger.critical("process failed", exc_info=error)
+    os._exit(FAILURE)
 
 
 def log(event: str, level: int = logging.INFO, **fields: Any) -> None:

@@ -1,12 +1,15 @@
-"""Prometheus metrics. With several workers they meet in a folder that `serve` makes."""
+"""Prometheus metrics. With several workers, the supervisor adds up their samples."""
 
-import os
-from pathlib import Path
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
 from trellisd.service.tally import Tally
+
+# By the metric's type and name, and the sample's name and labels.
+Samples = dict[tuple[str, str, str, tuple[tuple[str, str], ...]], float]
 
 _REGISTRY = CollectorRegistry()
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
@@ -17,7 +20,7 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
-    return Gauge(f"trellisd_{name}", meaning, registry=_REGISTRY, multiprocess_mode="livesum")
+    return Gauge(f"trellisd_{name}", meaning, registry=_REGISTRY)
 
 
 def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
@@ -43,16 +46,34 @@ def publish(tally: Tally, interface: str) -> None:
         counter.labels(interface).inc(count)
 
 
-def exposition() -> bytes:
-    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-    if folder is None:
-        return generate_latest(_REGISTRY)
-    for file in Path(folder).glob("gauge_livesum_*.db"):
-        worker = int(file.stem.rpartition("_")[2])
-        try:
-            os.kill(worker, 0)
-        except OSError:  # it was killed, and its streams went with it
-            mark_process_dead(worker)  # type: ignore[no-untyped-call]
-    merged = CollectorRegistry()
-    MultiProcessCollector(merged)  # type: ignore[no-untyped-call]
-    return generate_latest(merged)
+def samples() -> Samples:
+    """This process's, without the times of creation, which do not add up."""
+    return {
+        (metric.type, metric.name, sample.name, tuple(sample.labels.items())): sample.value
+        for metric in _REGISTRY.collect()
+        for sample in metric.samples
+        if not sample.name.endswith("_created")
+    }
+
+
+def total(parts: Iterable[Samples]) -> Samples:
+    sums: Samples = {}
+    for part in parts:
+        for key, value in part.items():
+            sums[key] = sums.get(key, 0) + value
+    return sums
+
+
+def lasting(part: Samples) -> Samples:
+    """What still counts once its process has ended."""
+    return {key: value for key, value in part.items() if key[0] != "gauge"}
+
+
+def exposition(shown: Samples) -> bytes:
+    by_name = {metric.name: metric for metric in _REGISTRY.collect()}
+    for metric in by_name.values():
+        metric.samples = []
+    for (_, name, sample, labels), value in shown.items():
+        by_name[name].add_sample(sample, dict(labels), value)
+    collector: Any = SimpleNamespace(collect=by_name.values)
+    return generate_latest(collector)

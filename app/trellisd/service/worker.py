@@ -11,17 +11,18 @@ from trellisd.service.config import Config
 from trellisd.service.gate import Keys
 from trellisd.service.http.context import Context
 from trellisd.service.jobs.pool import Jobs
+from trellisd.service.jobs.process import Template
 from trellisd.service.limits import Budget
 from trellisd.service.logs import log
 from trellisd.service.threads import Threads
 
 
 class Worker:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, template: Template) -> None:
         self.config = config
         self.keys = Keys(config.api_keys)
         self.context = Context(config)
-        self.jobs = Jobs(config)
+        self.jobs = Jobs(config, template)
         self.ready = asyncio.Event()
         self.buffers = Budget(
             config.max_buffered_bytes,
@@ -31,11 +32,12 @@ class Worker:
         # For sockets that have shown no key yet, so that they cannot crowd out those that have.
         self.strangers_buffers = Budget(config.max_buffered_bytes // 8, "")
         self.threads = Threads(config.max_jobs)
-        self.database_threads = Threads(32)  # apart, so an outage holds up nothing else
+        # Apart, so that an outage holds up nothing else, and waiting writes hold up no read.
+        self.database_threads, self.writing_threads = Threads(32), Threads(32)
 
     async def warm_up(self) -> None:
         began = monotonic()
-        await asyncio.gather(self.jobs.start(), self.threads.run(warm))
+        await asyncio.gather(self.jobs.prepare(), self.threads.run(warm))
         gc.freeze()
         gc.set_threshold(10_000, 5, 20)
         sys.setswitchinterval(0.001)  # how long a busy thread may keep the loop waiting

@@ -14,7 +14,7 @@ from trellisd.service import metrics
 from trellisd.service.http.problems import noted
 from trellisd.service.http.responses import EVENTS, Document, Events
 from trellisd.service.http.routes import CALLS, Place
-from trellisd.service.jobs.process import Order
+from trellisd.service.jobs.answering import Order
 from trellisd.service.limits import Share
 from trellisd.service.logs import log
 from trellisd.service.socket.feed import QUICK_WORK
@@ -102,7 +102,9 @@ class Endpoint:
         worker = self._worker
         document = self._call.read(name, body)
         if self._call.place is Place.DATABASE:
-            return await worker.database_threads.run(self._if_quick, document)
+            reads = self._call.method == "GET"
+            threads = worker.database_threads if reads else worker.writing_threads
+            return await threads.run(self._if_quick, document)
         if isinstance(stored := document.get("model"), str):
             document["model"] = await worker.database_threads.run(worker.context.find_model, stored)
         return self._if_quick(document)

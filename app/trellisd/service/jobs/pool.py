@@ -1,80 +1,51 @@
 """Large calls run in job processes.
 
 A thread would share the GIL with every stream while it parses and encodes, and could not be
-stopped inside a kernel. A process shares nothing, and is killed when its client leaves.
+stopped inside a kernel. A process shares nothing, and is killed when its client leaves, or when it
+takes too much time or memory.
 """
 
 import asyncio
-import multiprocessing
-import pickle
+import logging
 import signal
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from multiprocessing.process import BaseProcess
 from typing import Any
 
 from trellisd.errors import Busy, TooLarge
 from trellisd.service import metrics
+from trellisd.service.children import frame, receive
 from trellisd.service.config import Config
-from trellisd.service.jobs.process import HEADER, Order, frame, work
+from trellisd.service.jobs.answering import Order
+from trellisd.service.jobs.memory import container_lacks
+from trellisd.service.jobs.process import JobProcess, Template
+from trellisd.service.limits import MIB
+from trellisd.service.logs import log
 from trellisd.service.tally import Tally
-from trellisd.service.threads import Threads
 
 OnProgress = Callable[[dict[str, Any]], Awaitable[None]]
 
-
-@dataclass
-class _Process:
-    process: BaseProcess
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-
-    async def exchange(
-        self, order: Order, body: list[bytes], on_progress: OnProgress
-    ) -> list[bytes] | Exception:
-        self.writer.write(frame(order))
-        for chunk in body:
-            self.writer.write(chunk)
-            await self.writer.drain()
-        body.clear()
-        reply: list[bytes] = []
-        while True:
-            header = await self.reader.readexactly(HEADER.size)
-            match pickle.loads(await self.reader.readexactly(*HEADER.unpack(header))):
-                case bytes(piece):
-                    reply.append(piece)
-                case dict(progress):
-                    await on_progress(progress)
-                case Tally() as tally:
-                    metrics.publish(tally, "http")
-                    return reply
-                case Exception() as error:
-                    return error
-
-    def end(self) -> None:
-        if self.process.is_alive():
-            self.process.kill()
-        self.writer.transport.abort()
+_OWN_BYTES = 64 * MIB  # that a job process may hold besides its call's: modules and caches
+_WATCH_SECONDS = 0.02
+_SPARE_BYTES = 128 * MIB  # more than jobs can fill in that time
 
 
 class Jobs:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, template: Template) -> None:
         self._config = config
-        self._idle: list[_Process] = []
+        self._template = template
+        self._idle: list[JobProcess] = []
         self._open = 0
-        self._threads = Threads(1)
+        self._forking = asyncio.Lock()
         self._running = asyncio.Semaphore(config.max_jobs)
         # Fits can take minutes, so they may not take every process.
         self._fitting = asyncio.Semaphore(max(1, config.max_jobs // 2))
 
-    async def start(self) -> None:
-        self._idle.append(await self._fork())
-
-    def stop(self) -> None:
-        while self._idle:
-            self._idle.pop().end()
+    async def prepare(self) -> None:
+        """Have an idle process."""
+        async with self._forking:
+            if not self._idle:
+                self._idle.append(await self._template.fork())
 
     def check_room(self) -> None:
         if self._open >= self._config.max_jobs + self._config.max_queued_jobs:
@@ -91,7 +62,14 @@ class Jobs:
             if order.call == "fit":
                 await stack.enter_async_context(self._fitting)
             await stack.enter_async_context(self._running)
-            outcome = await self._exchange(order, body, on_progress)
+            try:
+                async with asyncio.timeout(self._config.job_seconds):
+                    outcome = await self._run_in(await self._take(), order, body, on_progress)
+            except TimeoutError:
+                outcome = TooLarge(
+                    f"The call was stopped at the limit of {self._config.job_seconds:g} seconds. "
+                    "Ask for less at a time, or raise TRELLISD_JOB_SECONDS."
+                )
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -100,51 +78,84 @@ class Jobs:
         self._open += change
         metrics.jobs_open.set(self._open)
 
-    async def _exchange(
-        self, order: Order, body: list[bytes], on_progress: OnProgress
+    async def _take(self) -> JobProcess:
+        most_kept = _OWN_BYTES + self._config.max_job_bytes // 8  # of earlier calls' memory
+        while True:
+            while self._idle:
+                process = self._idle.pop()
+                if not process.has_ended() and process.grown_bytes() <= most_kept:
+                    return process
+                process.discard()
+            try:
+                await asyncio.shield(self.prepare())  # or a fork could be left with no owner
+            except OSError as error:
+                log("no job process", logging.WARNING, reason=str(error))
+                raise Busy("The server has no room for another process. Retry shortly.") from None
+
+    async def _run_in(
+        self, process: JobProcess, order: Order, body: list[bytes], on_progress: OnProgress
     ) -> list[bytes] | Exception:
-        while self._idle and self._idle[-1].reader.at_eof():  # killed while it waited
-            self._idle.pop().end()
-        process = self._idle.pop() if self._idle else await self._fork()
+        watch = asyncio.create_task(self._watch_memory(process, order.size))
         try:
-            async with asyncio.timeout(self._config.job_seconds):
-                outcome = await process.exchange(order, body, on_progress)
-        except TimeoutError:
-            process.end()
-            return TooLarge(
-                f"The call was stopped at the limit of {self._config.job_seconds:g} seconds. "
-                "Ask for less at a time, or raise TRELLISD_JOB_SECONDS."
-            )
+            outcome = await _exchange(process, order, body, on_progress)
         except (EOFError, ConnectionError):
-            await self._threads.run(process.process.join, 1)
-            process.end()
-            return _cause_of_death(process.process.exitcode)
+            status = await process.exit_status()
+            return watch.result() if watch.done() else _cause_of_death(status)
         except BaseException:
-            process.end()
+            process.discard()
             raise
-        self._idle.append(process)
+        finally:
+            killed = not watch.cancel()
+        if killed:  # just as it had answered
+            process.discard()
+        else:
+            self._idle.append(process)
         return outcome
 
-    async def _fork(self) -> _Process:
-        ours, theirs = socket.socketpair()
-        process = multiprocessing.get_context("forkserver").Process(
-            target=work, args=(theirs, self._config), name="trellisd-job", daemon=True
-        )
+    async def _watch_memory(self, process: JobProcess, body_bytes: int) -> Exception:
+        """Kill a job before the kernel has to, which may kill the whole container with it.
 
-        def start() -> None:
-            with theirs:
-                process.start()
+        An rlimit would not do: it counts address space, which parsers reserve and never use.
+        """
+        most = self._config.max_job_bytes
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            used = process.grown_bytes() - _OWN_BYTES
+            if used > most + body_bytes:
+                process.kill()
+                return TooLarge(
+                    f"The call was stopped at the limit of {most:,} bytes of memory. "
+                    "Send less at a time, or raise TRELLISD_MAX_JOB_BYTES."
+                )
+            if used > 0 and container_lacks(_SPARE_BYTES):
+                process.kill()
+                return _cause_of_death(-signal.SIGKILL)
 
-        try:
-            await self._threads.run(start)  # waits for the template, which may be compiling
-            return _Process(process, *await asyncio.open_connection(sock=ours, limit=2**20))
-        except BaseException:
-            ours.close()  # the process then ends by itself
-            raise
+
+async def _exchange(
+    process: JobProcess, order: Order, body: list[bytes], on_progress: OnProgress
+) -> list[bytes] | Exception:
+    process.writer.write(frame(order))
+    for chunk in body:
+        await process.writer.drain()  # first, as it is what notices a process that has ended
+        process.writer.write(chunk)
+    body.clear()
+    reply: list[bytes] = []
+    while True:
+        match await receive(process.reader):
+            case bytes(piece):
+                reply.append(piece)
+            case dict(progress):
+                await on_progress(progress)
+            case Tally() as tally:
+                metrics.publish(tally, "http")
+                return reply
+            case Exception() as error:
+                return error
 
 
 def _cause_of_death(status: int | None) -> Exception:
-    if status not in (-signal.SIGKILL, -signal.SIGTERM):
+    if status not in (None, -signal.SIGKILL):
         return RuntimeError(f"A job process ended with status {status}.")
     return Busy(
         "The process that ran the call was killed, perhaps for want of memory. "

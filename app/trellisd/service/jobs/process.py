@@ -1,85 +1,101 @@
-"""Inside a job process: take an order and a body, answer, and wait for the next.
+"""The server's hold on a job process, and on the template that forks it."""
 
-Both ways, a frame is a length and a pickle. The server sends an `Order` and then the raw body.
-It gets progress (dicts), the reply in pieces (bytes), and last a `Tally` or a `TrellisError`.
-"""
-
-import gc
+import asyncio
+import logging
 import os
-import pickle
-import struct
-import threading
-from contextlib import suppress
-from socket import socket
-from time import monotonic
-from typing import Any, NamedTuple
+import signal
+import socket
+from contextlib import ExitStack, closing, suppress
 
-from trellisd.errors import TooLarge, TrellisError
+from trellisd.service.children import receive, spawn
 from trellisd.service.config import Config
-from trellisd.service.http.context import Context
-from trellisd.service.http.routes import CALLS
-from trellisd.service.logs import configure_logs, logger
-from trellisd.service.tally import Tally
-from trellisd.wire.codec import write_json
-
-HEADER = struct.Struct("!I")
-_PIECE_BYTES = 256 * 1024
-_REPORT_SECONDS = 0.1
+from trellisd.service.jobs import memory, template
+from trellisd.service.logs import give_up, log
 
 
-class Order(NamedTuple):
-    call: str
-    name: str  # from the path, where it has one
-    size: int
+class JobProcess:
+    def __init__(
+        self,
+        pid: int,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        parent: socket.socket,
+    ) -> None:
+        self.reader, self.writer = reader, writer
+        self._pid, self._parent = pid, parent
+        self._born_with = memory.resident_bytes(pid)
+
+    def grown_bytes(self) -> int:
+        return memory.resident_bytes(self._pid) - self._born_with
+
+    def has_ended(self) -> bool:
+        return self.reader.at_eof() or self.writer.is_closing()
+
+    def kill(self) -> None:
+        if not self.has_ended():
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def discard(self) -> None:
+        self.kill()
+        self.writer.transport.abort()
+        with suppress(OSError):
+            _request(self._parent, self._pid).close()
+
+    async def exit_status(self) -> int | None:
+        """Takes the place of `discard` once it has ended. Only a living template can tell."""
+        self.writer.transport.abort()
+        with suppress(OSError, EOFError):
+            reader, writer = await asyncio.open_connection(sock=_request(self._parent, self._pid))
+            with closing(writer):
+                return int(await receive(reader))
+        return None
 
 
-def frame(content: object) -> bytes:
-    data = pickle.dumps(content)
-    return HEADER.pack(len(data)) + data
+class Template:
+    """Starts at once, to load its kernels while the server imports, and is replaced if it ends."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._start()
+
+    async def fork(self) -> JobProcess:
+        """One at a time. Waits for the kernels, and raises `OSError` if the system lacks room."""
+        if job := await self._fork():
+            return job
+        log("job template replaced", logging.WARNING, status=self._child.process.wait())
+        self._child.channel.close()
+        self._start()
+        if job := await self._fork():
+            return job
+        if (status := self._child.process.wait()) != -signal.SIGKILL:
+            give_up(RuntimeError(f"The job template cannot start: it ended with status {status}."))
+        raise ChildProcessError("The job template was killed.")
+
+    def _start(self) -> None:
+        # Jobs spread their own work over their share of the cores, which BLAS knows nothing of.
+        self._child = spawn(template.__name__, self._config, OMP_NUM_THREADS="1")
+        self._child.channel.setblocking(False)
+
+    async def _fork(self) -> JobProcess | None:
+        """Gives `None` if the template has ended."""
+        if self._child.process.poll() is not None:
+            return None
+        with suppress(EOFError, ConnectionError):
+            channel = _request(self._child.channel, template.FORK)
+            reader, writer = await asyncio.open_connection(sock=channel, limit=2**20)
+            with ExitStack() as unless_forked:
+                unless_forked.callback(writer.close)
+                if isinstance(answer := await receive(reader), OSError):
+                    raise answer
+                unless_forked.pop_all()
+            return JobProcess(answer, reader, writer, self._child.channel)
+        return None
 
 
-def work(channel: socket, config: Config) -> None:
-    os.nice(10)  # streams come first
-    configure_logs(config.log_level)
-    gc.disable()  # a large document would set off many collections that find nothing
-    context = Context(config, _Reporter(channel))
-    with suppress(ConnectionError), channel.makefile("rb") as orders:
-        while header := orders.read(HEADER.size):
-            order = pickle.loads(orders.read(*HEADER.unpack(header)))
-            _serve(order, orders.read(order.size), context, channel)
-            gc.collect()
-
-
-def _serve(order: Order, body: bytes, context: Context, channel: socket) -> None:
-    context.tally = Tally()
-    outcome: Tally | Exception = context.tally
-    try:
-        call = CALLS[order.call]
-        reply = write_json(call.plan(call.read(order.name, body), context).run())
-        for start in range(0, len(reply), _PIECE_BYTES):
-            channel.sendall(frame(reply[start : start + _PIECE_BYTES]))
-    except TrellisError as error:
-        outcome = error
-    except MemoryError:
-        outcome = TooLarge("The call needs more memory than the server has. Send less at a time.")
-    except ConnectionError:
-        raise
-    except Exception:
-        logger.exception("job failed")
-        outcome = RuntimeError(f"A {order.call} job failed.")
-    channel.sendall(frame(outcome))
-
-
-class _Reporter:
-    """Sends progress from any thread. If the server has died, that fails and ends the job."""
-
-    def __init__(self, channel: socket) -> None:
-        self._channel = channel
-        self._lock = threading.Lock()
-        self._next = 0.0
-
-    def __call__(self, progress: dict[str, Any]) -> None:
-        with self._lock:
-            if monotonic() >= self._next or progress["done"] == progress["total"]:
-                self._next = monotonic() + _REPORT_SECONDS
-                self._channel.sendall(frame(progress))
+def _request(to: socket.socket, number: int) -> socket.socket:
+    """Send the template a request, and give the socket on which it will answer."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        socket.send_fds(to, [template.REQUEST.pack(number)], [theirs.fileno()])
+    return ours

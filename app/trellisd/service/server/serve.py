@@ -1,17 +1,19 @@
 """Starting the server."""
 
-import os
+import asyncio
 import resource
 import signal
 import socket
 import sys
-import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from tempfile import NamedTemporaryFile
 
 from trellisd.errors import InvalidRequest
+from trellisd.service.children import STOP_SIGNALS
 from trellisd.service.config import Config, read_config
-from trellisd.service.jobs.forking import start_template
 from trellisd.service.logs import configure_logs, log
+from trellisd.service.server.worker_process import run_worker
 
 
 def serve(host: str | None = None, port: int | None = None, workers: int | None = None) -> None:
@@ -19,38 +21,31 @@ def serve(host: str | None = None, port: int | None = None, workers: int | None 
     config = read_config(host=host, port=port, workers=workers)
     configure_logs(config.log_level)
     _allow_many_sockets()
-    # Child interpreters import what this one does, and not whatever lies in the current folder.
-    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
-    with (
-        _listen(config) as listener,
-        tempfile.TemporaryDirectory(prefix="trellisd-") as folder,
-        suppress(KeyboardInterrupt),
-    ):
-        config.database_url = _checked_database(config.database_url, folder)
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until they can be heeded in order
+    with _listen(config) as listener, _database(config.database_url) as config.database_url:
         address = f"[{config.host}]" if ":" in config.host else config.host
         log("listening", url=f"http://{address}:{listener.getsockname()[1]}")
         if config.workers == 1:
-            # uvicorn raises the signal again after its shutdown, which would skip all clean-up.
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            start_template()
+            run_worker(config, listener)
         else:
-            os.mkdir(metrics := os.path.join(folder, "metrics"))
-            os.environ.update(PROMETHEUS_MULTIPROC_DIR=metrics, TMPDIR=folder)
-        from trellisd.service.server.hosting import (
-            host_app,  # only now, beside the template's imports
-        )
+            from trellisd.service.server.supervisor import Supervisor
 
-        host_app(config, listener)
+            sys.exit(asyncio.run(Supervisor(config, listener).run()))
 
 
-def _checked_database(url: str | None, folder: str) -> str | None:
+@contextmanager
+def _database(url: str | None) -> Iterator[str | None]:
+    """The URL for all processes to use."""
     if url in ("sqlite://", "sqlite:///", "sqlite:///:memory:"):
-        return f"sqlite:///{folder}/models.db"  # as fleeting, but every process can reach it
+        # As fleeting as memory, but every process can reach it. A cleaner may remove it first.
+        with suppress(FileNotFoundError), NamedTemporaryFile(prefix="trellisd-") as file:
+            yield f"sqlite:///{file.name}"
+        return
     if url and not url.startswith("sqlite:///"):
-        from trellisd.store import ModelStore
+        from trellisd.store.engines import open_engine
 
-        ModelStore(url).close()  # refuses a malformed URL or a missing driver, without connecting
-    return url
+        open_engine(url, timeout=1, connections=1)  # refuses a bad URL or a missing driver
+    yield url
 
 
 def _listen(config: Config) -> socket.socket:
