@@ -1,6 +1,5 @@
 """State probabilities, the likelihood and forecasts."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,14 +9,11 @@ from trellisd.checks import read_count
 from trellisd.compiled import Floats, Matrix
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm.chain import advance
-from trellisd.hmm.forward_backward import forward_filter, smooth_backward
 from trellisd.hmm.model import HMM
-from trellisd.trellis import Form, MatrixCost, Settings, Smoothing, forward_backward
+from trellisd.trellis import Form, Settings, forward_backward
 from trellisd.trellis.scores import as_steps, guess_form, read_scores, scorer_of
 
 _PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}
-_WIDEST_COSTS = 600  # beyond this range, exp(-cost) would underflow
-_NO_COUNTS = np.empty((0, 0))
 
 
 class Forecast(NamedTuple):
@@ -65,7 +61,7 @@ def posterior(
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
     scores, readings = _read(checked, data, form)
-    result = _smooth(checked, scores)
+    result = forward_backward(checked, scores)
     ahead = (
         _forecast(checked, scores, readings, result.filtered[-1], forecast) if forecast else None
     )
@@ -87,49 +83,14 @@ def _read(settings: Settings, data: Any, form: Form | None) -> tuple[Matrix, Mat
     return scorer_of(settings).score(readings), readings
 
 
-def _smooth(settings: Settings, scores: Matrix) -> Smoothing:
-    chain = _as_chain(settings, len(scores))
-    if chain and scores.max() < math.inf:
-        initial, transitions, taken = chain
-        bounds = np.array([0, len(scores)], np.int64)
-        filtered, smoothed = np.empty(scores.shape), np.empty(scores.shape)
-        total, _ = forward_filter(initial, transitions, scores, bounds, filtered, smoothed)
-        if math.isfinite(total + taken):
-            smooth_backward(transitions, scores, bounds, filtered, smoothed, _NO_COUNTS)
-            return Smoothing(total + taken, filtered, smoothed)
-    return forward_backward(settings, scores)  # slower, but takes any costs and words the errors
-
-
-def _as_chain(settings: Settings, steps: int) -> tuple[Floats, Matrix, float] | None:
-    """Weights to start and to move that sum to at most 1, and the log of what was divided out."""
-    model, weight = settings.model, settings.transition_weight
-    if isinstance(model, HMM) and weight == 1:
-        return model.initial, model.transitions, 0.0
-    if not isinstance(settings.moves, MatrixCost):
-        return None
-    costs = settings.moves.costs
-    start = _as_weights(model.initial_costs if model else np.zeros(len(costs)), weight)
-    move = _as_weights(costs, weight)
-    return start and move and (start[0], move[0], start[1] + (steps - 1) * move[1])
-
-
-def _as_weights(costs: Matrix, weight: float) -> tuple[Matrix, float] | None:
-    allowed = np.isfinite(costs)
-    least, most = float(costs.min()), float(costs.max(initial=-math.inf, where=allowed))
-    if not (allowed.any() and weight * (most - least) < _WIDEST_COSTS):
-        return None
-    weights = np.exp(weight * (least - np.where(allowed, costs, least))) * allowed
-    scale = weights.sum(axis=-1).max()
-    return weights / scale, math.log(scale) - weight * least
-
-
 def _forecast(
     settings: Settings, scores: Matrix, readings: Matrix | None, now: Floats, steps: int
 ) -> Forecast:
     model, ahead = settings.model, np.zeros((steps, len(now)))
     if not isinstance(model, HMM):  # costs say where paths go when steps bring no evidence
         try:
-            return Forecast(_smooth(settings, np.vstack([scores, ahead])).filtered[-steps:], None)
+            extended = forward_backward(settings, np.vstack([scores, ahead]))
+            return Forecast(extended.filtered[-steps:], None)
         except NoPath:
             raise NoPath(
                 f"No path goes on for {steps} steps past the last one. Shorten the forecast."

@@ -11,10 +11,10 @@ from trellisd.trellis.candidates import Candidate
 from trellisd.trellis.checkpoint import Checkpoint, checkpoint_model_version
 from trellisd.trellis.estimate import Estimate, estimate, table_bytes
 from trellisd.trellis.fixed_lag import FixedLagDecoder
+from trellisd.trellis.forward_backward import Smoothing, forward_backward
 from trellisd.trellis.path import Commits, Path, Record
 from trellisd.trellis.scores import Form
 from trellisd.trellis.settings import Settings
-from trellisd.trellis.smoothing import Smoothing, forward_backward
 from trellisd.trellis.transitions import DistanceCost, GivenCost, GraphCost, MatrixCost, SwitchCost
 
 __all__ = [

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.trellis.forward_backward import confidences
 from trellisd.trellis.kernels.forward import HUGE, advance, scratch_size
 from trellisd.trellis.kernels.rivals import rank_paths
 from trellisd.trellis.kernels.search import best_paths
@@ -13,7 +14,6 @@ from trellisd.trellis.layout import Layout
 from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
-from trellisd.trellis.smoothing import sum_paths
 
 _NO_CUTS, _INDEX = np.empty(0, np.int64), np.dtype(np.int32)
 
@@ -28,7 +28,7 @@ def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], s
         if huge:
             path.check_total()
     if settings.confidence:
-        path.confidences = sum_paths(layout, scores, steps, True, path.indices).confidences
+        path.confidences = confidences(layout, scores, path.indices)
     return path
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
-from trellisd.trellis.kernels import few, panels, sums
+from trellisd.trellis.kernels import few, panels
 from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
 from trellisd.trellis.settings import Settings
@@ -227,7 +227,7 @@ class FixedLayout(Layout):
     def _make_factors(self) -> None:
         moves, size = self.moves, self.moves.width
         moves.factors, moves.back_factors = np.zeros((2, size * -(-size // LANES) * LANES))
-        sums.exponentiate(moves, moves.factors, moves.back_factors)
+        panels.exponentiate(moves, moves.factors, moves.back_factors)
 
 
 def _aligned(length: int) -> NDArray[np.float64]:

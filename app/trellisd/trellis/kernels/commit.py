@@ -3,12 +3,12 @@
 import math
 
 from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
+from trellisd.trellis.forward_backward import confidence_of, extend_alpha, update_beta
 from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, TOO_SLOW, advance
 from trellisd.trellis.kernels.ledger import CONFIDENCE, SLOT, Ledger, book
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
 from trellisd.trellis.kernels.nodes import follow
 from trellisd.trellis.kernels.rows import copy
-from trellisd.trellis.kernels.sums import confidence_of, sum_backward, sum_forward
 from trellisd.trellis.kernels.survivors import first_node, grow, sole_survivor
 from trellisd.trellis.kernels.window import Window, bridge, forbidden, search_from, trace_window
 
@@ -30,7 +30,7 @@ def _commit(
         sums, backs, end = window.sums, window.backs, window.end
         if window.backed < end:
             scores, scratch = window.scores, window.scratch
-            met = sum_backward(moves, scores, sums, backs, t, window.backed, end, scratch)
+            met = update_beta(moves, scores, sums, backs, t, window.backed, end, scratch)
             window.allowance -= end - met
             window.backed = end
         out[at, CONFIDENCE] = confidence_of(moves, sums, backs, t, j)
@@ -99,7 +99,10 @@ def _take(
             if outcome > HUGE:
                 return ready, outcome
         window.end = t + 1
-        if window.confident and sum_forward(moves, scores, window.sums, t, scratch, True)[0] > HUGE:
+        if (
+            window.confident
+            and extend_alpha(moves, scores, window.sums, t, scratch, True)[0] > HUGE
+        ):
             return t, OVERFLOW
         if window.early:
             grow(moves, window, t)

@@ -1,5 +1,7 @@
 """Laying a dense table out in the forms that a step reads."""
 
+import math
+
 import numpy as np
 
 from trellisd.compiled import OutFloats, OutInts, inline, kernel, simd
@@ -101,3 +103,20 @@ def list_cheapest(moves: Moves, sources: OutInts, costs: OutFloats, others: OutF
             sources[at], costs[at] = cheap[turn], column[cheap[turn]]
             gains[cheap[turn]] = -INF
         others[j] = -rounded_up(top_of(gains))
+
+
+@kernel
+def exponentiate(moves: Moves, factors: OutFloats, back_factors: OutFloats) -> None:
+    """Fill the tables of factors, which start as zeros. NumPy's `exp` would vary with the CPU."""
+    size, least = moves.width, INF
+    padded = len(factors) // size
+    for i in range(size):
+        for j in range(size):
+            # With layers, staying is a move between them.
+            cost = INF if i == j and moves.layers > 1 else weigh(moves, cost_of(moves, 1, i, j))
+            factors[i * padded + j], least = cost, min(least, cost)
+    moves.least = least if least < INF else 0.0
+    for i in range(size):
+        for j in range(size):
+            factor = math.exp(moves.least - factors[i * padded + j])
+            factors[i * padded + j] = back_factors[j * padded + i] = factor

@@ -1,6 +1,10 @@
-"""Forward-backward: sums over all paths, for any transition.
+"""The passes for any transition, over the nodes that the decoders use.
 
-Rows hold logarithms, so nothing underflows. Where it is safe the inner sums are plain products.
+    alpha[t, j] = logsumexp_i(alpha[t-1, i] - cost(i, j)) + scores[t, j]
+    beta[t-1, i] = logsumexp_j(beta[t, j] + scores[t, j] - cost(i, j))
+
+Here alpha and beta are logarithms, so nothing underflows. Each row has a constant taken off, so
+nothing grows. Where it is safe, the inner sums are plain products.
 """
 
 import math
@@ -37,23 +41,6 @@ _TINY = 1e-75  # so one that is below this is redone in logarithms
 _ROWS = 8  # of the factors at a time, so that each is read straight through
 
 
-@kernel
-def exponentiate(moves: Moves, factors: OutFloats, back_factors: OutFloats) -> None:
-    """Fill the tables of factors, which start as zeros. NumPy's `exp` would vary with the CPU."""
-    size, least = moves.width, INF
-    padded = len(factors) // size
-    for i in range(size):
-        for j in range(size):
-            # With layers, staying is a move between them.
-            cost = INF if i == j and moves.layers > 1 else weigh(moves, cost_of(moves, 1, i, j))
-            factors[i * padded + j], least = cost, min(least, cost)
-    moves.least = least if least < INF else 0.0
-    for i in range(size):
-        for j in range(size):
-            factor = math.exp(moves.least - factors[i * padded + j])
-            factors[i * padded + j] = back_factors[j * padded + i] = factor
-
-
 @routine
 def _log_add(a: float, b: float) -> float:
     high, low = max(a, b), min(a, b)
@@ -85,12 +72,12 @@ def _list_back_offers(moves: Moves, t: int, after: Floats, i: int, offers: OutFl
 
 @routine
 def _log_sum(terms: Floats) -> float:
-    top, sums = top_of(terms), simd.splat(0.0)
+    top, mass = top_of(terms), simd.splat(0.0)
     for i in range(0, len(terms) if top > -INF else 0, LANES):
         gaps = simd.load(terms, i, simd.splat(-INF)) - top
         if simd.lanes_above(gaps, -50.0):
-            sums = sums + simd_math.exp(gaps)
-    return top + math.log(simd.total(sums)) if top > -INF else -INF
+            mass = mass + simd_math.exp(gaps)
+    return top + math.log(simd.total(mass)) if top > -INF else -INF
 
 
 @routine
@@ -119,26 +106,26 @@ def _spread_dense(
     size, top, zero = len(source), top_of(source), simd.splat(0.0)
     factors = moves.back_factors if backward else moves.factors
     padded = len(factors) // size
-    rivals, count = simd.raw(shares[padded:].view(np.int64)), 0
+    sources, listed = simd.raw(shares[padded:].view(np.int64)), 0
     for i in range(0, size, LANES):
         part = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
         simd.store(shares, i, part)
         found = simd.lanes_above(part, _NEGLIGIBLE)
         while found:
-            rivals[count] = i + simd.first_lane(found)
-            count += 1
+            sources[listed] = i + simd.first_lane(found)
+            listed += 1
             found &= found - 1
-    for first in range(0, count, _ROWS):
+    for first in range(0, listed, _ROWS):
         for j in range(0, size, LANES):
-            sums = simd.load(out, j, zero) if first else zero
-            for k in range(first, min(first + _ROWS, count)):
-                row = simd.load_padded(factors, rivals[k] * padded + j, zero)
-                sums = sums + simd.raw(shares)[rivals[k]] * row
-            simd.store(out, j, sums)
+            mass = simd.load(out, j, zero) if first else zero
+            for k in range(first, min(first + _ROWS, listed)):
+                row = simd.load_padded(factors, sources[k] * padded + j, zero)
+                mass = mass + simd.raw(shares)[sources[k]] * row
+            simd.store(out, j, mass)
     for j in range(0, size, LANES):
-        sums = simd.load(out, j, simd.splat(1.0))
-        simd.store(out, j, simd_math.log(simd.maximum(sums, _TINY)) + (top - moves.least))
-        doubtful = simd.lanes_below(sums, _TINY)
+        mass = simd.load(out, j, simd.splat(1.0))
+        simd.store(out, j, simd_math.log(simd.maximum(mass, _TINY)) + (top - moves.least))
+        doubtful = simd.lanes_below(mass, _TINY)
         while doubtful:
             target = j + simd.first_lane(doubtful)
             out[target] = _gather(moves, t, source, target, shares, backward)
@@ -225,13 +212,13 @@ def _cross(
 
 
 @routine
-def sum_forward(
-    moves: Moves, scores: Floats, sums: OutFloats, t: int, scratch: OutFloats, restart: bool
+def extend_alpha(
+    moves: Moves, scores: Floats, alpha: OutFloats, t: int, scratch: OutFloats, restart: bool
 ) -> tuple[int, float]:
-    """Fill row `t` of `sums`. Gives the outcome and the maximum taken off."""
-    row = sums[nodes_of(moves, t)]
+    """Fill row `t` of `alpha`. Gives the outcome and the maximum taken off."""
+    row = alpha[nodes_of(moves, t)]
     if t:
-        _cross(moves, t, sums[nodes_of(moves, t - 1)], row, scratch, False)
+        _cross(moves, t, alpha[nodes_of(moves, t - 1)], row, scratch, False)
         outcome, top = settle(scores[cells_of(moves, t)], row)
         if outcome != UNREACHED or not restart:
             return outcome, top
@@ -240,34 +227,34 @@ def sum_forward(
 
 
 @routine
-def sum_backward(
+def update_beta(
     moves: Moves,
     scores: Floats,
-    sums: OutFloats,
-    backs: OutFloats,
+    alpha: OutFloats,
+    beta: OutFloats,
     first: int,
     known: int,
     end: int,
     scratch: OutFloats,
 ) -> int:
-    """Fill rows `first` to `end - 1` of `backs`. Those below `known` are from an earlier end.
+    """Fill rows `first` to `end - 1` of `beta`. Those below `known` are from an earlier end.
 
     The recursion forgets where it began, so it stops once it meets an old row bit for bit. Gives
     the step where it stopped.
     """
-    fill(backs[nodes_of(moves, end - 1)], 0.0)
+    fill(beta[nodes_of(moves, end - 1)], 0.0)
     for t in range(end - 1, first, -1):
-        after, old = backs[nodes_of(moves, t)], backs[nodes_of(moves, t - 1)]
+        after, old = beta[nodes_of(moves, t)], beta[nodes_of(moves, t - 1)]
         nodes = len(after) + len(old)
         source, row = scratch[: len(after)], scratch[len(after) : nodes]
         # Nodes that no path reaches must not set the scale for those that matter.
-        reached = sums[nodes_of(moves, t)]
+        reached = alpha[nodes_of(moves, t)]
         for node in range(len(after)):
             source[node] = after[node] if reached[node] > -INF else -INF
         settle(scores[cells_of(moves, t)], source)
         _cross(moves, t, source, row, scratch[nodes:], True)
 
-        reached, linked, changed = sums[nodes_of(moves, t - 1)], False, t > known
+        reached, linked, changed = alpha[nodes_of(moves, t - 1)], False, t > known
         for node in range(len(row)):
             linked |= reached[node] + row[node] > -INF
         if not linked:  # step `t` started afresh
@@ -281,8 +268,9 @@ def sum_backward(
 
 
 @routine
-def confidence_of(moves: Moves, sums: OutFloats, backs: OutFloats, t: int, j: int) -> float:
-    forward, backward, size = sums[nodes_of(moves, t)], backs[nodes_of(moves, t)], width(moves, t)
+def confidence_of(moves: Moves, alpha: OutFloats, beta: OutFloats, t: int, j: int) -> float:
+    """The smoothed probability of candidate `j` of step `t`."""
+    forward, backward, size = alpha[nodes_of(moves, t)], beta[nodes_of(moves, t)], width(moves, t)
     tops = none = simd.splat(-INF)
     for node in range(0, len(forward), LANES):
         tops = simd.maximum(tops, simd.load(forward, node, none) + simd.load(backward, node, none))
@@ -301,23 +289,23 @@ def smooth(
     scores: Floats,
     steps: int,
     restart: bool,
-    sums: OutFloats,
-    backs: OutFloats,
+    alpha: OutFloats,
+    beta: OutFloats,
     scratch: OutFloats,
     path: Ints,
     confidence: OutFloats,
 ) -> tuple[int, int, float]:
     """Both passes over a sequence, and the confidence along `path`, which may be empty.
 
-    Gives the step it stopped at, why, and the sum of what it took off the rows of `sums`.
+    Gives the step it stopped at, why, and the sum of what it took off the rows of `alpha`.
     """
-    taken = 0.0
+    log_scale = 0.0
     for t in range(steps):
-        outcome, top = sum_forward(moves, scores, sums, t, scratch, restart)
+        outcome, top = extend_alpha(moves, scores, alpha, t, scratch, restart)
         if outcome > HUGE:
-            return t, outcome, taken
-        taken += top
-    sum_backward(moves, scores, sums, backs, 0, 0, steps, scratch)
+            return t, outcome, log_scale
+        log_scale += top
+    update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
     for t in range(len(path)):
-        confidence[t] = confidence_of(moves, sums, backs, t, path[t])
-    return steps, 0, taken
+        confidence[t] = confidence_of(moves, alpha, beta, t, path[t])
+    return steps, 0, log_scale
