@@ -1,95 +1,141 @@
-"""A disk cache of compiled kernels that is never stale and may be read-only.
+"""A disk cache of compiled kernels that is never stale, and may be read-only or damaged.
 
-Numba's own cache misses edits to a callee in another file, and fails at import when no folder is
-writable. This one files each module's kernels under a hash of all the source they can reach.
+Numba's own cache misses edits to a callee or a constant in another file, fails at import when no
+folder is writable, and trusts what it reads. Here a kernel is one file, named by a hash of all that
+went into it, and a file that does not match its own checksum is a miss.
 """
 
-import hashlib
+import inspect
 import os
+import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
+from hashlib import sha256
+from numbers import Number
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import llvmlite
+import numba
+import numpy as np
 from filelock import FileLock
 from llvmlite import binding as llvm
-from numba.core import caching, config
+from numba.core import compiler, config, serialize
 from numba.core.runtime import rtsys
 
-
-def _reachable(name: str, found: set[str]) -> set[str]:
-    """Module `name`, and the package's modules that it takes names from, directly or not."""
-    found.add(name)
-    for value in list(vars(sys.modules[name]).values()):
-        home = value.__name__ if isinstance(value, ModuleType) else ""
-        if callable(value):
-            home = getattr(value, "__module__", None) or ""
-        if home.startswith("trellisd.") and home not in found:
-            _reachable(home, found)
-    return found
+_CHECKSUM_BYTES = sha256().digest_size
+_LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 
 
 @cache
-def _folder(module: str) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(_reachable(module, set())):
-        digest.update(Path(sys.modules[name].__file__ or "").read_bytes())
-    root = config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")
-    return os.path.join(root, f"{module}-{digest.hexdigest()[:16]}")
+def _source(file: str | Path) -> str:
+    return sha256(Path(file).read_bytes()).hexdigest()
 
 
-class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
-        locator = cls(function, file)
-        locator._cache_path = _folder(function.__module__)
-        return locator
+@cache
+def _toolchain() -> str:
+    plumbing = [_source(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
+    return repr((sys.version_info[:2], numba.__version__, llvmlite.__version__, plumbing))
 
 
-class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Numba keeps a kernel's bitcode for linking into its callers, and parses it on every load.
-
-    That would be most of the time to load, so here it waits until a caller is compiled.
-    """
-
-    _locator_classes = (_Locator,)
-
-    def reduce(self, compiled: Any) -> Any:
-        (name, kind, (machine_code, bitcode)), *rest = super().reduce(compiled)
-        module = compiled.library._get_module_for_linking()
-        defined = [*module.functions, *module.global_variables]
-        symbols = {each.name for each in defined if not each.is_declaration}
-        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
-        return bitcode, symbols, (library, *rest)
-
-    def rebuild(self, context: Any, saved: Any) -> Any:
-        bitcode, symbols, payload = saved
-        context.codegen()._engine._defined_symbols |= symbols
-        compiled = super().rebuild(context, payload)
-        compiled.library._get_module_for_linking = cache(lambda: llvm.parse_bitcode(bitcode))
-        return compiled
+def _names(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
 
 
-class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Files
+def _flatten(value: Any, names: list[str]) -> Iterator[Any]:
+    """`value`, or its parts. Of a module, those are the attributes among `names`."""
+    if isinstance(value, ModuleType):
+        parts = [vars(value)[name] for name in names if name in vars(value)]
+        prefix = f"{value.__name__}."  # going only down a package keeps out of circles
+        value = [p for p in parts if not isinstance(p, ModuleType) or p.__name__.startswith(prefix)]
+    if isinstance(value, tuple | list):
+        for part in value:
+            yield from _flatten(part, names)
+    else:
+        yield value
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it needs to compile, which takes half a second.
-        rtsys.initialize(context)
-        with suppress(OSError):
-            return self._load_overload(signature, context)
-        return None
+
+@cache
+def _ingredients(function: FunctionType) -> tuple[str, list[Any]]:
+    """The function's source and the constants that Numba freezes into it, and what it calls."""
+    names = _names(function.__code__)
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    used += [cell.cell_contents for cell in function.__closure__ or ()]
+    used += [function.__defaults__, *inspect.get_annotations(function, eval_str=True).values()]
+    facts, callees = [_source(function.__globals__["__file__"])], []
+    for value in _flatten(used, names):
+        if isinstance(value, np.ndarray):
+            facts.append(repr((value.dtype, value.tolist())))
+        elif isinstance(value, Number | np.bool_ | str | bytes):
+            facts.append(repr(value))
+        elif isinstance(value, type) and (kind := vars(value).get("_numba_type_")):  # a struct
+            facts.append(f"{kind} {kind.fields}")
+        elif isinstance(_body(value), FunctionType) and not _is_plumbing(_body(value)):
+            callees.append(value)
+    return repr(facts), callees
+
+
+def _body(callee: Any) -> Any:
+    """The Python function behind a kernel, a routine or an intrinsic."""
+    return getattr(callee, "py_func", None) or getattr(callee, "_defn", callee)
+
+
+def _is_plumbing(function: FunctionType) -> bool:
+    """Whether `_toolchain` stands for it, as a part of this package or of a library."""
+    module = function.__module__ or ""
+    return module.partition(".")[0] in _LIBRARIES or module.startswith(f"{__package__}.")
+
+
+class KernelCache:
+    """Stands in for the cache of a Numba dispatcher that has one signature."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.reached = [dispatcher]  # all the compiled code that it calls, directly or not
+        digest = sha256(_toolchain().encode())
+        digest.update(repr(dispatcher.targetctx.codegen().magic_tuple()).encode())  # the CPU
+        for each in self.reached:
+            facts, callees = _ingredients(_body(each))
+            digest.update(facts.encode())
+            self.reached += [new for new in dict.fromkeys(callees) if new not in self.reached]
+        self.name = f"{dispatcher.__module__}.{dispatcher.__name__}-{digest.hexdigest()[:16]}"
+        self.cache_path = config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")
+        self._file = Path(self.cache_path, self.name)
 
     def take_turn(self) -> ExitStack:
         """Wait for any other process that is compiling this kernel, so as to load its result."""
         turn = ExitStack()
         with suppress(OSError):
-            turn.enter_context(FileLock(f"{self.cache_path}/{self._py_func.__name__}.lock"))
+            turn.enter_context(FileLock(f"{self._file}.lock"))
         return turn
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, compiled)
+    def load_overload(self, _: Any, context: Any) -> Any:
+        try:
+            stored = self._file.read_bytes()
+        except OSError:
+            return None
+        checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if sha256(body).digest() != checksum:
+            return None
+        # Numba would first import all that it needs to compile, which takes half a second.
+        rtsys.initialize(context)
+        symbols, payload = pickle.loads(body)
+        context.codegen()._engine._defined_symbols |= symbols
+        return compiler.CompileResult._rebuild(context, *payload)
+
+    def save_overload(self, _: Any, compiled: Any) -> None:
+        """Numba's bitcode is left out. It is slow to parse, and no caller links a kernel in."""
+        if compiled.library.has_dynamic_globals:  # addresses that hold only in this process
+            return
+        (name, kind, (machine_code, _)), *rest = compiled._reduce()
+        module = compiled.library._get_module_for_linking()
+        defined = [*module.functions, *module.global_variables]
+        symbols = {each.name for each in defined if not each.is_declaration}
+        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        body = serialize.dumps((symbols, (library, *rest)))
+        with suppress(OSError):  # a write that is cut short fails its checksum
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.write_bytes(sha256(body).digest() + body)

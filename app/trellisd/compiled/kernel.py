@@ -10,8 +10,10 @@ declared with `allocates=True`.
 
 import inspect
 from collections.abc import Callable
+from copy import copy
 from typing import Any, TypeVar, cast, overload
 
+from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -51,9 +53,22 @@ class _Kernel(_Compiled):
         super().__init__(function, allocates, Compiler, nogil=True)
 
     def compile(self, signature: Any) -> Any:
-        self._cache = KernelCache(self.py_func)  # not sooner: its module must be whole to be hashed
+        self._cache = KernelCache(self)  # not sooner: its module must be whole to be hashed
+        for callee in self._cache.reached[1:]:
+            if isinstance(callee, _Kernel):
+                callee.prepare()
         with self._cache.take_turn():
             return super().compile(signature)
+
+    def add_overload(self, compiled: Any) -> None:
+        """Let callers jump to this machine code. Numba would compile it again into each one."""
+        super().add_overload(compiled)
+        outside = copy(compiled.fndesc)
+        outside.mangled_name = self._cache.name  # unlike Numba's, the same in every process
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
+        llvm.add_symbol(outside.mangled_name, address)
+        self.targetctx.remove_user_function(compiled.entry_point)
+        self.targetctx.insert_user_function(compiled.entry_point, outside)
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
@@ -92,7 +107,10 @@ def kernel(function: Function, /) -> Function: ...
 @overload
 def kernel(*, allocates: bool) -> Callable[[Function], Function]: ...
 def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
-    """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
+    """Compile a function that Python calls. It runs without the GIL and is cached on disk.
+
+    Compiled code may call it too, and shares its one copy.
+    """
     if function is None:
         return lambda function: kernel(function, allocates=allocates)  # type: ignore[call-overload]
     _kernels.append(_Kernel(function, allocates))
