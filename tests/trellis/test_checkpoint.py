@@ -1,5 +1,8 @@
+import json
 import math
 import random
+from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -7,8 +10,8 @@ import pytest
 
 from tests.trellis.oracle import KINDS, problems
 from trellisd import HMM, Candidate, FixedLagDecoder, InvalidRequest, SwitchCost, TrellisError
-from trellisd.trellis import checkpoint_model_version
-from trellisd.trellis.checkpoint import pack, read_token, write_token
+from trellisd.trellis import Settings, checkpoint_model_version
+from trellisd.trellis.checkpoint import listing_bytes, pack, read_token, token_length, write_token
 
 TRANSITIONS = [[0.8, 0.2, 0], [0, 0.7, 0.3], [0.4, 0, 0.6]]
 COVARIANCES = [[[1, 0.3], [0.3, 1]]] * 3
@@ -27,6 +30,11 @@ EMISSIONS = {
         "covariances": COVARIANCES,
     },
 }
+
+# Written by version 0.1.0: a token from the middle of a stream, the steps from there on, and what
+# the unbroken stream committed for them. Never write these again with a later version.
+STORED = Path(__file__).with_name("format-1-checkpoints.jsonl")
+RELEASED = [json.loads(line) for line in STORED.read_text().splitlines()]
 
 
 def options(n):
@@ -99,13 +107,50 @@ def test_a_token_is_small_whatever_the_lag():
     assert len(decoder.checkpoint().token) < 200
 
 
-def test_a_token_of_format_1_resumes():
-    token = (
-        "AawhBWJ3c7ZomsQIINygGHivK9LAAgDLQBAAAAAAAADLAAAAAAAAAADEEAAAAAAAAAAAAAAAAAAA-L_EAMQAwA=="
-    )
-    resumed = FixedLagDecoder(1, checkpoint=token, transition=SwitchCost(2.5))
-    commits = resumed.extend([[0, 1], [0, 1], [0, 1]])
-    assert (commits.first_index, commits.state_ids, resumed.total_score) == (2, ["1", "1"], 3.5)
+@pytest.mark.parametrize("case", RELEASED, ids=lambda case: case["name"])
+def test_a_released_token_goes_on_to_the_released_commits(case):
+    settings = case["settings"]
+    if "model" in settings:
+        settings = settings | {"model": HMM.from_dict(case["written_model"])}
+        assert settings["model"] == HMM.from_dict(case["settings"]["model"])
+        assert settings["model"].version == case["version"]
+        assert checkpoint_model_version(case["token"]) == case["version"]
+    resumed = FixedLagDecoder(checkpoint=case["token"], **settings)
+    assert resumed.checkpoint() == (case["next_index"], case["token"])
+    commits = [resumed.extend(case["steps"], case["form"]), resumed.finish()]
+    assert [state for each in commits for state in each.state_ids] == case["state_ids"]
+    records = msgspec.to_builtins([record for each in commits for record in each.steps or []])
+    for record, released in zip(records, case["records"], strict=True):
+        # Another processor may round the last bit differently.
+        near = {k: pytest.approx(v, rel=1e-12) for k, v in released.items() if type(v) is float}
+        assert record == released | near
+    assert resumed.total_score == pytest.approx(case["total_score"], rel=1e-12)
+
+
+def test_a_new_setting_binds_a_token_only_when_it_is_used():
+    @dataclass(frozen=True, eq=False, kw_only=True)
+    class Later(Settings):
+        patience: float | None = None
+
+    def resume(token, **more):
+        return FixedLagDecoder.from_settings(Later(lag=1, **more), token)
+
+    token = token_after([[1, 2]] * 3)
+    assert resume(token).checkpoint().token == token
+    patient = resume(None, patience=5).checkpoint().token
+    assert resume(patient, patience=5).next_index == 0
+    for other, more in (token, {"patience": 5}), (patient, {}), (patient, {"patience": 6}):
+        with pytest.raises(InvalidRequest, match="other settings"):
+            resume(other, **more)
+
+
+@pytest.mark.parametrize("case", RELEASED, ids=lambda case: case["name"])
+def test_a_tokens_length_is_known_beforehand(case):
+    model = {"model": HMM.from_dict(case["written_model"])} if "version" in case else {}
+    settings, snapshot = Settings(**case["settings"] | model), read_token(case["token"])
+    states = len(snapshot.row) // 8 // settings.min_duration
+    listing = listing_bytes(settings, states, states, 2 * states) if snapshot.candidates else 0
+    assert 0 <= token_length(settings, states, listing) - len(case["token"]) < 300
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ as replicas share no secret, so its reader must trust none of it.
 
 import base64
 import hashlib
+from dataclasses import fields
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,11 +15,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.errors import InvalidRequest
-from trellisd.trellis.settings import NAMES, Settings
+from trellisd.trellis.settings import Settings
 from trellisd.trellis.transitions import GraphCost, MatrixCost
 
 _FORMAT = b"\x01"
 _CHECKSUM = 8
+# The settings that format 1 always hashes, in this order. To change it would void every token.
+_FIRST_SETTINGS = (
+    "states",
+    "transition",
+    "model",
+    "transition_weight",
+    "lag",
+    "pin_commits",
+    "on_break",
+    "explain",
+    "early_commit",
+    "preview",
+    "confidence",
+    "min_duration",
+    "n_best",
+)
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _fingerprints: WeakKeyDictionary[Settings, bytes] = WeakKeyDictionary()
@@ -49,9 +66,16 @@ class Snapshot(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 
 def blank_snapshot(settings: Settings) -> Snapshot:
     if settings not in _fingerprints:
-        described = [_describe(settings, name) for name in NAMES]
+        described = [_describe(settings, name) for name in _FIRST_SETTINGS]
+        described += [(name, _describe(settings, name)) for name in _later_settings(settings)]
         _fingerprints[settings] = _checksum(msgspec.msgpack.encode(described))
     return Snapshot(_fingerprints[settings], _describe(settings, "model"))
+
+
+def _later_settings(settings: Settings) -> list[str]:
+    """Newer settings count only when they are in use, so tokens from before them stay valid."""
+    later = [each for each in fields(settings) if each.init and each.name not in _FIRST_SETTINGS]
+    return sorted(each.name for each in later if getattr(settings, each.name) != each.default)
 
 
 def _describe(settings: Settings, name: str) -> Any:
@@ -90,6 +114,24 @@ def damaged() -> InvalidRequest:
     return InvalidRequest(
         "The checkpoint is damaged. Send the token exactly as it came, or start over without one."
     )
+
+
+def token_length(settings: Settings, states: int, listing: int = 0) -> int:
+    """The most characters in a token, over steps of up to `states` candidates.
+
+    `listing` is from `listing_bytes`, if the steps are lists of candidates.
+    """
+    numbers = states * settings.min_duration * (1 + settings.confidence)
+    if emission := settings.model and settings.model.emission:
+        numbers += emission.history * emission.width
+    return (8 * numbers + listing + 128) * 4 // 3
+
+
+def listing_bytes(settings: Settings, candidates: int, id_bytes: int, numbers: int) -> int:
+    """The most that a token takes to list a step whose ids and values have these sizes in all."""
+    inherited = settings.state_set and settings.state_set.longest_value
+    numbers += candidates * (len(inherited) if isinstance(inherited, list) else 0)
+    return 24 * candidates + id_bytes + 9 * numbers
 
 
 def write_token(snapshot: Snapshot) -> str:
