@@ -1,7 +1,7 @@
 """Choosing a lag and a weight, by decoding a sample sequence with each."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
@@ -14,31 +14,13 @@ from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis import Form, Settings, decode
 from trellisd.trellis.scores import as_steps, guess_form
 from trellisd.trellis.sequence import read_sequence
+from trellisd.wire.replies import Tuning as Tuning
+from trellisd.wire.replies import TuningRow
 
 ENOUGH_AGREEMENT = 0.995
 WEIGHT_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)
 MAX_ROWS = 10_000
 _LAGS = (0, 1, 2, 3, 5, *(digit * 10**power for power in range(1, 12) for digit in (1, 2, 5)))
-
-
-@dataclass(frozen=True)
-class TuningRow:
-    lag: int | None  # None is the full path
-    transition_weight: float
-    agreement: float  # the share of steps equal to the full path at this weight
-    accuracy: float | None  # the share of labelled steps equal to their label
-    switches: int
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """`recommended` is one of `rows`, or the full path if no lag tried comes close to it."""
-
-    rows: list[TuningRow]
-    recommended: TuningRow
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def tune(

@@ -1,5 +1,7 @@
 """A TCP relay in front of a test server, to cut connections with."""
 
+import base64
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -38,16 +40,47 @@ class Relay:
         self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
         self._threads[-1].start()
 
+    def _greet(self, near):
+        pass
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
+                self._greet(near)
                 far = socket.create_connection(("127.0.0.1", urlsplit(self.target).port))
                 for end in near, far:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += [near, far]
                 self._start(_copy, near, far, 2**62)
                 self._start(_copy, far, near, next(self._budgets, 2**62))
+
+
+class Proxy(Relay):
+    """An HTTP and SOCKS5 proxy that leads only to its own target. `logins` has one a connection."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.address = self.url.removeprefix("http://")
+        self.logins = []
+
+    def _greet(self, near):
+        head = near.recv(65536, socket.MSG_PEEK)
+        if head[0] == 5:
+            near.recv(65536)
+            near.sendall(b"\x05\x02")  # log in by name and password
+            login = near.recv(65536)
+            user, password = login[2 : 2 + login[1]], login[3 + login[1] :]
+            self.logins.append(b":".join([user, password]).decode())
+            near.sendall(b"\x01\x00")
+            near.recv(65536)
+            near.sendall(b"\x05\x00\x00\x01" + bytes(6))
+            return
+        login = re.search(rb"(?i)proxy-authorization: Basic (\S+)", head)
+        self.logins.append(login and base64.b64decode(login[1]).decode())
+        if head.startswith(b"CONNECT"):
+            near.recv(65536)
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
 
 
 def _copy(source, sink, budget):

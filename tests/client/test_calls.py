@@ -167,6 +167,18 @@ def test_a_value_that_json_cannot_hold(client):
         client.decode(SCORES, transition=lambda a, b, t: 0)
 
 
+def test_a_row_of_a_bayesian_fit_reads_by_attribute_and_by_key(client):
+    options = {"emission": "gaussian", "states": 2, "method": "bayes", "chains": 2, "draws": 50}
+    row = client.fit([READINGS], **options).posterior[0]
+    assert row["low"] == row.low < row.high
+    assert dict(row) == row.to_dict()
+
+
+def test_tuning_is_the_same_here_and_there(client):
+    grid = {"transition": SWITCH, "lags": [0, 2], "weights": [1]}
+    assert client.tune(SCORES, **grid) == trellisd.tune(SCORES, **grid)
+
+
 def test_the_client_loads_no_compiler():
     code = "import sys, trellisd.client; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

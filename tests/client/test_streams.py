@@ -7,14 +7,17 @@ import queue
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 from tests.client.relay import Relay
 from tests.servers import free_port
-from trellisd.client import AsyncClient, Client, ServerFault, Unreachable
+from trellisd.client import AsyncClient, Client, ServerFault, Unreachable, connection
 from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge, Unauthorized
 
 SETTINGS = {"lag": 5, "transition": {"type": "switch", "cost": 1}}
@@ -127,6 +130,56 @@ def test_a_name_that_moves_before_the_first_checkpoint_changes_nothing(server, c
             put(step)
         assert [first, *stream] == client.decode(readings, model=model, lag=0).steps
     assert stream.reconnections == 1
+
+
+@pytest.mark.parametrize("buffer", [4, 10_000], ids=["with a checkpoint", "before any"])
+@pytest.mark.parametrize("is_reused", [False, True])
+def test_a_stream_outlives_its_models_name(server, client, model, buffer, is_reused):
+    readings = SCORES[:20, 0].tolist()
+    client.put_model("fleeting", model)
+    put, source = fed_by_hand()
+    with Relay(server.url) as relay, Client(relay.url) as relayed:
+        stream = relayed.stream(source, model="fleeting", lag=2, buffer=buffer)
+        for step in readings[:10]:
+            put(step)
+        records = [next(stream) for _ in range(8)]
+        client.delete_model("fleeting")
+        if is_reused:
+            client.put_model("fleeting", model | {"states": ["cold", "hot"]})
+        relay.cut()
+        for step in [*readings[10:], "end"]:
+            put(step)
+        assert [*records, *stream] == client.decode(readings, model=model, lag=2).steps
+    assert stream.reconnections == 1
+
+
+def test_a_model_too_large_to_send_back_streams_by_name(strict_server):
+    model = {"transitions": np.full((30, 30), 1 / 30)}
+    with Client(strict_server.url, api_key="secret") as strict:
+        strict.put_model("large", model)
+        assert next(strict.stream(np.eye(30)[7:8], "scores", model="large", lag=0)).state_id == "7"
+
+
+@pytest.mark.parametrize("beats", [True, False])
+def test_only_a_silent_server_is_given_up_on(monkeypatch, beats):
+    """This server reads no ping for three times as long as the client bears silence."""
+    monkeypatch.setattr(connection, "_SILENT_SECONDS", 0.5)
+
+    def dawdle(socket):
+        socket.recv()
+        with socket.protocol_mutex:
+            for _ in range(30):
+                time.sleep(0.05)
+                with suppress(OSError):
+                    socket.socket.sendall(b"\x8a\x00" * beats)
+        with suppress(ConnectionClosed):
+            socket.send(json.dumps({"type": "error", "code": "not_found", "detail": "At last."}))
+
+    with serve(dawdle, "127.0.0.1", 0) as slow:
+        threading.Thread(target=slow.serve_forever).start()
+        url = f"http://127.0.0.1:{slow.socket.getsockname()[1]}"
+        with Client(url) as client, pytest.raises(NotFound if beats else Unreachable):
+            next(client.stream([[0]], lag=0, connect_seconds=0))
 
 
 @pytest.mark.parametrize("bad", [0, 700, 2999])

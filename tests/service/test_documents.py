@@ -1,15 +1,19 @@
 """The API documents are current, their examples work, and replies fit their schemas."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import jsonschema_rs
+import msgspec
 import pytest
 
-from tests.service.talk import socket
+from tests.service.talk import socket, stream
 from trellisd.service.config import Config
 from trellisd.service.documents import DOCUMENTS, render
-from trellisd.service.documents.examples import CONVERSATION, WEATHER
+from trellisd.service.documents.examples import CONVERSATION, MODEL_EXCHANGE, WEATHER
+from trellisd.trellis import Settings
+from trellisd.wire import settings
 
 ROOT = Path(__file__).parents[2]
 OPENAPI, ASYNCAPI = (json.loads(render(name)) for name in ("openapi.json", "asyncapi.json"))
@@ -60,6 +64,18 @@ def test_the_example_conversation_is_what_the_server_says(server):
             assert reply.pop("limits", {}).items() >= expected.get("limits", {}).items()
             assert bool(reply.pop("checkpoint", None)) >= (message["type"] == "checkpoint")
             assert reply == {name: value for name, value in expected.items() if name != "limits"}
+
+
+def test_a_streams_model_is_what_the_example_says(server):
+    message, expected = MODEL_EXCHANGE
+    with stream(server, lag=0, model=expected["model"]) as opened:
+        assert opened.send(json.dumps(message)) == expected
+    check(ASYNCAPI, {"$ref": "#/components/schemas/ModelMessage"}, expected)
+
+
+def test_the_documents_have_every_setting_with_its_default():
+    defaults = {each.name: each.default for each in fields(Settings) if each.init}
+    assert msgspec.structs.asdict(settings.Settings()) == defaults
 
 
 def test_the_manual_lists_every_setting():

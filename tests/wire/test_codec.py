@@ -1,5 +1,6 @@
 import json
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -66,3 +67,25 @@ def test_a_byte_order_mark_is_skipped():
 def test_broken_json_is_located():
     with pytest.raises(InvalidRequest, match="line 2 column 7"):
         read_object('{"a": 1,\n "b": ?}')
+
+
+@pytest.mark.parametrize(
+    "item",
+    ["[0]", "[]", "[[[[]]]]", "{}", "0.5", '"ab"', '{"id":"ab","score":0.5}', "[0.5,0.5,0.5]"],
+)
+def test_a_requests_memory_is_known_before_it_is_parsed(item):
+    body, told = f'{{"scores":[null,{",".join([item] * 20_000)}]}}'.encode(), []
+    tracemalloc.start()
+    try:
+        read_request(body, lambda size: told.append((size, tracemalloc.get_traced_memory()[0])))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    ((size, used_by_then),) = told
+    assert used_by_then < len(body)
+    assert size > peak
+
+
+def test_a_table_beside_very_many_fields_is_read_in_linear_time():
+    fields = {str(name): 0 for name in range(200_000)}
+    assert read_request(json.dumps({"scores": [[1]], **fields}).encode())["199999"] == 0

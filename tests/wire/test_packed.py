@@ -27,7 +27,7 @@ def test_bytes_are_little_endian_and_row_major():
         ({"base64": "AACAPwAAAEA"}, "base64"),
         ({"base64": "é"}, "base64"),
         ({"base64": 7}, "base64"),
-        ({"order": "F"}, "exactly the fields"),
+        ({"order": "F"}, "no field 'order'. It takes dtype, shape, base64"),
     ],
 )
 def test_a_faulty_field_is_named(change, words):

@@ -2,8 +2,9 @@
 
 from trellisd.client.clients import AsyncClient, Client
 from trellisd.client.problems import ServerFault, Unreachable
-from trellisd.client.replies import (
-    Commits,
+from trellisd.client.streams import AsyncStream, Stream
+from trellisd.wire.messages import Commits
+from trellisd.wire.replies import (
     Fit,
     ModelVersion,
     Path,
@@ -14,7 +15,6 @@ from trellisd.client.replies import (
     StoredModel,
     Tuning,
 )
-from trellisd.client.streams import AsyncStream, Stream
 
 __all__ = [
     "AsyncClient",

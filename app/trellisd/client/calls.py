@@ -13,9 +13,10 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from trellisd.client import replies
-from trellisd.client.encoding import Form, document, fields, sequence, steps_field, write_json
+from trellisd.client.encoding import document, fields, sequence, steps_field, write_json
 from trellisd.errors import InvalidRequest, shown
+from trellisd.wire import replies
+from trellisd.wire.steps import Form
 
 Result = TypeVar("Result")
 OnProgress = Callable[[dict[str, Any]], object]
@@ -28,14 +29,6 @@ class Call(Generic[Result]):
     read: Callable[[bytes], Result]
     body: bytes | None = None
     progress: OnProgress | None = None
-
-
-class _Results(msgspec.Struct):
-    results: list[replies.Path]
-
-
-class _Models(msgspec.Struct):
-    models: list[replies.ModelVersion]
 
 
 def _reader(reply: type[Result]) -> Callable[[bytes], Result]:
@@ -70,7 +63,7 @@ def decode_batch(
     """The best path of each sequence, under the same settings."""
     body = fields(**settings)
     body["sequences"] = [steps_field(data, form, body) for data in sequences]
-    read = _reader(_Results)
+    read = _reader(replies.Paths)
     return Call("POST", "/v1/decode/batch", lambda reply: read(reply).results, write_json(body))
 
 
@@ -133,7 +126,7 @@ def delete_model(name: str) -> Call[None]:
 
 def list_models() -> Call[list[replies.ModelVersion]]:
     """Each stored name with its current version."""
-    read = _reader(_Models)
+    read = _reader(replies.ModelList)
     return Call("GET", "/v1/models", lambda reply: read(reply).models)
 
 

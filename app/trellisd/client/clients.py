@@ -11,11 +11,12 @@ import httpx
 from trellisd.client import calls
 from trellisd.client.calls import Call, Result
 from trellisd.client.connection import Connection
-from trellisd.client.encoding import Form, fields
+from trellisd.client.encoding import fields
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.exchange import Exchange
 from trellisd.client.ledger import Ledger, Mend
 from trellisd.client.streams import AsyncStream, Stream
+from trellisd.wire.steps import Form
 
 Arguments = ParamSpec("Arguments")
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
@@ -29,7 +30,7 @@ def _blocking(
     build: Callable[Arguments, Call[Result]],
 ) -> Callable[Concatenate["Client", Arguments], Result]:
     def method(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        exchange = Exchange(build(*args, **kwargs), self._endpoint.url)
+        exchange = Exchange(build(*args, **kwargs), self._endpoint)
         with exchange.explained(), self._http.stream(**exchange.request()) as response:
             if exchange.has_events(response):
                 for chunk in response.iter_bytes():
@@ -47,7 +48,7 @@ def _awaited(
     async def method(
         self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        exchange = Exchange(build(*args, **kwargs), self._endpoint.url)
+        exchange = Exchange(build(*args, **kwargs), self._endpoint)
         with exchange.explained():
             async with self._http.stream(**exchange.request()) as response:
                 if exchange.has_events(response):
@@ -78,11 +79,14 @@ class _Base(Generic[Http, AnyStream]):
         self, url: str = DEFAULT_URL, api_key: str | None = None, timeout: float | None = _TIMEOUT
     ) -> None:
         """`timeout` is the longest silence, in seconds, that an HTTP call waits out."""
-        self._endpoint = Endpoint(url, api_key)
+        self._endpoint = endpoint = Endpoint(url, api_key)
+        proxy_tls = endpoint.tls if endpoint.has_secure_proxy else None
         self._http: Http = self._http_class(
-            headers=self._endpoint.headers,
+            headers=endpoint.headers,
             timeout=httpx.Timeout(timeout, connect=10),
-            verify=self._endpoint.tls,
+            verify=endpoint.tls,
+            proxy=httpx.Proxy(endpoint.proxy, ssl_context=proxy_tls) if endpoint.proxy else None,
+            trust_env=False,
         )
 
     def stream(

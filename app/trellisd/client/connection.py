@@ -14,15 +14,16 @@ from websockets.frames import CloseCode
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.ledger import Ledger
 from trellisd.client.problems import ServerFault, Unreachable, read_problem, unreachable
-from trellisd.client.replies import Commits
 from trellisd.client.sources import Source, open_source
-from trellisd.errors import Busy, TooLarge, TrellisError
+from trellisd.errors import Busy, NotFound, TooLarge, TrellisError
+from trellisd.wire.messages import Commits
 
 logger = logging.getLogger("trellisd.client")
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 10.0
 _MOST_FAULTS = 3  # with no headway between, after which a server's fault is taken to be lasting
+_SILENT_SECONDS = 40.0
 _jitter = random.SystemRandom()  # a fleet that seeds `random` alike must still spread out
 
 
@@ -95,22 +96,28 @@ class Connection:
 
     async def _open(self) -> ClientConnection:
         endpoint = self._endpoint
+        proxy_tls: dict[str, Any] = {"proxy_ssl": endpoint.tls} if endpoint.has_secure_proxy else {}
         try:
             return await connect(
                 endpoint.stream_url,
                 additional_headers=endpoint.headers,
                 ssl=endpoint.tls if endpoint.is_secure else None,
+                proxy=endpoint.proxy,
+                create_connection=_Socket,
+                ping_interval=_SILENT_SECONDS / 2,
+                ping_timeout=None,
                 compression=None,
                 max_size=None,
                 max_queue=None,  # there is one reply for each message, and few are in flight
                 close_timeout=1,
+                **proxy_tls,
             )
         except InvalidStatus as refusal:
             reply = refusal.response
             error = read_problem(endpoint.stream_url, reply.status_code, reply.body)
             raise _Lost(error) if isinstance(error, Busy | Unreachable) else error from None
         except (OSError, WebSocketException) as cause:
-            raise _Lost(unreachable(endpoint.stream_url, cause)) from None
+            raise _Lost(unreachable(endpoint.stream_url, cause, endpoint.proxy)) from None
 
     async def _send(
         self, socket: ClientConnection, message: bytes | None, source: Source
@@ -145,6 +152,8 @@ class Connection:
                 commits = ledger.receive(reply)
             except (Busy, ServerFault) as error:
                 raise _Lost(error) from None
+            except NotFound as error:
+                raise _Lost(error) if ledger.use_own_model() else error from None
             if commits:
                 deliver(commits)
             if not was_ready:
@@ -165,6 +174,29 @@ class Connection:
                 "Store a large model and give its name, or raise TRELLISD_MAX_MESSAGE_BYTES."
             )
         return _Lost(Unreachable(f"The stream to {self._endpoint.stream_url} was cut: {closed}."))
+
+
+class _Socket(ClientConnection):
+    """Hangs up on a silent server. Any byte is a sign of life: a pong may be behind much else."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._heard = monotonic()
+        self._check()
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = monotonic()
+        super().data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _check(self) -> None:
+        if (left := self._heard + _SILENT_SECONDS - monotonic()) > 0:
+            self._timer = self.loop.call_later(left, self._check)
+        else:
+            self.transport.abort()
 
 
 class _Lost(Exception):

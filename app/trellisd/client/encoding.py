@@ -1,15 +1,16 @@
 """From Python values to the wire. Arrays of floats go packed."""
 
-from base64 import b64encode
-from collections.abc import Sequence
-from typing import Any, Literal, TypeGuard
+from typing import Any, TypeGuard
 
+import msgspec
 import numpy as np
 from pydantic_core import PydanticSerializationError, to_json
 
 from trellisd.errors import InvalidRequest, shown
+from trellisd.wire.packed import pack
+from trellisd.wire.schema import Request
+from trellisd.wire.steps import Form
 
-Form = Literal["steps", "scores", "observations"]
 Encoded = bytes | str
 """One step of a stream, safe from later changes by its source: float64 values, or JSON."""
 
@@ -24,6 +25,8 @@ def write_json(value: Any, step: int | None = None) -> bytes:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Request):
+        return msgspec.to_builtins(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"Use numbers, text, lists, dicts or arrays, not {shown(value)}.")
@@ -48,10 +51,6 @@ def _holds_floats(value: Any) -> TypeGuard[np.ndarray]:
     return type(value) is np.ndarray and value.dtype.kind == "f" and value.size > 0
 
 
-def _packed(dtype: str, shape: Sequence[int], data: bytes) -> dict[str, Any]:
-    return {"dtype": dtype, "shape": shape, "base64": b64encode(data)}
-
-
 def sequence(data: Any) -> Any:
     """Many steps as the wire takes them."""
     if is_array(data):
@@ -59,7 +58,7 @@ def sequence(data: Any) -> Any:
     if not (_holds_floats(data) and data.ndim in (1, 2)):
         return data
     dtype = np.dtype("<f4" if data.dtype.itemsize <= 4 else "<f8")
-    return _packed(dtype.name, data.shape, data.astype(dtype, copy=False).tobytes())
+    return pack(dtype.name, data.shape, data.astype(dtype, copy=False).tobytes())
 
 
 def steps_field(data: Any, form: Form | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +103,7 @@ def steps_message(
                 break
             count += 1
         shape = count, len(first) // 8
-        data = write_json(_packed("float64", shape, b"".join(steps[:count])))
+        data = write_json(pack("float64", shape, b"".join(steps[:count])))
     else:
         for step in steps:
             size += len(step) + 1

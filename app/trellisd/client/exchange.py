@@ -6,17 +6,20 @@ from typing import Any, Generic
 
 import httpx
 import msgspec
+from socksio import SOCKSError
 
 from trellisd.client.calls import Call, Result
+from trellisd.client.endpoint import Endpoint
 from trellisd.client.problems import Unreachable, read_problem, unreachable
 
 _EVENTS = "text/event-stream"
 
 
 class Exchange(Generic[Result]):
-    def __init__(self, call: Call[Result], base_url: str) -> None:
+    def __init__(self, call: Call[Result], endpoint: Endpoint) -> None:
         self._call = call
-        self._url = base_url + call.path
+        self._url = endpoint.url + call.path
+        self._proxy = endpoint.proxy
         self._event = b""
         self._pending = bytearray()
         self._body: bytes | None = None
@@ -32,8 +35,8 @@ class Exchange(Generic[Result]):
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except httpx.RequestError as error:
-            raise unreachable(self._url, error) from error
+        except (httpx.RequestError, SOCKSError) as error:
+            raise unreachable(self._url, error, self._proxy) from error
 
     @staticmethod
     def has_events(response: httpx.Response) -> bool:

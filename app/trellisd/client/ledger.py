@@ -14,10 +14,21 @@ from typing import Any
 
 import msgspec
 
-from trellisd.client.encoding import Encoded, Form, encode_step, steps_message, write_json
-from trellisd.client.problems import Problem, ServerFault
-from trellisd.client.replies import Commits
+from trellisd.client.encoding import Encoded, encode_step, steps_message, write_json
+from trellisd.client.problems import ServerFault, as_error
 from trellisd.errors import Busy, InvalidRequest, TooLarge, TrellisError, shown
+from trellisd.wire.messages import (
+    CheckpointMessage,
+    CommitMessage,
+    Commits,
+    DoneMessage,
+    EndMessage,
+    ErrorMessage,
+    GetModelMessage,
+    ModelMessage,
+    ReadyMessage,
+)
+from trellisd.wire.steps import Form
 
 Mend = Callable[[TrellisError], Any]
 
@@ -27,26 +38,9 @@ _MESSAGE_BYTES = 100_000
 _ENVELOPE_BYTES = 200
 
 
-class _Ready(msgspec.Struct, tag="ready"):
-    next_index: int
-    limits: dict[str, Any]
-    model: str | None = None
-
-
-class _Checkpoint(msgspec.Struct):
-    next_index: int
-    token: str
-
-
-class _Commit(Commits, tag="commit"):
-    checkpoint: _Checkpoint | None = None
-
-
-class _Done(Commits, tag="done"):
-    total_score: float = 0.0
-
-
-_read_reply = msgspec.json.Decoder(_Ready | _Commit | _Done | Problem).decode
+_read_reply = msgspec.json.Decoder(
+    ReadyMessage | CommitMessage | DoneMessage | ModelMessage | ErrorMessage
+).decode
 
 
 class Ledger:
@@ -61,6 +55,9 @@ class Ledger:
         self._buffer = buffer
         self._mend = mend
         self._mended = -1
+        # A copy of a stored model, to resume with if its name is deleted.
+        self._model: dict[str, Any] | None = None
+        self._wants_model = isinstance(self._settings.get("model"), str)
 
         self._steps: list[Encoded] = []
         self._kept_from = 0
@@ -99,26 +96,31 @@ class Ledger:
     def start(self) -> bytes:
         """The first message of a connection."""
         self.is_ready = False
-        self._flight: deque[range | None] = deque()  # each message's steps; `None` once void
+        self._flight: deque[range | None] = deque()  # each one's steps; `None` if it may fail
         self._sent = self._asked = 0
         self._most = _MESSAGE_STEPS
         self._max_bytes = 0
+        self._awaits_model = False
         resume = {"checkpoint": self._token} if self._token else {}
         return write_json(self._settings | resume | {"type": "start"})
 
     def next_message(self, source_ended: bool) -> bytes | None:
         if not self.is_ready or len(self._flight) >= _IN_FLIGHT:
             return None
+        if self._wants_model and not self._awaits_model:  # before any step is sent
+            self._awaits_model = True
+            self._flight.append(None)
+            return write_json(GetModelMessage())
         if 2 * (self._sent - max(self._checked, self._asked)) >= self._buffer:
             self._asked = self._sent
             self._flight.append(range(0))
-            return b'{"type":"checkpoint"}'
+            return write_json(CheckpointMessage())
         if self._sent < self.read:
             return self._next_steps(source_ended)
         # Sent any sooner, `end` would commit the tail although a step before it was refused.
         if source_ended and self.is_settled:
             self._flight.append(range(0))
-            return b'{"type":"end"}'
+            return write_json(EndMessage())
         return None
 
     def _next_steps(self, source_ended: bool) -> bytes | None:
@@ -144,15 +146,20 @@ class Ledger:
     def receive(self, text: bytes) -> Commits | None:
         """Take in a reply. Returns what is new in it, or raises the refusal that it holds."""
         reply = _read_reply(text)
-        if isinstance(reply, _Ready):
+        if isinstance(reply, ReadyMessage):
             self._begin(reply)
             return None
         span = self._flight.popleft() if self.is_ready else range(0)
-        if isinstance(reply, Problem):
-            if span is not None:
-                self._refused(span, reply.error())
+        if self._awaits_model:  # if it is refused, the stream goes on by name alone
+            self._wants_model = self._awaits_model = False
+        if isinstance(reply, ModelMessage):
+            self._model = reply.model
             return None
-        if isinstance(reply, _Done):
+        if isinstance(reply, ErrorMessage):
+            if span is not None:
+                self._refused(span, as_error(reply))
+            return None
+        if isinstance(reply, DoneMessage):
             self.total_score = reply.total_score
         elif reply.checkpoint and reply.checkpoint.next_index >= self._kept_from:
             del self._steps[: reply.checkpoint.next_index - self._kept_from]
@@ -161,10 +168,17 @@ class Ledger:
             self._checked = max(self._checked, reply.next_index)
         return self._new_in(reply)
 
-    def _begin(self, ready: _Ready) -> None:
+    def use_own_model(self) -> bool:
+        """Start with the copy of the model from now on, if there is one left to try."""
+        model, self._model = self._model, None
+        if model:
+            self._settings["model"] = model
+        return bool(model)
+
+    def _begin(self, ready: ReadyMessage) -> None:
         self.is_ready = True
         self._sent = ready.next_index
-        self._max_bytes = ready.limits["max_message_bytes"]
+        self._max_bytes = int(ready.limits["max_message_bytes"])
         if ready.model:  # `name@version`: the name may move before there is a checkpoint
             self._settings["model"] = ready.model
 

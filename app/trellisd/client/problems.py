@@ -6,6 +6,8 @@ import msgspec
 
 from trellisd import errors
 from trellisd.errors import TrellisError
+from trellisd.wire.messages import ErrorMessage
+from trellisd.wire.replies import Problem
 
 
 class Unreachable(TrellisError):
@@ -34,25 +36,14 @@ _CLASSES = {
 } | {"forbidden": errors.Unauthorized}
 
 
-class Problem(msgspec.Struct, tag="error"):
-    """What a problem document and a stream's error have in common."""
-
-    code: str
-    detail: str
-    step: int | None = None
-
-    def error(self) -> TrellisError:
-        return _CLASSES.get(self.code, ServerFault)(self.detail, self.step)
-
-
-class _Document(Problem, tag=False):
-    """Over HTTP, `type` is a URI and not a tag."""
+def as_error(refusal: Problem | ErrorMessage) -> TrellisError:
+    return _CLASSES.get(refusal.code, ServerFault)(refusal.detail, refusal.step)
 
 
 def read_problem(url: str, status: int, body: bytes | bytearray | str) -> TrellisError:
     """The error that an HTTP reply stands for, whether trellisd or a proxy sent it."""
     with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(body, type=_Document).error()
+        return as_error(msgspec.json.decode(body, type=Problem))
     if status == 413:
         return errors.TooLarge(f"A proxy at {url} refused the request's size. Raise its limit.")
     return Unreachable(
@@ -61,8 +52,11 @@ def read_problem(url: str, status: int, body: bytes | bytearray | str) -> Trelli
     )
 
 
-def unreachable(url: str, cause: Exception) -> Unreachable:
+def unreachable(url: str, cause: Exception, proxy: str | None) -> Unreachable:
     reason = str(cause).rstrip(".") or type(cause).__name__
-    error = Unreachable(f"No answer from {url}: {reason}. Check the URL and that the server is up.")
+    way = f" through the proxy at {proxy.rpartition('@')[2]}" if proxy else ""
+    error = Unreachable(
+        f"No answer from {url}{way}: {reason}. Check the URL and that the server is up."
+    )
     error.__cause__ = cause
     return error

@@ -14,7 +14,8 @@ from functools import partial
 from typing import Self
 
 from trellisd.client.connection import Connection
-from trellisd.client.replies import Commits, Record
+from trellisd.wire.messages import Commits
+from trellisd.wire.replies import Record
 
 _Delivery = Commits | BaseException | None  # `None` follows the last commit
 

@@ -10,13 +10,12 @@ from cachetools import LRUCache
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
 from trellisd.service.sizes import held_bytes
-from trellisd.trellis import Form, Settings
-from trellisd.wire.packed import unpack
+from trellisd.trellis import Settings
+from trellisd.wire.steps import take_steps as take_steps
 
 FindModel = Callable[[str], HMM]
 Built = TypeVar("Built", HMM, Settings)
 
-FORMS: tuple[Form, ...] = ("steps", "scores", "observations")
 _CACHE_BYTES = 64 << 20
 _ENTRY_BYTES = 16 << 10  # the Python objects around an entry's arrays
 
@@ -44,25 +43,6 @@ def read_settings(document: dict[str, Any], find: FindModel) -> Settings:
         ("settings", model.version, document | {"model": None}),
         lambda: Settings.from_dict(document | {"model": model}),
     )
-
-
-def take_steps(document: dict[str, Any], what: str = "The request") -> tuple[Form, Any]:
-    """Remove the steps from a document, in whichever form they come."""
-    given = [(form, data) for form in FORMS if (data := document.pop(form, None)) is not None]
-    if len(given) != 1:
-        raise InvalidRequest(
-            f"{what} needs exactly one of steps, scores and observations. It has "
-            f"{' and '.join(form for form, _ in given) or 'none'}."
-        )
-    form, data = given[0]
-    if type(data) is dict and form != "steps":
-        array = unpack(data, form)
-        if form == "scores" and array.ndim != 2:
-            raise InvalidRequest("scores.shape must be [steps, states].")
-        return form, array
-    if isinstance(data, dict | str | int | float):
-        raise InvalidRequest(f"{form} must be a list with an entry per step, not {shown(data)}.")
-    return form, data
 
 
 def _cached(document: object, build: Callable[[], Built]) -> Built:

@@ -7,6 +7,8 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt
 from trellisd.errors import Busy, TooLarge
 
 MIB = 2**20
+QUICK_WORK = 1e6  # nanoseconds that one message or call may hold the event loop
+QUICK_BYTES = 256 * 1024  # memory that can be filled in that time
 
 
 class Limits(BaseModel):
@@ -28,12 +30,32 @@ class Limits(BaseModel):
     start_seconds: PositiveFloat = 10
     idle_seconds: PositiveFloat = 86_400
 
+    _request_bytes: int = 0  # in a job process, what the request in hand holds of `max_job_bytes`
+
+    @property
+    def max_resume_bytes(self) -> int:
+        """A `start` with a checkpoint may be as large as any message that the socket lets in."""
+        return 2 * self.max_message_bytes
+
+    @property
+    def free_job_bytes(self) -> int:
+        return self.max_job_bytes - self._request_bytes
+
+    def hold_request(self, size: int) -> None:
+        """Count a request's own memory in the checks of `max_job_bytes`, until the next one."""
+        self._request_bytes = 0
+        self.check("max_job_bytes", size)
+        self._request_bytes = size
+
     def check(self, name: str, amount: float) -> None:
+        if name == "max_job_bytes":
+            amount += self._request_bytes
         if amount > getattr(self, name):
             what, remedy = _WORDS[name]
+            setting = "max_message_bytes" if name == "max_resume_bytes" else name
             raise TooLarge(
                 f"{what} is {_figure(amount)}, over the limit of {_figure(getattr(self, name))}. "
-                f"{remedy}, or raise TRELLISD_{name.upper()}."
+                f"{remedy}, or raise TRELLISD_{setting.upper()}."
             )
 
     def of_a_stream(self) -> dict[str, float]:
@@ -52,11 +74,15 @@ _WORDS = {
     ),
     "max_job_bytes": (
         "The estimated memory in bytes",
-        "Use fewer steps or states, or leave out the records with explain: false",
+        "Use fewer steps or states, pack them, leave out the records with explain: false",
     ),
     "max_message_bytes": (
         "The message's size in bytes",
         "Send fewer steps at a time, store a large model under a name",
+    ),
+    "max_resume_bytes": (
+        "The size in bytes of the message that would resume this stream",
+        "Use fewer states or a shorter min_duration, leave out confidence",
     ),
     "max_message_steps": ("The number of steps in the message", "Send fewer at a time"),
     "max_message_seconds": (

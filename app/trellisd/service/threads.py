@@ -1,7 +1,6 @@
 """Blocking work beside the event loop."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -12,7 +11,7 @@ Result = TypeVar("Result")
 
 TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
 _MOST_ROUNDS = 50
-_LONGEST_PAUSE = 0.05
+_LONGEST_PAUSE = 0.05  # so that a thread goes on beside a loop that is never idle
 
 
 class Threads:
@@ -36,28 +35,22 @@ class Threads:
             return await asyncio.wrap_future(outcome)
 
 
-def taking_turns(work: Callable[[], Result], loop: asyncio.AbstractEventLoop) -> Result:
-    """Run `work` on this thread, sitting out one round of the loop for each turn that it has run.
+class Turns:
+    """Lets a busy thread sit out one round of the loop for each turn that it has run.
 
     The GIL alone is no fair arbiter: the loop gives it up at every system call, so a busy thread
     would leave it a few messages for each switch interval. An idle loop's rounds take no time.
+    Make it on that thread.
     """
-    resumed = time.thread_time()
-    checked = time.monotonic()
 
-    def pause(*_: object) -> None:
-        nonlocal resumed, checked
-        if time.monotonic() - checked > TURN_SECONDS:
-            turns = min((time.thread_time() - resumed) / TURN_SECONDS, _MOST_ROUNDS)
-            # Never for long: the loop may be waiting for a lock that this thread holds.
-            wait([asyncio.run_coroutine_threadsafe(_rounds(round(turns)), loop)], _LONGEST_PAUSE)
-            resumed, checked = time.thread_time(), time.monotonic()
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._resumed = time.thread_time()
 
-    sys.setprofile(pause)
-    try:
-        return work()
-    finally:
-        sys.setprofile(None)
+    def give_way(self) -> None:
+        if turns := min(int((time.thread_time() - self._resumed) / TURN_SECONDS), _MOST_ROUNDS):
+            wait([asyncio.run_coroutine_threadsafe(_rounds(turns), self._loop)], _LONGEST_PAUSE)
+            self._resumed = time.thread_time()
 
 
 async def _rounds(count: int) -> None:

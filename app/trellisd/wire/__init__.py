@@ -1,1 +1,4 @@
-"""What goes over the wire, and what it means. Nothing here does I/O."""
+"""What goes over the wire, defined once for the server, the client and the API documents.
+
+Nothing here does I/O or loads Numba.
+"""

@@ -1,6 +1,7 @@
 """JSON in and out. Input may hold `NaN` and `Infinity`; output is always strict."""
 
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,25 +10,27 @@ import numpy as np
 from pydantic_core import from_json
 
 from trellisd.errors import InvalidRequest
+from trellisd.wire.schema import plain
 
-write_json = msgspec.json.Encoder().encode
+write_json = msgspec.json.Encoder(enc_hook=plain).encode
 
-PIECE = 2048
 _WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
+_MOST_FIELDS = 64  # beside a table, where each takes a search of them all
+# The memory of the Python objects that each character stands for. A comma is a number, or a slot.
+_OBJECT_BYTES = {"[": 96, "{": 192, ",": 40, '"': 28}
+_BLOCK = 1 << 18
 
 
-def write_in_pieces(items: list[Any]) -> msgspec.Raw:
-    """A long list as JSON, in calls short enough to let other threads run. It empties the list."""
-    pieces = []
-    while items:
-        pieces += [write_json(items[-PIECE:])[1:-1], b","]
-        del items[-PIECE:]
-    return msgspec.Raw(b"".join([b"[", *reversed(pieces[:-1]), b"]"]))
+def count(text: bytes, characters: str) -> list[int]:
+    """How often each character occurs. Unlike `bytes.count`, this lets other threads run."""
+    codes = np.frombuffer(text, np.uint8)
+    blocks = [codes[at : at + _BLOCK] for at in range(0, len(codes), _BLOCK)]
+    return [sum(int(np.count_nonzero(block == ord(c))) for block in blocks) for c in characters]
 
 
-def read_object(text: bytes | str) -> dict[str, Any]:
+def read_object(text: bytes | str, parse: Callable[[Any], Any] = from_json) -> dict[str, Any]:
     try:
-        document = from_json(text)
+        document = parse(text)
     except ValueError as error:
         raise InvalidRequest(f"This is not valid JSON: {error}.") from None
     if type(document) is not dict:
@@ -35,15 +38,32 @@ def read_object(text: bytes | str) -> dict[str, Any]:
     return document
 
 
-def read_request(body: bytes) -> dict[str, Any]:
-    """Like `read_object`, but a large table of scores or readings goes straight into an array."""
+def read_request(body: bytes, hold: Callable[[int], None] = lambda size: None) -> dict[str, Any]:
+    """Like `read_object`, but a large table of scores or readings goes straight into an array.
+
+    Small lists take 25 times the memory of their text. So `hold` is first told how many bytes the
+    request will take, and may refuse it.
+    """
     body = body.removeprefix(BOM_UTF8)
-    for field in ("scores", "observations") if len(body) > _WORTH_A_TABLE else ():
+    if len(body) <= _WORTH_A_TABLE:
+        hold(0)
+        return read_object(body)
+    if document := read_table(body):
+        hold(2 * len(body))
+        return document
+    counts = count(body, "".join(_OBJECT_BYTES))
+    hold(2 * len(body) + int(np.dot(counts, list(_OBJECT_BYTES.values()))))
+    return read_object(body)
+
+
+def read_table(body: bytes) -> dict[str, Any] | None:
+    """The object, if its scores or readings are a plain table of numbers: those as an array."""
+    for field in "scores", "observations":
         if _opens_table(body, field):
             # Whatever is unusual, valid or not, is left to the general parser and its messages.
             with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
                 return _read_with_table(body, field)
-    return read_object(body)
+    return None
 
 
 def _opens_table(body: bytes, field: str) -> bool:
@@ -55,6 +75,8 @@ def _read_with_table(body: bytes, field: str) -> dict[str, Any]:
     from simdjson import Parser  # not installed on every Python
 
     root: Any = Parser().parse(body)
+    if len(root) > _MOST_FIELDS:
+        raise ValueError("No request has this many fields.")
     rows = root[field]
     # `as_buffer` refuses booleans, text and null, but flattens any nesting without a word.
     numbers = np.frombuffer(rows.as_buffer(of_type="d"))

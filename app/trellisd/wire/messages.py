@@ -1,120 +1,176 @@
-"""The messages of the stream. These types describe them; `stream.py` reads them."""
+"""The messages of the stream: first those that a client sends, then the replies."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from msgspec import UNSET, structs
 
-from trellisd.wire.replies import Record
-from trellisd.wire.schema import Candidate, Count, Reading, Score, Settings, Steps, Wire
+from trellisd.errors import InvalidRequest, shown
+from trellisd.wire.replies import (
+    Breaks,
+    CommonCode,
+    Detail,
+    ModelDocument,
+    Record,
+    Records,
+    StepAtFault,
+)
+from trellisd.wire.schema import Count, Reply, Request, about, described
+from trellisd.wire.settings import Settings
+from trellisd.wire.steps import (
+    Candidate,
+    Candidates,
+    Form,
+    Observations,
+    Reading,
+    Score,
+    Scores,
+    take_steps,
+)
 
 Index = Annotated[
-    Count | None,
-    Field(description="The number of the first step. Repeats are skipped, and a gap is refused."),
+    Count | None, about("The number of the first step. Repeats are skipped, and a gap is refused.")
 ]
-NextIndex = Annotated[Count, Field(description="How many steps have been taken in.")]
+NextIndex = Annotated[Count, about("How many steps have been taken in.")]
 
 
-class StartMessage(Settings):
+class StartMessage(Settings, tag="start", kw_only=True):
     """Opens the stream, or resumes one from a checkpoint."""
 
-    type: Literal["start"]
-    lag: Count
-    api_key: str | None = None
-    checkpoint: str | None = Field(None, description="The token of the newest checkpoint.")
+    lag: Annotated[Any, described(Count, required=True)] = None
+    api_key: Annotated[Any, described(str | None)] = None
+    checkpoint: Annotated[str | None, about("The token of the newest checkpoint.")] = None
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Settings.__struct_fields__}
 
 
-class StepMessage(Wire):
+class StepMessage(Request, tag="step"):
     """One step, as exactly one of `candidates`, `scores` and `observation`."""
 
-    type: Literal["step"]
     index: Index = None
-    candidates: list[Candidate] | None = None
-    scores: list[Score] | None = None
-    observation: Reading = None
+    candidates: Annotated[Any, described(list[Candidate])] = UNSET
+    scores: Annotated[Any, described(list[Score] | None)] = UNSET
+    observation: Annotated[Any, described(Reading)] = UNSET
+
+    def content(self) -> tuple[Form, Any]:
+        candidates, scores, observation = self.candidates, self.scores, self.observation
+        if (candidates is UNSET) + (scores is UNSET) + (observation is UNSET) != 2:
+            raise InvalidRequest(
+                "A step message needs exactly one of candidates, scores and observation."
+            )
+        if scores is not UNSET:
+            return "scores", [scores]
+        return ("observations", [observation]) if candidates is UNSET else ("steps", [candidates])
 
 
-class StepsMessage(Steps):
+class StepsMessage(Request, tag="steps"):
     """Many steps, as exactly one of `steps`, `scores` and `observations`."""
 
-    type: Literal["steps"]
     index: Index = None
+    steps: Candidates = None
+    scores: Scores = None
+    observations: Observations = None
+
+    def content(self) -> tuple[Form, Any]:
+        return take_steps(structs.asdict(self), "A steps message")
 
 
-class CheckpointMessage(Wire):
+class CheckpointMessage(Request, tag="checkpoint"):
     """Asks for a checkpoint now."""
 
-    type: Literal["checkpoint"]
+
+class GetModelMessage(Request, tag="get_model"):
+    """Asks for the stream's model, with which it can resume after its name is deleted."""
 
 
-class PingMessage(Wire):
+class PingMessage(Request, tag="ping"):
     """Keeps an idle stream open."""
 
-    type: Literal["ping"]
 
-
-class EndMessage(Wire):
+class EndMessage(Request, tag="end"):
     """Commits the remaining steps and closes the stream."""
 
-    type: Literal["end"]
 
-
-class ReadyMessage(Wire):
+class ReadyMessage(Reply, tag="ready"):
     """The answer to `start`. Send steps from `next_index` on."""
 
-    type: Literal["ready"]
     next_index: NextIndex
-    limits: dict[str, float]
-    model: str | None = Field(None, description="The stored model in use, as `name@version`.")
+    limits: dict[str, int | float]
+    model: Annotated[str | None, about("The stored model in use, as `name@version`.")] = None
 
 
-class Checkpoint(Wire):
-    next_index: Count = Field(description="Keep your steps from this one on.")
+class Checkpoint(Reply):
+    next_index: Annotated[Count, about("Keep your steps from this one on.")]
     token: str
 
 
-class _Commits(Wire):
-    first_index: Count = Field(description="The first step that was not committed before.")
+class Commits(Reply, gc=False):
+    """The steps that one call or message committed."""
+
+    first_index: Annotated[Count, about("The first step that was not committed before.")]
     state_ids: list[str]
-    steps: list[Record] | None = Field(None, description="Absent with `explain: false`.")
-    breaks: list[Count]
+    breaks: Breaks
     next_index: NextIndex
-    preview: list[str] | None = Field(None, description="The best guess for the later steps.")
+    steps: Records = None
+    preview: Annotated[list[str] | None, about("The best guess for the later steps.")] = None
+
+    def records(self) -> list[Record]:
+        """`steps`, or without `explain`, records that hold no scores."""
+        if self.steps:
+            return self.steps
+        breaks = set(self.breaks)
+        return [
+            Record(index, state_id, is_break=index in breaks)
+            for index, state_id in enumerate(self.state_ids, self.first_index)
+        ]
 
 
-class CommitMessage(_Commits):
+class CommitMessage(Commits, tag="commit"):
     """The answer to `step`, `steps` and `checkpoint`: the states that are now final."""
 
-    type: Literal["commit"]
     checkpoint: Checkpoint | None = None
 
 
-class DoneMessage(_Commits):
+class DoneMessage(Commits, tag="done", kw_only=True):
     """The answer to `end`."""
 
-    type: Literal["done"]
     total_score: float
 
 
-class PongMessage(Wire):
+class ModelMessage(Reply, tag="model"):
+    """The answer to `get_model`."""
+
+    model: ModelDocument
+
+
+class PongMessage(Reply, tag="pong"):
     """The answer to `ping`."""
 
-    type: Literal["pong"]
 
-
-class ErrorMessage(Wire):
+class ErrorMessage(Reply, tag="error"):
     """The answer to a refused message, which has changed nothing."""
 
-    type: Literal["error"]
-    code: Literal[
-        "invalid_request",
-        "no_path",
-        "too_large",
-        "unauthorized",
-        "not_found",
-        "busy",
-        "out_of_order",
-        "internal",
-    ]
-    detail: str
-    step: Count | None = None
-    next_index: NextIndex
+    code: Annotated[str, described(Literal[CommonCode, "out_of_order"])]
+    detail: Detail
+    step: StepAtFault = None
+    next_index: Annotated[int | None, described(NextIndex, required=True)] = None
+
+
+# Each message and its reply. Any of them may get an `ErrorMessage` instead.
+REPLIES: dict[type[Request], type[Reply]] = {
+    StartMessage: ReadyMessage,
+    StepMessage: CommitMessage,
+    StepsMessage: CommitMessage,
+    CheckpointMessage: CommitMessage,
+    GetModelMessage: ModelMessage,
+    PingMessage: PongMessage,
+    EndMessage: DoneMessage,
+}
+_BY_TYPE = {str(kind.__struct_config__.tag): kind for kind in REPLIES}
+
+
+def read_message(document: dict[str, Any]) -> Request:
+    name = document.get("type")
+    if type(name) is not str or name not in _BY_TYPE:
+        raise InvalidRequest(f"type is {shown(name)}. Use one of {', '.join(_BY_TYPE)}.")
+    return _BY_TYPE[name].read(document, "The message")

@@ -1,107 +1,133 @@
-"""What the HTTP calls answer. These types describe replies; tests hold the server to them."""
+"""What the HTTP calls answer."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import Field
+import msgspec
+import numpy as np
 
-from trellisd.wire.schema import Count, Matrix, Model, Value, Wire
+from trellisd.wire.models import Model
+from trellisd.wire.schema import Count, Matrix, Reply, Value, about, described
+
+CommonCode = Literal[
+    "invalid_request", "no_path", "too_large", "unauthorized", "not_found", "busy", "internal"
+]
+Detail = Annotated[str, about("What is wrong, where, and how to mend it.")]
+StepAtFault = Annotated[Count | None, about("The step at fault, if one is.")]
+ModelDocument = Annotated[dict[str, Any], described(Model)]
+# The server always sends these. A client's stream with `explain=False` makes records without.
+_Figure = Annotated[float | None, described(float, required=True)]
 
 
-class Problem(Wire):
+class Problem(Reply):
     """An RFC 9457 problem document."""
 
     type: str
     title: str
     status: int
-    code: Literal[
-        "invalid_request",
-        "no_path",
-        "too_large",
-        "unauthorized",
-        "forbidden",
-        "not_found",
-        "busy",
-        "internal",
-    ]
-    detail: str = Field(description="What is wrong, where, and how to mend it.")
-    step: Count | None = Field(None, description="The step at fault, if one is.")
+    code: Annotated[str, described(Literal[CommonCode, "forbidden"])]
+    detail: Detail
+    step: StepAtFault = None
 
 
-class Record(Wire):
+class Record(Reply, gc=False):
+    """Why a step got its state. `transition_cost` was paid to enter it, before the weight."""
+
     index: Count
     state_id: str
-    score: float
-    transition_cost: float = Field(description="Paid to enter this step, before the weight.")
-    cumulative_score: float
+    score: _Figure = None
+    transition_cost: _Figure = None
+    cumulative_score: _Figure = None
     value: Value | None = None
     confidence: float | None = None
-    is_break: bool = Field(False, alias="break", description="This step starts a new segment.")
+    is_break: Annotated[bool, about("This step starts a new segment.")] = msgspec.field(
+        default=False, name="break"
+    )
 
 
-class Alternative(Wire):
+Records = Annotated[list[Record] | None, about("Absent with `explain: false`.")]
+Breaks = Annotated[list[Count], about("The steps where a segment restarted.")]
+
+
+class Alternative(Reply):
     state_ids: list[str]
     total_score: float
 
 
-class Result(Wire):
+class Path(Reply):
     state_ids: list[str]
     total_score: float
-    breaks: list[Count] = Field(description="The steps where a segment restarted.")
-    steps: list[Record] | None = Field(None, description="Absent with `explain: false`.")
-    alternatives: list[Alternative] | None = Field(None, description="With `n_best`, best first.")
+    breaks: Breaks
+    steps: Records = None
+    alternatives: Annotated[list[Alternative] | None, about("With `n_best`, best first.")] = None
 
 
-class BatchResult(Wire):
-    results: list[Result]
+class Paths(Reply):
+    results: list[Path]
 
 
-class TuningRow(Wire):
-    lag: Count | None
+class TuningRow(Reply, frozen=True):  # type: ignore[misc]
+    lag: Annotated[Count | None, about("`null` is the full path.")]
     transition_weight: float
-    agreement: float = Field(description="The share of steps equal to the full path.")
-    accuracy: float | None = Field(None, description="The share of steps equal to `labels`.")
+    agreement: Annotated[float, about("The share of steps equal to the full path at this weight.")]
+    accuracy: Annotated[float | None, about("The share of labelled steps equal to their label.")]
     switches: Count
 
 
-class Tuning(Wire):
+class Tuning(Reply):
+    """`recommended` is one of `rows`, or the full path if no lag tried comes close to it."""
+
     rows: list[TuningRow]
     recommended: TuningRow
 
 
-class Forecast(Wire):
-    states: Matrix = Field(description="For each step ahead, the probability of each state.")
-    observations: Matrix | None = Field(None, description="Symbol probabilities, or the mean.")
+class Forecast(Reply):
+    states: Annotated[
+        np.ndarray, described(Matrix, "For each step ahead, the probability of each state.")
+    ]
+    observations: Annotated[
+        np.ndarray | None, described(Matrix | None, "Symbol probabilities, or the mean reading.")
+    ]
 
 
-class Posterior(Wire):
-    states: list[str]
+class Posterior(Reply):
+    states: Sequence[str]
     log_likelihood: float
-    filtered: Matrix = Field(description="Steps x states, given the steps so far.")
-    smoothed: Matrix = Field(description="Steps x states, given all steps.")
+    filtered: Annotated[np.ndarray, described(Matrix, "Steps x states, given the steps so far.")]
+    smoothed: Annotated[np.ndarray, described(Matrix, "Steps x states, given all steps.")]
     forecast: Forecast | None = None
 
 
-class Sample(Wire):
+class Sample(Reply):
     state_ids: list[str]
-    observations: list[str] | Matrix | None = None
+    observations: Annotated[Any, described(list[str] | Matrix | None, "`null` for a plain chain.")]
 
 
-class Stationary(Wire):
-    states: list[str]
-    distributions: Matrix = Field(description="One for each closed class of states.")
+class Stationary(Reply):
+    states: Sequence[str]
+    distributions: Annotated[np.ndarray, described(Matrix, "One for each closed class of states.")]
 
 
-class Parameter(Wire):
-    name: str = Field(description="Follows the model's fields, as in `transitions[0,1]`.")
+class Parameter(Reply):
+    """A row of a Bayesian fit's table."""
+
+    name: Annotated[str, about("Follows the model's fields, as in `transitions[0,1]`.")]
     mean: float
     sd: float
-    low: float = Field(description="The lower end of the central 95% interval.")
+    low: Annotated[float, about("The lower end of the central 95% interval.")]
     high: float
-    r_hat: float | None = Field(description="Rank-normalised split R-hat; below 1.01 is good.")
-    ess: float | None = Field(description="The effective number of draws.")
+    r_hat: Annotated[float | None, about("Rank-normalised split R-hat; below 1.01 is good.")]
+    ess: Annotated[float | None, about("The effective number of draws.")]
+
+    # With these two it also reads as a dict does: `row["low"]`, `dict(row)`.
+    def keys(self) -> tuple[str, ...]:
+        return self.__struct_fields__
+
+    def __getitem__(self, name: str) -> Any:
+        return msgspec.structs.asdict(self)[name]
 
 
-class Selection(Wire):
+class Selection(TypedDict):
     states: Count
     log_likelihood: float
     aic: float
@@ -109,44 +135,52 @@ class Selection(Wire):
     converged: bool
 
 
-class Fit(Wire):
-    model: Model
+class Fit(Reply):
+    """A fitted model, and how far to trust it."""
+
+    model: Annotated[Any, described(Model)]  # in process, an `HMM`
     log_likelihood: float
     aic: float
     bic: float
     converged: bool
-    stopped: Literal["converged", "max_iterations", "draws", "budget"]
-    iterations: Count
+    stopped: Annotated[str, described(Literal["converged", "max_iterations", "draws", "budget"])]
+    iterations: Annotated[Count, about("Of EM, or the sweeps of each chain.")]
     warnings: list[str]
-    selection: list[Selection] | None = Field(None, description="Each state count that was tried.")
-    posterior: list[Parameter] | None = Field(None, description="With `bayes`.")
-    draws: dict[str, Any] | None = Field(None, description="With `keep_draws`.")
+    selection: Annotated[list[Selection] | None, about("Each state count that was tried.")] = None
+    posterior: Annotated[list[Parameter] | None, about("With `bayes`.")] = None
+    draws: Annotated[
+        dict[str, np.ndarray] | None,
+        described(
+            dict[str, list[Any]] | None,
+            "With `keep_draws`: for each field of the model, chains x draws x its shape.",
+        ),
+    ] = None
 
 
-class ModelVersion(Wire):
+class ModelVersion(Reply):
     name: str
-    version: str = Field(description="The hash of the model's content.")
+    version: Annotated[str, about("The hash of the model's content.")]
 
 
 class StoredModel(ModelVersion):
-    model: Model
+    model: ModelDocument
 
 
-class ModelList(Wire):
+class ModelList(Reply):
     models: list[ModelVersion]
 
 
-class Column(Wire):
+class Column(Reply):
     name: str
     numeric: bool
     values: list[float | str | None]
-    ids: list[str | None] | None = Field(None, description="A numeric column as it was written.")
-    problem: str | None = Field(None, description="Why the column is not numeric.")
+    ids: Annotated[list[str | None] | None, about("A numeric column as it was written.")] = None
+    problem: Annotated[str | None, about("Why the column is not numeric.")] = None
 
 
-class Table(Wire):
+class Table(Reply):
     columns: list[Column]
 
 
-class Status(Wire):
+class Status(Reply):
     status: str

@@ -2,93 +2,89 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from trellisd.wire.models import FitEmission
+from trellisd.wire.packed import Packed
+from trellisd.wire.schema import Count, Id, Positive, Request, Weight, about, described
+from trellisd.wire.settings import ModelOrName, Settings
+from trellisd.wire.steps import Candidates, Observations, Reading, Scores
 
-from trellisd.wire.schema import (
-    Count,
-    Id,
-    ModelOrName,
-    Packed,
-    Positive,
-    Reading,
-    Settings,
-    Steps,
-    Unchecked,
-    Weight,
-    Wire,
-)
-
-Family = Literal["categorical", "gaussian", "gaussian_mixture", "poisson", "autoregressive"]
-Seed = Annotated[Count | None, Field(description="The same seed gives the same answer.")]
+Seed = Annotated[Count | None, about("The same seed gives the same answer.")]
 
 
-class DecodeRequest(Settings, Steps):
+class Steps(Request):
+    """Give exactly one of these."""
+
+    steps: Candidates = None
+    scores: Scores = None
+    observations: Observations = None
+
+
+class DecodeRequest(Settings):
     """Settings, and exactly one of `steps`, `scores` and `observations`."""
+
+    steps: Candidates = None
+    scores: Scores = None
+    observations: Observations = None
 
 
 class BatchRequest(Settings):
-    sequences: Unchecked[list[Steps]]
+    sequences: list[Steps]
 
 
-class TuneRequest(Settings, Steps):
-    lags: list[Count] | None = Field(None, description="The lags to try.")
-    weights: list[Weight] | None = Field(None, description="The transition weights to try.")
-    labels: Unchecked[list[Id | None] | None] = Field(
-        None, description="The true state of each step, to measure accuracy."
-    )
+class TuneRequest(DecodeRequest):
+    lags: Annotated[list[Count] | None, about("The lags to try.")] = None
+    weights: Annotated[list[Weight] | None, about("The transition weights to try.")] = None
+    labels: Annotated[
+        Any, described(list[Id | None] | None, "The true state of each step, to measure accuracy.")
+    ] = None
 
 
-class PosteriorRequest(Settings, Steps):
+class PosteriorRequest(DecodeRequest):
     """A fixed state set with `scores`, or `model` with `observations`."""
 
-    forecast: Count = Field(0, description="How many steps to look ahead.")
+    forecast: Annotated[Count, about("How many steps to look ahead.")] = 0
 
 
-class SampleRequest(Wire):
-    model: Unchecked[ModelOrName]
+class SampleRequest(Request):
+    model: Annotated[Any, described(ModelOrName)]
     length: Positive
     seed: Seed = None
 
 
-class StationaryRequest(Wire):
-    model: Unchecked[ModelOrName]
+class StationaryRequest(Request):
+    model: Annotated[Any, described(ModelOrName)]
 
 
-class EmissionOptions(Wire):
-    type: Family
-    covariance: Literal["full", "diagonal", "tied", "spherical"] | None = None
-    symbols: list[Id] | None = None
-    features: list[str] | None = None
-    order: Positive | None = None
-    components: Positive | None = None
-
-
-class StateRange(Wire):
+class StateRange(Request):
     """Choose the number of states by BIC."""
 
     min: Positive
     max: Positive
 
 
-class FitRequest(Wire):
-    sequences: Unchecked[list[list[Reading] | Packed] | None] = Field(
-        None, description="Lists of readings, of any lengths."
-    )
-    labels: Unchecked[list[list[Id | None] | None] | None] = Field(
-        None, description="The known state of each step. Alone, they fit a Markov chain."
-    )
-    emission: Unchecked[Family | EmissionOptions | None] = None
-    states: Unchecked[Positive | list[Id] | StateRange | None] = None
-    method: Literal["em", "bayes"] = "em"
-    start: Unchecked[ModelOrName | None] = None
-    smoothing: Weight | None = Field(None, description="A pseudo-count; 0.01 by default.")
-    priors: Unchecked[dict[str, Any] | None] = Field(
-        None, description="For `bayes`: `transitions` and `emission`."
-    )
+class FitRequest(Request):
+    sequences: Annotated[
+        Any, described(list[list[Reading] | Packed] | None, "Lists of readings, of any lengths.")
+    ] = None
+    labels: Annotated[
+        Any,
+        described(
+            list[list[Id | None] | None] | None,
+            "The known state of each step. Alone, they fit a Markov chain.",
+        ),
+    ] = None
+    emission: Annotated[Any, described(FitEmission | None)] = None
+    states: Annotated[Any, described(Positive | list[Id] | StateRange | None)] = None
+    method: Annotated[Any, described(Literal["em", "bayes"])] = "em"
+    start: Annotated[Any, described(ModelOrName | None)] = None
+    smoothing: Annotated[Weight | None, about("A pseudo-count; 0.01 by default.")] = None
+    priors: Annotated[
+        Any, described(dict[str, Any] | None, "For `bayes`: `transitions` and `emission`.")
+    ] = None
     seed: Seed = None
     restarts: Count | None = None
     max_iterations: Count | None = None
-    tolerance: Weight | None = Field(None, description="0 runs every iteration.")
+    tolerance: Annotated[Weight | None, about("0 runs every iteration.")] = None
     chains: Positive | None = None
     draws: Positive | None = None
-    keep_draws: bool = Field(False, description="For `bayes`: add the raw draws to the reply.")
+    keep_draws: Annotated[bool, about("For `bayes`: add the raw draws to the reply.")] = False

@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from socket import SHUT_WR
 
 import numpy as np
@@ -10,6 +10,7 @@ import psutil
 import pytest
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
+from websockets.protocol import Protocol, Side
 from websockets.uri import parse_uri
 
 from tests.servers import running_server
@@ -29,6 +30,10 @@ def stranger(server):
     connection.sendall(protocol.connect().serialize())
     assert connection.recv(4096).startswith(b"HTTP/1.1 101")
     return connection
+
+
+def all_received(connection):
+    return b"".join(iter(lambda: connection.recv(MIB), b""))
 
 
 def next_indices(opened, count):
@@ -126,6 +131,79 @@ def test_a_ping_is_answered_while_a_long_message_runs(server, http):
         wait_for(lambda: metric(http, "buffered_bytes") == 0)
 
 
+# Each step tries all pairs of these points, so a short message is about a second of work.
+POINTS = [{"id": i, "value": [i % 50, i // 50]} for i in range(2100)]
+SLOW = {"lag": 1, "states": POINTS, "transition": {"type": "distance", "metric": "euclidean"}}
+LONG_WORK = json.dumps({"type": "steps", "scores": [None] * 150}).encode()
+NO_ROOM = b"\x81\xff" + (2**40).to_bytes(8)  # the head of a frame too long to read ahead
+
+
+@pytest.mark.parametrize("size", [0, 300_000])
+def test_a_ping_is_answered_ahead_of_the_messages_that_wait(server, http, size):
+    with stream(server, **SLOW) as opened:
+        for _ in range(50):
+            opened.connection.send(LONG_WORK.ljust(size), text=True)
+        assert opened.connection.ping().wait(10)
+        assert metric(http, "buffered_bytes") > 40 * max(size, len(LONG_WORK))
+    wait_for(lambda: metric(http, "buffered_bytes") == 0)
+
+
+def test_a_ping_is_answered_during_a_first_compile(tmp_path):
+    with running_server({"NUMBA_CACHE_DIR": str(tmp_path)}, wait=False) as cold:
+        wait_for(lambda: "listening" in cold.log.read_text())
+        with socket(cold, open_timeout=60) as opened, client(cold) as http:
+            opened.connection.send('{"type": "start", "lag": 0}')
+            assert opened.connection.ping().wait(20)
+            assert http.get("/readyz").status_code == 503
+
+
+@contextmanager
+def backlog(server, last=b""):
+    """A started stream on a bare socket, which has sent a minute's work and then `last`."""
+    with stranger(server) as connection:
+        connection.sendall(frame(json.dumps({"type": "start", **SLOW}).encode()))
+        while b"ready" not in connection.recv(4096):
+            pass
+        connection.sendall(frame(LONG_WORK) * 50 + last)
+        yield connection
+
+
+def steps_decoded(http):
+    wait_for(lambda: metric(http, "streams_open") == 0)
+    return metric(http, "steps_total", interface="stream")
+
+
+def test_a_close_stops_work_in_the_middle_of_a_message(server, http):
+    before = steps_decoded(http)
+    with backlog(server, frame(b"", Opcode.CLOSE)) as connection:
+        assert b"commit" not in all_received(connection)
+    assert steps_decoded(http) == before
+
+
+@pytest.mark.parametrize("last", [b"", NO_ROOM], ids=["reading", "not reading"])
+def test_work_stops_when_its_client_has_hung_up(server, http, last):
+    before = steps_decoded(http)
+    with backlog(server, last):
+        pass
+    assert steps_decoded(http) - before < 10 * 150
+
+
+def test_a_server_that_has_stopped_reading_still_shows_signs_of_life(server):
+    with backlog(server, NO_ROOM) as connection:
+        protocol = Protocol(Side.CLIENT, max_size=None)
+        while not any(event.opcode is Opcode.PONG for event in protocol.events_received()):
+            protocol.receive_data(connection.recv(MIB))
+
+
+def test_a_refused_start_is_heard_by_a_client_that_is_still_sending(server):
+    start = frame(b'{"type": "start", "lag": 1, "model": "absent"}')
+    with stranger(server) as connection:
+        message = frame(STEP.ljust(8 * MIB))
+        connection.sendall(start + message[:100_000])
+        assert b"not_found" in all_received(connection)
+        connection.sendall(message[100_000:])
+
+
 @pytest.mark.parametrize("steps", [1, 100, 3000])
 def test_a_client_that_closes_its_half_still_gets_every_reply(server, steps):
     slow = json.dumps({"type": "steps", "scores": [[1, 2]] * 5000}).encode()
@@ -133,7 +211,7 @@ def test_a_client_that_closes_its_half_still_gets_every_reply(server, steps):
     with stranger(server) as connection:
         connection.sendall(start + frame() * steps + frame(slow) + end)
         connection.shutdown(SHUT_WR)
-        replies = b"".join(iter(lambda: connection.recv(MIB), b""))
+        replies = all_received(connection)
     assert (replies.count(b'"type":"commit"'), replies.count(b'"type":"done"')) == (steps + 1, 1)
 
 

@@ -177,3 +177,33 @@ def test_a_large_message_takes_turns_and_gives_the_same_records(server, http):
     expected = post(http, "/v1/decode", {"scores": packed(scores), **settings})
     assert joined(replies, "steps") == expected["steps"]
     assert [record["index"] for record in expected["steps"]] == list(range(9000))
+
+
+@pytest.mark.parametrize(
+    ("states", "settings"), [(800_000, {"confidence": True}), (60_000, {"min_duration": 30})]
+)
+def test_a_token_larger_than_a_message_resumes(server, states, settings):
+    settings = settings | {"lag": 0, "explain": False, "transition": SWITCH}
+    row = packed([np.arange(states) == 7], "float32")
+    with stream(server, **settings) as opened:
+        opened.ask("steps", scores=row)
+        token = opened.ask("checkpoint")["checkpoint"]["token"]
+    assert len(token) > opened.ready["limits"]["max_message_bytes"]
+    with stream(server, checkpoint=token, **settings) as opened:
+        reply = opened.ask("steps", scores=row)
+        assert (reply["first_index"], reply["state_ids"]) == (1, ["7"])
+
+
+@pytest.mark.parametrize(
+    ("item", "size", "words"),
+    [
+        ("[[[[[[[[]]]]]]]]", 16, "lists and objects"),
+        ("[0]", 16, "lists and objects"),
+        ("[" * 100 + "0" + "]" * 100, 1, "deep"),
+    ],
+)
+def test_a_message_of_brackets_is_refused_before_it_is_parsed(server, item, size, words):
+    items = ",".join([item] * ((size * 2**20 - 99) // (len(item) + 1)))
+    with stream(server, lag=0) as opened:
+        assert words in opened.send(f'{{"type": "steps", "scores": [null, {items}]}}')["detail"]
+        assert opened.ask("step", scores=[0, 1])["state_ids"] == ["1"]

@@ -1,21 +1,28 @@
 import json
-from itertools import pairwise
 
 import pytest
 
 from tests.service.talk import SWITCH, WEATHER
 from trellisd.hmm import HMM
 from trellisd.service.limits import Limits
-from trellisd.service.socket.stream import Host, Needs, Stream
+from trellisd.service.socket import stream as module
+from trellisd.service.socket.stream import Abandoned, Deferred, Host, Stream
 
 
 def host(**limits):
     return Host(Limits(**limits), lambda name: HMM.from_dict(WEATHER))
 
 
-def ask(stream, kind, now=0, quickly=False, **fields):
-    reply = stream.answer(json.dumps({"type": kind, **fields}).encode(), now, quickly)
-    return reply if isinstance(reply, Needs) else json.loads(reply)
+def send(stream, kind, **fields):
+    return stream.answer(json.dumps({"type": kind, **fields}).encode(), 0)
+
+
+def finished(stream, reply, pause=lambda: None):
+    return json.loads(stream.finish(reply, pause) if isinstance(reply, Deferred) else reply)
+
+
+def ask(stream, kind, **fields):
+    return finished(stream, send(stream, kind, **fields))
 
 
 def started(shared=None, lag=2, **settings):
@@ -24,34 +31,79 @@ def started(shared=None, lag=2, **settings):
     return stream
 
 
-@pytest.mark.parametrize("size", [1, 7, 300, 500, 999])
-def test_a_checkpoint_comes_at_least_every_thousand_steps(size):
-    stream = started()
-    replies = [ask(stream, "steps", scores=[[0, 1]] * size) for _ in range(3500 // size)]
-    marks = [0] + [reply["next_index"] for reply in replies if "checkpoint" in reply]
-    gaps = [b - a for a, b in pairwise([*marks, replies[-1]["next_index"]])]
-    assert max(gaps) <= 1000
-    assert min(gaps[:-1]) >= 500
+def test_a_slow_message_is_put_off_and_parsed_once(monkeypatch):
+    stream, parsed = started(), []
+    monkeypatch.setattr(module, "read_object", lambda text: parsed.append(1) or json.loads(text))
+    later = send(stream, "steps", scores=[[0, 1]] * 10_000)
+    assert stream.session.decoder.next_index == 0
+    assert (finished(stream, later)["next_index"], parsed) == (10_000, [1])
 
 
-@pytest.mark.parametrize("pace", [0.1, 3, 4.9, 9])
-def test_a_checkpoint_comes_at_least_every_ten_seconds(pace):
-    stream = started()
-    times = [pace * i for i in range(1, 300)]
-    marks = [now for now in times if "checkpoint" in ask(stream, "step", now, scores=[0, 1])]
-    assert max(b - a for a, b in pairwise([0, *marks, times[-1]])) <= 10
+def test_a_large_message_gives_way_often_and_may_be_abandoned():
+    stream, pauses = started(), []
+    steps = [[{"id": "a", "score": 0}, {"id": "b", "score": 1}]] * 10_000
+    reply = finished(stream, send(stream, "steps", steps=steps), lambda: pauses.append(1))
+    assert (reply["next_index"], len(reply["steps"])) == (10_000, 9998)
+    assert len(pauses) > 30
 
+    def abandon_halfway():
+        if stream.session.decoder.next_index > 15_000:
+            raise Abandoned
 
-def test_a_slow_message_is_left_untouched():
-    stream = started()
-    assert ask(stream, "steps", quickly=True, scores=[[0, 1]] * 10_000) is Needs.TIME
-    assert ask(stream, "steps", scores=[[0, 1]] * 10_000)["next_index"] == 10_000
+    with pytest.raises(Abandoned):
+        finished(stream, send(stream, "steps", steps=steps), abandon_halfway)
+    assert stream.session.decoder.next_index == 10_000
 
 
 def test_a_stored_model_is_never_looked_up_on_the_loop():
     stream = Stream(host())
-    assert ask(stream, "start", quickly=True, lag=1, model="weather") is Needs.DATABASE
-    assert ask(stream, "start", lag=1, model="weather")["model"].startswith("weather@")
+    later = send(stream, "start", lag=1, model="weather")
+    assert later.needs_database
+    assert finished(stream, later)["model"].startswith("weather@")
+    assert ask(stream, "get_model") == {"type": "model", "model": HMM.from_dict(WEATHER).to_dict()}
+    assert ask(started(), "get_model")["code"] == "invalid_request"
+
+
+def many_candidates(count):
+    return {"candidates": [{"id": f"é{i}", "score": 0, "value": [0] * 20} for i in range(count)]}
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda n: ({"states": list(range(n)), "confidence": True}, {"scores": None}),
+        lambda n: ({"states": list(range(n)), "min_duration": 30}, {"scores": None}),
+        lambda n: ({"min_duration": n}, {"scores": [0, 1]}),
+        lambda n: ({"confidence": True}, {"scores": [0] * n}),
+        lambda n: ({}, many_candidates(n)),
+        lambda n: (
+            {"states": [{"id": i, "value": [0] * 50} for i in range(n)]},
+            {"candidates": [{"id": i, "score": 0} for i in range(n)]},
+        ),
+    ],
+    ids=range(6),
+)
+def test_whatever_is_admitted_can_be_resumed(shape):
+    shared, longest, reply, size = host(max_message_bytes=20_000), 0, {}, 10
+    while reply.get("type") != "error":
+        settings, step = shape(size := size * 11 // 10)
+        stream = Stream(shared)
+        if (reply := ask(stream, "start", lag=0, **settings))["type"] == "ready":
+            reply = ask(stream, "step", **step)
+        if reply["type"] == "commit":
+            token = ask(stream, "checkpoint")["checkpoint"]["token"]
+            resumed = ask(Stream(shared), "start", lag=0, checkpoint=token, **settings)
+            assert (resumed["type"], resumed["next_index"]) == ("ready", 1)
+            longest = len(token)
+    assert reply["code"] == "too_large"
+    assert "TRELLISD_MAX_MESSAGE_BYTES" in reply["detail"]
+    assert longest > 20_000
+
+
+def test_only_a_checkpoint_lets_a_start_pass_the_size_limit():
+    stream = Stream(host(max_message_bytes=1000))
+    assert ask(stream, "start", lag=0, checkpoint=None, states=["x" * 1000])["code"] == "too_large"
+    assert stream.close_code == 1008
 
 
 def test_streams_share_one_memory_budget_and_give_it_back():

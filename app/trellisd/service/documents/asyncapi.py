@@ -2,32 +2,20 @@
 
 from typing import Any
 
-from trellisd.service.documents.components import API_VERSION, reference, schemas
-from trellisd.service.documents.examples import CONVERSATION
-from trellisd.wire import messages
-from trellisd.wire.schema import Wire
+from msgspec import Struct
 
-_MESSAGES: dict[str, type[Wire]] = {
-    "start": messages.StartMessage,
-    "step": messages.StepMessage,
-    "steps": messages.StepsMessage,
-    "checkpoint": messages.CheckpointMessage,
-    "ping": messages.PingMessage,
-    "end": messages.EndMessage,
-    "ready": messages.ReadyMessage,
-    "commit": messages.CommitMessage,
-    "pong": messages.PongMessage,
-    "done": messages.DoneMessage,
-    "error": messages.ErrorMessage,
-}
-_REPLIES = {
-    "start": "ready",
-    "step": "commit",
-    "steps": "commit",
-    "checkpoint": "commit",
-    "ping": "pong",
-    "end": "done",
-}
+from trellisd.service.documents.components import API_VERSION, reference, schemas
+from trellisd.service.documents.examples import CONVERSATION, MODEL_EXCHANGE
+from trellisd.wire.messages import REPLIES, ErrorMessage
+
+
+def _name(wire: type[Struct]) -> str:
+    return str(wire.__struct_config__.tag)
+
+
+_WIRES: list[type[Struct]] = [*REPLIES, *REPLIES.values(), ErrorMessage]
+_MESSAGES = {_name(wire): wire for wire in _WIRES}
+_REPLIES = {_name(message): _name(reply) for message, reply in REPLIES.items()}
 _CHANNEL = {"$ref": "#/channels/stream"}
 
 
@@ -68,8 +56,9 @@ def _on_channel(*names: str) -> list[dict[str, str]]:
     return [{"$ref": f"#/channels/stream/messages/{name}"} for name in names]
 
 
-def _message(name: str, wire: type[Wire]) -> dict[str, Any]:
-    example = next(sent for pair in CONVERSATION for sent in pair if sent["type"] == name)
+def _message(name: str, wire: type) -> dict[str, Any]:
+    pairs = [*CONVERSATION, MODEL_EXCHANGE]
+    example = next(sent for pair in pairs for sent in pair if sent["type"] == name)
     return {
         "name": name,
         "summary": wire.__doc__,

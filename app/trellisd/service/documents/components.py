@@ -1,29 +1,49 @@
 """The schemas that both documents refer to."""
 
 from collections.abc import Iterable
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from msgspec.json import schema_components
 
-from trellisd.wire.schema import Wire
+from trellisd.wire.schema import DESCRIBED
 
 API_VERSION = "1"
-_REFERENCE = "#/components/schemas/{model}"
+_REFERENCE = "#/components/schemas/{name}"
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+def reference(wire: type) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(name=wire.__name__)}
 
 
-def reference(wire: type[Wire]) -> dict[str, str]:
-    return {"$ref": _REFERENCE.format(model=wire.__name__)}
+def schemas(wires: Iterable[type]) -> dict[str, Any]:
+    """Those of `wires`, and of every type that they hold."""
+    found: dict[str, Any] = {}
+    _schemas_of(list(wires), found)
+    return dict(sorted(found.items()))
 
 
-def schemas(wires: Iterable[type[Wire]]) -> Any:
-    _, definitions = models_json_schema(
-        [(wire, "validation") for wire in dict.fromkeys(wires)],
-        ref_template=_REFERENCE,
-        schema_generator=_WithoutFieldTitles,
+def _schemas_of(kinds: list[Any], found: dict[str, Any]) -> list[Any]:
+    """The schema of each kind. The named types that they refer to are added to `found`."""
+    own, named = schema_components(
+        kinds, ref_template=_REFERENCE, schema_hook=lambda array: {"type": "array"}
     )
-    return definitions["$defs"]
+    for name, schema in named.items():
+        if name not in found:
+            found[name] = schema
+            _describe_fields(schema, found)
+    return list(own)
+
+
+def _describe_fields(schema: dict[str, Any], found: dict[str, Any]) -> None:
+    """Show each field that is marked `described` as the type that the mark names."""
+    for name, field in schema["properties"].items():
+        if "described" in field:
+            kind, required = DESCRIBED[field["described"]]
+            # One by one, since msgspec refuses a union of two kinds of list.
+            union = get_origin(kind) in (Union, UnionType)
+            choices = _schemas_of(list(get_args(kind)) if union else [kind], found)
+            kept = ["description"] if required else ["description", "default"]
+            notes = {key: field[key] for key in kept if key in field}
+            schema["properties"][name] = ({"anyOf": choices} if union else choices[0]) | notes
+            schema["required"] += [name] * required

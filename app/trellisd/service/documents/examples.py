@@ -92,3 +92,9 @@ CONVERSATION: list[tuple[dict[str, Any], dict[str, Any]]] = [
         },
     ),
 ]
+
+# The messages that need a stream with a model.
+MODEL_EXCHANGE: tuple[dict[str, Any], dict[str, Any]] = (
+    {"type": "get_model"},
+    {"type": "model", "model": WEATHER | {"initial": [0.5, 0.5]}},
+)

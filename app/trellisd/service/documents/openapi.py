@@ -6,18 +6,19 @@ from trellisd.service.documents.components import API_VERSION, reference, schema
 from trellisd.service.documents.examples import BODIES
 from trellisd.service.http.routes import CALLS
 from trellisd.wire import replies, requests
-from trellisd.wire.schema import Model, Wire
+from trellisd.wire.models import Model
+from trellisd.wire.schema import Reply, Request
 
 
 class _About(NamedTuple):
     summary: str
-    request: type[Wire] | None
-    reply: type[Wire] | None
+    request: type[Request] | None
+    reply: type[Reply] | None
 
 
 _ABOUT = {
-    "decode": _About("Find the best path", requests.DecodeRequest, replies.Result),
-    "decode_batch": _About("Decode many sequences", requests.BatchRequest, replies.BatchResult),
+    "decode": _About("Find the best path", requests.DecodeRequest, replies.Path),
+    "decode_batch": _About("Decode many sequences", requests.BatchRequest, replies.Paths),
     "tune": _About("Choose a lag and a weight", requests.TuneRequest, replies.Tuning),
     "posterior": _About("Get state probabilities", requests.PosteriorRequest, replies.Posterior),
     "sample": _About("Draw from a model", requests.SampleRequest, replies.Sample),
@@ -104,7 +105,7 @@ def _get(name: str, summary: str, content: Any, statuses: list[str], **more: Any
     return {"get": {"operationId": name, "summary": summary, "responses": responses, **more}}
 
 
-def _json(wire: type[Wire]) -> dict[str, Any]:
+def _json(wire: type) -> dict[str, Any]:
     return {"application/json": {"schema": reference(wire)}}
 
 

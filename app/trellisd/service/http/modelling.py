@@ -1,6 +1,9 @@
 """The calls that make, keep and use models."""
 
+from functools import partial
 from typing import Any
+
+from msgspec.structs import asdict
 
 from trellisd.hmm import HMM
 from trellisd.service.http.context import Context, Plan
@@ -8,6 +11,7 @@ from trellisd.service.inputs import read_model
 from trellisd.service.sizes import VALUE_BYTES, VALUE_WORK, sample_text_bytes
 from trellisd.wire.codec import read_request
 from trellisd.wire.packed import unpack
+from trellisd.wire.replies import ModelList, ModelVersion, Sample, Stationary
 from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
 
 
@@ -21,9 +25,12 @@ def sample(document: dict[str, Any], context: Context) -> Plan:
     work = VALUE_WORK * values + request.length * (emission.work if emission else 0)
     context.limits.check("max_job_bytes", memory)
     context.limits.check("max_work_seconds", work / 1e9)
-    return Plan(
-        work + memory + model.nbytes, lambda: model.sample(request.length, request.seed).to_dict()
-    )
+
+    def draw() -> Sample:
+        drawn = model.sample(request.length, request.seed)
+        return Sample(drawn.state_ids, drawn.observations)
+
+    return Plan(work + memory + model.nbytes, draw)
 
 
 def stationary(document: dict[str, Any], context: Context) -> Plan:
@@ -35,15 +42,14 @@ def stationary(document: dict[str, Any], context: Context) -> Plan:
     model = read_model(given, context.find_model)
     work = len(model.states) ** 3
     context.limits.check("max_work_seconds", work / 1e9)
-    return Plan(
-        work, lambda: {"states": model.states, "distributions": model.stationary().tolist()}
-    )
+    return Plan(work, lambda: Stationary(model.states, model.stationary()))
 
 
 def fit(document: dict[str, Any], context: Context) -> Plan:
     from trellisd import learning  # only job processes load its kernels
 
-    options = {name: value for name, value in FitRequest.read(document) if value is not None}
+    given = asdict(FitRequest.read(document))
+    options = {name: value for name, value in given.items() if value is not None}
     if "start" in options:
         options["start"] = read_model(options["start"], context.find_model, "start")
     if isinstance(sequences := options.get("sequences"), list):
@@ -54,7 +60,7 @@ def fit(document: dict[str, Any], context: Context) -> Plan:
     work = context.limits.max_work_seconds * 1e9
     options |= {
         "max_work": work,
-        "max_memory": context.limits.max_job_bytes,
+        "max_memory": context.limits.free_job_bytes,
         "progress": lambda progress: context.report(progress.to_dict()),
     }
     return Plan(work, lambda: learning.fit(**options).to_dict())
@@ -67,12 +73,13 @@ def table(request: dict[str, Any], context: Context) -> Plan:
 
 
 def list_models(request: dict[str, Any], context: Context) -> Plan:
-    models = [{"name": name, "version": version} for name, version in context.store.list()]
-    return Plan(0, lambda: {"models": models})
+    models = [ModelVersion(name, version) for name, version in context.store.list()]
+    return Plan(0, lambda: ModelList(models))
 
 
 def put_model(request: dict[str, Any], context: Context) -> Plan:
-    model = HMM.from_dict(read_request(request["body"]))
+    document = read_request(request["body"], partial(context.limits.check, "max_job_bytes"))
+    model = HMM.from_dict(document)
     return Plan(0, lambda: context.store.put(request["name"], model).to_dict())
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 from time import monotonic
 
@@ -55,8 +56,9 @@ class Sockets:
             await send({"type": "websocket.accept"})
             budget = worker.buffers if known else worker.strangers_buffers
             link.begin(budget, self._config.transfer_seconds)
-            await worker.ready.wait()
-            if closing := await self._serve(stream, link):
+            if not worker.ready.is_set():  # `receive` now returns only when the client has gone
+                await _first_of(worker.ready.wait(), receive())
+            if not link.is_over and (closing := await self._serve(stream, link)):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._config.transfer_seconds):
                         code, reason = closing
@@ -71,10 +73,19 @@ class Sockets:
             return (stream.close_code, "") if stream.close_code else None
         except TimeoutError:
             count_error("stream", "timeout")
-            return (1001, "Idle for too long.") if stream.feed else (1008, "No start in time.")
+            return (1001, "Idle for too long.") if stream.session else (1008, "No start in time.")
         finally:
             self._timeouts.pop(conversation, None)
-            if stream.feed:
-                log("stream closed", logging.DEBUG, steps=stream.feed.next_index)
+            if stream.session:
+                log("stream closed", logging.DEBUG, steps=stream.session.decoder.next_index)
             stream.release()
             self.publish()
+
+
+async def _first_of(*waits: Awaitable[object]) -> None:
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,9 +1,10 @@
-"""The stream protocol as a state machine: one message in, one reply out, and no I/O.
+"""A socket's messages, on their way to a `Session`: keys, limits and close codes. No I/O.
 
 state     message                          reply           next state
 new       start                            ready           started
 new       start, refused; a missing key    error           closed (1008, or 1013 if busy)
 started   step, steps, checkpoint          commit          started
+started   get_model                        model           started
 started   end                              done            closed (1000)
 any       ping                             pong            the same
 any       anything else, or refused        error           the same
@@ -14,35 +15,42 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from trellisd.errors import Busy, InvalidRequest, NotFound, TrellisError, Unauthorized, shown
+from trellisd.errors import Busy, InvalidRequest, NotFound, TrellisError, Unauthorized
 from trellisd.hmm import HMM
 from trellisd.service.fault import Fault
 from trellisd.service.inputs import FindModel, read_settings
-from trellisd.service.limits import Budget, Limits, Share
+from trellisd.service.limits import QUICK_BYTES, Budget, Limits, Share
 from trellisd.service.sizes import held_bytes
-from trellisd.service.socket.feed import QUICK_BYTES, Feed, Slow
+from trellisd.service.socket.admission import Admission, check_size
 from trellisd.service.tally import Tally
-from trellisd.trellis import Settings, checkpoint_model_version
-from trellisd.wire.codec import read_object, read_request, write_json
+from trellisd.streams import Pace, Session
+from trellisd.trellis import Form, Settings, checkpoint_model_version
+from trellisd.wire import messages
+from trellisd.wire.codec import read_object, write_json
+from trellisd.wire.pieces import Pause, read_large, write_in_pieces
+from trellisd.wire.schema import Reply
 
 _QUICK_STEPS_BYTES = 128 * 1024
 _QUICK_START_BYTES = 32 * 1024
 _KEY = re.compile(rb'"api_key"\s*:\s*("(?:[^"\\]|\\.){0,1000}")')
-_TYPES = ("start", "step", "steps", "checkpoint", "ping", "end")
 
 _logger = logging.getLogger(__name__)
 
 
-class Needs(Enum):
-    """Why a message could not be answered at once."""
+class Deferred(NamedTuple):
+    """The rest of the work on a message, which would hold the event loop too long."""
 
-    TIME = "time"
-    DATABASE = "database"
+    work: "Callable[[Pause], Reply | Deferred]"
+    needs_database: bool = False
+
+
+class Abandoned(Exception):
+    """Raised by a `Pause` once no one waits for the reply."""
 
 
 @dataclass
@@ -71,80 +79,114 @@ class Stream:
 
     def __init__(self, host: Host, accepts_key: Callable[[bytes], bool] | None = None) -> None:
         self.close_code: int | None = None  # set by the reply after which the socket closes
-        self.feed: Feed | None = None  # set by `start`
+        self.session: Session | None = None  # set by `start`
         self._host = host
         self._accepts_key = accepts_key
         self._place = Share(host.places)
-        self._memory = Share(host.memory)
-        self._settings: Settings | None = None
+        self._admission: Admission | None = None
+        self._is_starting = False  # a refusal now closes the socket
 
-    def answer(self, text: bytes | None, now: float, quickly: bool = False) -> bytes | Needs:
-        """The reply to a message; `None` stands for a binary frame. `now` is in seconds.
-
-        With `quickly`, a message that would block is left untouched, to be given again without.
-        """
+    def answer(self, text: bytes | None, now: float) -> bytes | Deferred:
+        """The reply to a message; `None` stands for a binary frame. `now` is in seconds."""
         try:
-            reply = self._answer(text, now, quickly)
-        except Slow:
-            return Needs.TIME
-        except _NeedsDatabase:
-            return Needs.DATABASE
-        except TrellisError as error:
+            reply = self._hear(text, now)
+        except Exception as error:
             reply = self._refusal(error)
-        except Exception:
-            _logger.exception("stream failed")
-            self.close_code = 1011  # the decoder may be in any state, but its checkpoints are sound
-            reply = self._refusal(Fault())
+        return reply if type(reply) is Deferred else write_json(reply)
+
+    def finish(self, deferred: Deferred, pause: Pause) -> bytes:
+        """The reply that `answer` put off. `pause` is called about once a millisecond."""
+        reply: Any = deferred
+        try:
+            while type(reply) is Deferred:
+                pause()
+                reply = reply.work(pause)
+            if isinstance(reply, messages.Commits) and reply.steps:
+                reply.steps = write_in_pieces(reply.steps, pause)  # type: ignore[assignment]
+        except Abandoned:
+            raise
+        except Exception as error:
+            reply = self._refusal(error)
         return write_json(reply)
 
     def release(self) -> None:
-        self.feed = None
         self._place.resize(0)
-        self._memory.resize(0)
-        if self._settings:
-            self._host.memory.leave(self._settings)
-            self._settings = None
+        if self._admission:
+            self._admission.release()
+        self.session = self._admission = None
 
-    def _answer(self, text: bytes | None, now: float, quickly: bool) -> dict[str, Any]:
-        feed = self.feed
-        if feed is None:
+    def _hear(self, text: bytes | None, now: float) -> Reply | Deferred:
+        is_new = self.session is None
+        if is_new:
             self._check_key(text)
         if text is None:
             raise InvalidRequest("The stream takes JSON in text frames, not binary ones.")
-        if quickly and len(text) > (_QUICK_STEPS_BYTES if feed else _QUICK_START_BYTES):
-            raise Slow
-        if len(text) > self._host.limits.max_message_bytes:
-            self.close_code = None if feed else 1008
-            self._host.limits.check("max_message_bytes", len(text))
-        message = read_object(text) if quickly else read_request(text)
-        kind = message.pop("type", None)
-        if feed is not None and (kind == "step" or kind == "steps"):
-            return feed.take(kind == "step", message, now, quickly)
-        return self._answer_other(kind, message, now, quickly)
+        size, quick = len(text), _QUICK_START_BYTES if is_new else _QUICK_STEPS_BYTES
+        if size <= quick and size <= self._host.limits.max_message_bytes:
+            return self._act(read_object(text), size, now)
+        return Deferred(lambda pause: self._act(self._read_large(text, pause), size, now))
 
-    def _answer_other(
-        self, kind: Any, message: dict[str, Any], now: float, quickly: bool
-    ) -> dict[str, Any]:
-        if kind not in _TYPES:
-            raise InvalidRequest(f"type is {shown(kind)}. Use one of {', '.join(_TYPES)}.")
-        if kind == "start":
-            if self.feed:
-                raise InvalidRequest("This stream has started. Open a new socket for another.")
-            try:
-                return self._start(message, now, quickly)
-            except TrellisError as error:
-                self.close_code = 1013 if isinstance(error, Busy) else 1008
-                raise
-        if kind != "ping" and self.feed is None:
+    def _read_large(self, text: bytes, pause: Pause) -> dict[str, Any]:
+        self._is_starting = is_new = self.session is None
+        lists = check_size(self._host.limits, text, may_resume=is_new and b'"checkpoint"' in text)
+        self._is_starting = False
+        return read_large(text, lists, pause)
+
+    def _act(self, document: dict[str, Any], size: int, now: float) -> Reply | Deferred:
+        session, admission = self.session, self._admission
+        self._is_starting = session is None and document.get("type") == "start"
+        message = messages.read_message(document)
+        if type(message) is messages.PingMessage:
+            return messages.PongMessage()
+        if session is None or admission is None:
+            if type(message) is messages.StartMessage:
+                return self._start(message, size, now)
             raise InvalidRequest('Begin with a start message, such as {"type": "start", "lag": 8}.')
-        if message:
-            raise InvalidRequest(f"'{kind}' takes no field {shown(next(iter(message)))}.")
-        if kind == "ping" or self.feed is None:
-            return {"type": "pong"}
-        if kind == "checkpoint":
-            return self.feed.checkpoint(now, quickly)
-        reply = self.feed.finish(quickly)
-        self.close_code = 1000
+
+        act: Callable[[], messages.Commits]
+        if type(message) is messages.StepMessage or type(message) is messages.StepsMessage:
+            form, steps = session.new_steps(message)
+            if len(steps) == 1 and form == admission.routine:
+                return self._counted(session.take(form, steps, now), 1)
+            if len(steps):
+                return self._take(session, admission, form, steps, size, now)
+            act = partial(session.take, form, steps, now)
+        elif type(message) is messages.CheckpointMessage:
+            act = partial(session.checkpoint, now)
+        elif type(message) is messages.EndMessage:
+            act = session.finish
+        elif type(message) is messages.GetModelMessage:
+            return Deferred(lambda _: messages.ModelMessage(admission.admit_model().to_dict()))
+        else:
+            raise InvalidRequest("This stream has started. Open a new socket for another.")
+        # Each of these goes over the uncommitted steps, if only for a preview.
+        if admission.is_tail_quick(session.decoder):
+            return self._counted(act(), 0)
+        return Deferred(lambda _: self._counted(act(), 0))
+
+    def _take(
+        self, session: Session, admission: Admission, form: Form, steps: Any, size: int, now: float
+    ) -> Reply | Deferred:
+        allowance = admission.admit(session.decoder, form, steps, size)
+
+        def work(pause: Pause) -> Reply:
+            admission.hold(allowance.memory)
+            try:
+                pace = Pace(allowance.piece, admission.timed(pause), allowance.max_redone)
+                reply = session.take(form, steps, now, pace)
+                admission.note_taken(form, steps, allowance.states)
+            finally:
+                admission.settle(session.decoder)
+            return self._counted(reply, len(steps))
+
+        return work(lambda: None) if allowance.is_quick else Deferred(work)
+
+    def _counted(self, reply: messages.Commits, taken: int) -> Reply:
+        self._host.tally.add(taken, len(reply.state_ids), len(reply.breaks))
+        if type(reply) is not messages.CommitMessage:
+            self.close_code = 1000
+        elif reply.checkpoint and self._admission and self.session:  # routine steps count now
+            self._admission.settle(self.session.decoder)
         return reply
 
     def _check_key(self, text: bytes | None) -> None:
@@ -156,32 +198,38 @@ class Stream:
             found = _KEY.search(text or b"", at, at + _QUICK_START_BYTES)
             if found and self._accepts_key(from_json(found[1]).encode()):
                 return
-        self.close_code = 1008
+        self._is_starting = True
         raise Unauthorized("Begin with a start message that holds a valid api_key.")
 
-    def _start(self, message: dict[str, Any], now: float, quickly: bool) -> dict[str, Any]:
-        message.pop("api_key", None)
-        token = message.pop("checkpoint", None)
-        if not isinstance(token, str | None):
-            raise InvalidRequest(f"checkpoint must be a checkpoint's token, not {shown(token)}.")
-        if message.get("lag") is None:
+    def _start(self, message: messages.StartMessage, size: int, now: float) -> Reply | Deferred:
+        host, token, reference = self._host, message.checkpoint, message.model
+        if token is None:
+            host.limits.check("max_message_bytes", size)
+        if message.lag is None:
             raise InvalidRequest("A stream needs a lag: how many steps to wait before each commit.")
         self._place.resize(1)
-        ready: dict[str, Any] = {"limits": self._host.limits.of_a_stream()}
-        if isinstance(reference := message.get("model"), str):
-            if quickly:
-                raise _NeedsDatabase
-            message["model"] = model = self._find_model(reference, token)
-            ready["model"] = f"{reference.partition('@')[0]}@{model.version}"
-        settings = read_settings(message, self._host.find_model)
+
+        def begin(settings: Settings, stored: str | None = None) -> Reply:
+            self._admission = Admission(host.limits, host.memory, settings, size - len(token or ""))
+            session = Session(settings, token, now)
+            self._admission.hold(session.decoder.nbytes)
+            self.session, self._is_starting = session, False
+            return messages.ReadyMessage(
+                session.decoder.next_index, host.limits.of_a_stream(), stored
+            )
+
+        def begin_by_name(_: Pause) -> Reply:
+            model = self._find_model(reference, token)
+            settings = read_settings(message.settings() | {"model": model}, host.find_model)
+            return begin(settings, f"{reference.partition('@')[0]}@{model.version}")
+
+        if isinstance(reference, str):
+            return Deferred(begin_by_name, needs_database=True)
+        settings = read_settings(message.settings(), host.find_model)
         # Building large tables or replaying a checkpoint takes a while.
-        if quickly and (token is not None or held_bytes(settings) > QUICK_BYTES):
-            raise Slow
-        self._host.limits.check("max_stream_bytes", held_bytes(settings))
-        self._host.memory.join(settings, held_bytes(settings))
-        self._settings = settings
-        self.feed = Feed(settings, token, self._host.limits, self._memory, self._host.tally, now)
-        return {"type": "ready", "next_index": self.feed.next_index, **ready}
+        if token is None and held_bytes(settings) <= QUICK_BYTES:
+            return begin(settings)
+        return Deferred(lambda _: begin(settings))
 
     def _find_model(self, reference: str, token: str | None) -> HMM:
         """A token keeps the version that it was made under, even if the name has moved on."""
@@ -191,13 +239,13 @@ class Stream:
                 return self._host.find_model(f"{reference}@{checkpoint_model_version(token)}")
         return self._host.find_model(reference)
 
-    def _refusal(self, error: TrellisError) -> dict[str, Any]:
+    def _refusal(self, error: Exception) -> Reply:
+        if not isinstance(error, TrellisError):
+            _logger.error("stream failed", exc_info=error)
+            self.close_code = 1011  # the decoder may be in any state, but its checkpoints are sound
+            error = Fault()
+        elif self._is_starting:
+            self.close_code = 1013 if isinstance(error, Busy) else 1008
         self._host.on_error(error.code)
-        step = {} if error.step is None else {"step": error.step}
-        next_index = self.feed.next_index if self.feed else 0
-        reply = {"type": "error", "code": error.code, "detail": error.detail}
-        return reply | step | {"next_index": next_index}
-
-
-class _NeedsDatabase(Exception):
-    pass
+        next_index = self.session.decoder.next_index if self.session else 0
+        return messages.ErrorMessage(error.code, error.detail, error.step, next_index)
