@@ -46,7 +46,8 @@ class Roads:
         shares = ((fix - self.starts) * self.spans).sum(axis=1) / self.lengths.clip(1e-9) ** 2
         shares = shares.clip(0, 1)
         away = np.hypot(*(self.starts + shares[:, None] * self.spans - fix).T)
-        near = [arc for arc in away.argsort().tolist() if away[arc] <= max(REACH, away.min())]
+        near = np.flatnonzero(away <= max(REACH, away.min()))
+        near = near[away[near].argsort()].tolist()
         return [Spot(arc, shares[arc] * self.lengths[arc], away[arc]) for arc in near]
 
     def routes(self, origin, targets, limit):

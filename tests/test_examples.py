@@ -1,4 +1,6 @@
+import cProfile
 import os
+import pstats
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +21,16 @@ def test_example_runs(example, server, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout
+
+
+def test_finding_spots_on_a_large_map_makes_no_call_for_each_arc():
+    nodes = [(x, 0) for x in range(0, 400_001, 40)]
+    roads = track_snapping.Roads(nodes, [(node, node + 1) for node in range(10_000)])
+    with cProfile.Profile() as profile:
+        spots = roads.spots_near(np.array([415, 30]))
+    assert [spot.arc for spot in spots] == [10, 9, 11]
+    assert pstats.Stats(profile).total_calls < 1000
+    assert [spot.arc for spot in roads.spots_near(np.array([415, 900]))] == [10]
 
 
 def read_gps(data_dir):
