@@ -39,6 +39,7 @@ def write_logs(folder: Path) -> None:
     log.to_csv(folder / "large.csv", index=False)
     log.to_csv(folder / "european.csv", index=False, sep=";", decimal=",")
     log.to_json(folder / "large.jsonl", orient="records", lines=True)
+    log.to_parquet(folder / "large.parquet")
     log[: ROWS // 10].to_csv(folder / "tenth.csv", index=False)
     log[:1000].to_csv(folder / "small.csv", index=False)
 
@@ -86,6 +87,7 @@ def rows() -> Iterator[Row]:
         for work, arguments in (
             ("with semicolons and decimal commas", "european.csv"),
             ("as JSON Lines", "large.jsonl"),
+            ("as Parquet", "large.parquet"),
             ("with `--explain`", "large.csv --explain"),
         ):
             seconds = trellisd(f"decode {arguments} --model model.json")

@@ -85,4 +85,4 @@ def test_help_loads_no_heavy_library():
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.split("|")[-1].strip() for line in report.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"numpy", "numba", "rich", "httpx", "pydantic", "clevercsv"}
+    assert not loaded & {"numpy", "numba", "rich", "httpx", "pydantic", "polars"}

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from subprocess import PIPE
 
@@ -58,22 +59,75 @@ def test_commits_come_while_the_input_is_open(header, row):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("cell", ["oops", "inf", "1,2"])
+@pytest.mark.parametrize("cell", ["inf", "1,2", '"1,234"'])
 def test_a_bad_row_ends_the_stream_after_the_commits_before_it(cell):
     with start("stream --model model.json --lag 1") as process:
         send(process, f"sound,light\n50,450\n50,450\n{cell},450\n")
-        assert process.wait() == 2  # though the input is still open
+        assert process.wait(60) == 2  # though the input is still open
         assert process.stdout.read() == "sound,light,state_id\n50,450,busy\n"
         assert "line 4" in process.stderr.read().lower()
 
 
+@pytest.mark.parametrize("cell", ["unavailable", "E42"])
+def test_text_on_a_live_feed_is_a_missing_reading(cell):
+    with start("stream --model model.json --lag 0") as process:
+        send(process, f"sound,light\n{cell},300\n")
+        assert [process.stdout.readline() for _ in range(2)][1] == f"{cell},300,empty\n"
+        assert f"Line 2, column 'sound': '{cell}'" in process.stderr.readline()
+        assert process.communicate("60,450\n")[0] == "60,450,busy\n"
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "feed"),
+    [
+        ("--model words.json", "word\nx\nunavailable\nx\n"),
+        ("--states a,b --transition switch:1", "a,b\n5,0\nunavailable,90\n5,0\n"),
+    ],
+)
+def test_text_among_live_symbols_or_scores_is_no_evidence(run, options, feed):
+    Path("words.csv").write_text("word,s\nx,a\nx,a\ny,b\ny,b\n")
+    assert run("fit words.csv --emission categorical --labels s -o words.json").code == 0
+    with start(f"stream --lag 3 {options}") as process:
+        out, err = process.communicate(feed)
+    assert [line[-1] for line in out.splitlines()[1:]] == ["a"] * 3
+    assert "Line 3" in err
+
+
+def test_a_break_is_reported_as_decode_reports_it(run):
+    Path("scores.csv").write_text("a,b\n0,-inf\n0,-inf\n-inf,0\n")
+    options = "scores.csv --transition switch:inf --on-break restart --lag 1"
+    streamed = run(f"stream {options}")
+    assert "line 4" in streamed.err
+    assert streamed == run(f"decode {options}")
+
+
+@pytest.fixture
+def interruptible():
+    """A shell ignores SIGINT in what it starts in the background, and children inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.usefixtures("interruptible")
+def test_an_interrupt_ends_a_wait_for_a_file():
+    with start("decode - --model model.json") as process:
+        send(process, "sound,light\n" + "50,450\n" * 200_000)  # more than a pipe holds
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_ends_it_quietly():
     with start("stream --model model.json --lag 0") as process:
         send(process, "sound,light\n50,450\n")
         assert [process.stdout.readline() for _ in range(2)][1] == "50,450,busy\n"
         process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        assert process.wait(30) == 130
         assert process.stderr.read().strip() == ""
 
 

@@ -1,14 +1,21 @@
+import csv
 import io
 import json
 import math
+import subprocess
+import sys
+from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trellisd.errors import InvalidRequest, TooLarge, TrellisError
 from trellisd.tables import Hints, read_file, read_pieces, read_table
+from trellisd.tables.table import join
 
 CLEAN = "room,heat,light\nhall,20.5,1200.25\nhall,,-3\nlab,21.125,0.5\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -81,7 +88,7 @@ def test_every_form_gives_the_clean_result(form, names):
         ("a;b\n1,5;2,5\n3,5;4,5\n", {}, [1.5, 3.5]),
         ("a;b\n1,500;2\n3,500;4\n", {}, [1.5, 3.5]),
         ("a;b\n1.500;2\n3.500;4\n", {}, [1.5, 3.5]),
-        ('a\n1\n""\n\n3\n', {}, [1, math.nan, 3]),
+        ('a\n1\n""\n\n3\n', {}, [1, math.nan, math.nan, 3]),
         ("Log\n\na\n1\n3\n", {}, [1, 3]),
         ("Log\na\n1\n3\n", {"names": ["a"]}, [1, 3]),
         ('"a"\n"1",5\n"2",7\n', {}, [5, 7]),
@@ -92,6 +99,11 @@ def test_every_form_gives_the_clean_result(form, names):
         ("x,y\n" * 200 + "a,b\n1,2\n", {"header_line": 201}, [1]),
         ("Log, 1 May\n\na;in, out\n7,5;1\n", {"names": ["a", "in, out"]}, [7.5]),
         ("a,A\n1,2\n", {}, [1]),
+        ("PAR1,a\n1,2\n", {}, [2]),
+        ("b,a\nx^2,1\n", {}, [1]),
+        ('b,a\n5" disk,1\n3" disk,2\n', {}, [1, 2]),
+        ("a,tags\n1,x;y\n2,x;z\n", {}, [1, 2]),
+        ("a§b\n1§2\n", {"separator": "§"}, [1]),
         ('{"a": 1, "A": 2}\n', {}, [1]),
         ("a,b\n" + "1,x\n" * 600 + '2,"y,\nz"\n', {}, [1] * 600 + [2]),
         ('{"b": 1}\n' * 600 + '{"a": 2}\n', {}, [math.nan] * 600 + [2]),
@@ -130,12 +142,13 @@ def test_a_file_with_no_header_keeps_its_first_row(text):
         ("a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "Line 3 has 4 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 .* stray quote"),
         ("0,1,2\n0.1,0.2,0.7\n", "Line 1 could hold column names or readings"),
-        ("day,a\nMon,1\nTue,2\nTotal,3\n", "Line 4 is a 'Total' row"),
+        ("a,b\nx,1\ny,2\n3,3\n", "Line 2, column 'a': 'x' is not a number"),
+        ("PAR1\x15 and no more", "Parquet file is damaged"),
         ('[{"a": 1}, {"a": 2}]', "Line 1 is not one JSON object"),
         ('{"a": 1}\n{"a": \n', "Line 2 is not one JSON object"),
         ('# log\n{"a": 1}\n', "Line 1 is not one JSON object"),
         ('{"a": true}\n', "'true' is not a number"),
-        ('{"a": "\\ud800"}\n', "Line 1 holds"),
+        ('{"a": "\\ud800"}\n', "Line 1 is not one JSON object"),
         ("a,b\n" + "1,2\n" * 200 + "1,\0\n", "Line 202 holds a NUL"),
     ],
 )
@@ -184,6 +197,58 @@ class Pipe(io.RawIOBase):
 def test_a_live_row_is_given_before_the_next_arrives(text, names):
     pieces = read_pieces(Pipe(text), Hints(names=names), live=True)
     assert next(pieces).numbers([0]).tolist() == [[7.5]]
+
+
+class Trickle(io.BytesIO):
+    def read(self, size):
+        return super().read(7)
+
+
+CELLS = st.text('ab1 ,";\né', max_size=4).map(str.lstrip)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6), st.sampled_from(["\n", "\r\n"]))
+def test_cells_are_those_that_were_written_however_the_bytes_arrive(pairs, end):
+    rows = [(f"08:{at:02}", *pair) for at, pair in enumerate(pairs)]
+    csv.writer(text := io.StringIO(), lineterminator=end).writerows([("t", "a", "b"), *rows])
+    hints = Hints(separator=",", header_line=1)
+    for file in (io.BytesIO, Trickle):
+        table = join(list(read_pieces(file(text.getvalue().encode()), hints, live=True)))
+        assert table.cells.fill_null("").rows() == rows
+        assert table.line(-1) == text.getvalue().count("\n")
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#ЗНАЧ!", "#NV", "Err:502", "unavailable", "---"])
+def test_a_failure_among_numbers_is_missing_and_noted(cell):
+    reply = read(f"a,b\n1,2\n{cell},3\n4,5\n{cell},6\n").to_dict()
+    assert reply["columns"][0]["values"] == [1, None, 4, None]
+    assert reply["notes"] == [
+        f"Line 3, column 'a': '{cell}' is not a number, and counts as a missing reading. "
+        "Likewise on line 5."
+    ]
+
+
+def test_times_are_parsed_unless_they_are_ambiguous():
+    table = read("a,b\n2026-03-02T08:00:00Z,01/02/2026\n2026-03-02T08:00:00+02:00,02/02/2026\n")
+    assert table.times(0).to_list() == [datetime(2026, 3, 2, hour, tzinfo=UTC) for hour in (8, 6)]
+    with pytest.raises(InvalidRequest, match="Line 2, column 'b': '01/02/2026'"):
+        table.times(1)
+
+
+@pytest.mark.parametrize(
+    ("cell", "rows"), [("", 5_000_001), ("x" * 2**20, 300)], ids=["long", "fat"]
+)
+def test_a_parquet_upload_that_unpacks_past_the_limits_is_refused(cell, rows):
+    column = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), [cell])
+    pq.write_table(pa.table({"a": column}), data := io.BytesIO(), store_schema=False)
+    with pytest.raises(TooLarge):
+        read_table(data.getvalue())
+
+
+def test_the_process_that_jobs_are_forked_from_has_not_started_polars():
+    code = "import sys, trellisd.service.jobs.template; print('polars' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_an_upload_is_described_column_by_column():

@@ -3,16 +3,15 @@ import io
 
 import pytest
 
-from trellisd.tables import read_table, write_header, write_rows, written_rows
+from trellisd.tables import as_csv, output_names, read_table
 
 
 def written(rows, states):
     source = io.StringIO()
     csv.writer(source, quoting=csv.QUOTE_ALL).writerows(rows)
-    table, output = read_table(source.getvalue().encode()), io.StringIO()
-    write_header(output, table.names, ["state_id"])
-    write_rows(output, written_rows(table, len(table.names)), [states])
-    return list(csv.reader(io.StringIO(output.getvalue())))
+    table = read_table(source.getvalue().encode())
+    header = as_csv([[name] for name in output_names(table.names, ["state_id"])])
+    return list(csv.reader(io.StringIO((header + as_csv([*table.cells, states])).decode())))
 
 
 @pytest.mark.parametrize(
@@ -38,8 +37,3 @@ def test_an_earlier_result_is_kept_under_another_name():
         "input_state_id": "b",
         "state_id": "c",
     }
-
-
-def test_added_cells_stay_with_their_rows_across_blocks():
-    numbers = [str(n) for n in range(5000)]
-    assert written([["n"], *([n] for n in numbers)], numbers)[1:] == [[n, n] for n in numbers]

@@ -5,8 +5,6 @@ import shlex
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,12 +14,17 @@ from trellisd.cli.documents import split_list
 from trellisd.cli.terminal import progress_bar, say
 from trellisd.errors import InvalidRequest, TrellisError, shown
 from trellisd.tables import Hints, Table, read_file
-from trellisd.tables.cells import MISSING, fold, values_of
+from trellisd.tables.cells import fold
 
 
 def opened_input(path: Path) -> BinaryIO:
     """Unbuffered: a buffer's lock would hold up the exit while a thread waits on a pipe."""
     piped = str(path) == "-"
+    if piped and sys.platform == "linux":  # a backlog then comes in fewer, larger pieces
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, 2**20)
     return open(sys.stdin.fileno() if piped else path, "rb", buffering=0, closefd=not piped)
 
 
@@ -38,7 +41,9 @@ def hints_from(layout: dict[str, Any], expected: Sequence[str]) -> Hints:
 
 def load_table(path: Path, hints: Hints) -> Table:
     with opened_input(path) as file, progress_bar("Reading"):
-        return read_file(file, hints)
+        table = read_file(file, hints)
+    say(*table.notes)
+    return table
 
 
 @contextmanager
@@ -67,11 +72,10 @@ def choose_columns(table: Table, symbols: bool, taken: Sequence[int] = ()) -> li
     free = [column for column, name in enumerate(table.names) if name and column not in taken]
     if len(free) == 1:
         return free
-    head = replace(table, blocks=table.blocks[:1])
-    chosen = [] if symbols else [column for column in free if _holds_numbers(table, column)]
+    chosen = [] if symbols else [column for column in free if table.holds_numbers(column)]
     if not chosen:
         raise InvalidRequest(f"Name the columns to read with --columns. {table.listing()}")
-    if counters := [column for column in chosen if _counts_rows(head, column)]:
+    if counters := [column for column in chosen if table.counts_rows(column)]:
         others = ",".join(table.names[column] for column in chosen if column not in counters)
         raise InvalidRequest(
             f"The column {shown(table.names[counters[0]])} only rises, as a time or a row number "
@@ -80,20 +84,6 @@ def choose_columns(table: Table, symbols: bool, taken: Sequence[int] = ()) -> li
     if len(chosen) < len(free):
         say(f"Reading the columns {', '.join(table.names[column] for column in chosen)}.")
     return chosen
-
-
-def _holds_numbers(table: Table, column: int) -> bool:
-    """Most of it, so that one mistyped cell is refused and does not drop the whole column."""
-    cells = list(islice((cell for cell in table.cells(column) if cell not in MISSING), 20))
-    return 2 * sum(bool(values_of(cell)) for cell in cells) >= len(cells) > 0
-
-
-def _counts_rows(table: Table, column: int) -> bool:
-    with suppress(InvalidRequest), np.errstate(invalid="ignore"):
-        rises = np.diff(table.numbers([column])[:, 0])
-        enough = len(rises) >= 10 or (len(rises) >= 2 and (rises == rises[0]).all())
-        return bool(enough and (rises >= 0).all() and 2 * (rises > 0).sum() > len(rises))
-    return False
 
 
 def check_header(table: Table, hints: Hints, symbols: Collection[str | None]) -> None:
@@ -117,14 +107,17 @@ def refuse_cells(table: Table, columns: Sequence[int], faulty: Any, fault: str) 
     """Name the first cell that is true in `faulty`, an array of rows x `columns`."""
     if faulty.any():
         row, at = np.argwhere(faulty)[0]
-        name = shown(table.names[columns[at]])
-        raise InvalidRequest(f"Line {table.line(row)}, column {name} {fault}.")
+        raise table.bad_cell(int(row), columns[at], f" {fault}")
 
 
-def read_readings(table: Table, columns: Sequence[int], symbols: bool) -> Any:
+def read_readings(
+    table: Table, columns: Sequence[int], symbols: bool, any_text: bool = False
+) -> Any:
     if not symbols:
-        readings = table.numbers(columns)
+        notes: list[str] = []
+        readings = table.numbers(columns, notes, any_text)
         refuse_cells(table, columns, np.isinf(readings), "is infinite. Leave it empty if it failed")
+        say(*notes)
         return readings
     if len(columns) > 1:
         raise InvalidRequest(f"Symbols are read from one column, not {len(columns)}.")

@@ -4,8 +4,9 @@ from typing import Any
 import click
 
 from trellisd.cli import options
-from trellisd.cli.documents import Server
-from trellisd.cli.terminal import check_outputs, opened_output, progress_bar, say
+from trellisd.cli.documents import Server, decoder_files
+from trellisd.cli.outputs import check_outputs, write_table
+from trellisd.cli.terminal import progress_bar, say
 
 
 @click.command()
@@ -31,14 +32,15 @@ def decode(
 ) -> None:
     """Find the best path through a file.
 
-    FILE is CSV, TSV or JSON Lines, or - for standard input. Its rows are written as CSV with a
-    state_id column. With --lag, the states are those that a stream would commit.
+    FILE is CSV, TSV, JSON Lines or Parquet, or - for standard input. Its rows are written with a
+    state_id column: as CSV, or as Parquet if the output's name ends in .parquet. With --lag, the
+    states are those that a stream would commit.
     """
-    from trellisd import tables, trellis
+    from trellisd import trellis
     from trellisd.cli.columns import load_table, naming_lines
-    from trellisd.cli.job import Job, record_settings, result_columns, result_names
+    from trellisd.cli.job import Job, mention_breaks, record_settings, result_columns, result_names
 
-    check_outputs([output, plot], [file, decoder["model"]])
+    check_outputs([output, plot], [file, *decoder_files(decoder)])
     job = Job(decoder, layout, server)
     table = load_table(file, job.hints)
     job.pick_columns(table)
@@ -53,15 +55,9 @@ def decode(
             names.append(f"state_id_{rank}")
             columns.append(other.state_ids)
             say(f"{names[-1]} has the total score {other.total_score:.10g}.")
-    if path.breaks:
-        say(
-            f"No allowed move leads into {len(path.breaks):,} of the steps, so the path restarts "
-            f"there. The first is on line {table.line(path.breaks[0])}."
-        )
+    mention_breaks([table.line(step) for step in path.breaks])
     if plot:
         from trellisd.cli.plots import draw_states
 
         draw_states(plot, [table.names[column] for column in job.columns], steps, path.state_ids)
-    with opened_output(output) as text:
-        tables.write_header(text, table.names, names)
-        tables.write_rows(text, tables.written_rows(table, len(table.names)), columns)
+    write_table(output, names, columns, table)

@@ -30,6 +30,11 @@ class Server(NamedTuple):
         return stored.model, f"{stored.name}@{stored.version}"
 
 
+def decoder_files(decoder: dict[str, Any]) -> list[str | None]:
+    """The decoder's options that may name a file."""
+    return [decoder["model"], decoder["transition"], decoder["states"]]
+
+
 def split_list(text: str | None) -> list[str]:
     """A comma-separated option. An item with a comma of its own goes in double quotes."""
     return [item.strip() for row in csv.reader((text or "").splitlines()) for item in row]

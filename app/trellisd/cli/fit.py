@@ -10,7 +10,8 @@ from click import Choice
 from trellisd.cli import options
 from trellisd.cli.documents import read_document, read_model, split_list
 from trellisd.cli.options import group, value
-from trellisd.cli.terminal import check_outputs, progress_bar, say, show_table, write_json
+from trellisd.cli.outputs import check_outputs, write_json
+from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
 
 _FAMILIES = ["gaussian", "categorical", "gaussian_mixture", "poisson", "autoregressive", "none"]
@@ -39,6 +40,12 @@ _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": 
     value("--tolerance", "GAIN", "The gain at which em stops.", type=float),
     value("--chains", "N", "For bayes.", type=int),
     value("--draws", "N", "For each chain of bayes.", type=int),
+    value(
+        "--initial",
+        None,
+        "For bayes: learn the first state's probabilities, or take the chain's stationary ones.",
+        type=Choice(["learn", "stationary"]),
+    ),
     value("--priors", "JSON", "For bayes: in place, or a file's name."),
 )
 @options.seed
@@ -63,13 +70,13 @@ def fit(
 ) -> None:
     """Fit a model to readings, with or without true states.
 
-    Each of FILES is one sequence in CSV, TSV or JSON Lines, or - for standard input. The model is
-    written as JSON, with the columns' names as its features.
+    Each of FILES is one sequence in CSV, TSV, JSON Lines or Parquet, or - for standard input. The
+    model is written as JSON, with the columns' names as its features.
     """
     from trellisd import learning
     from trellisd.hmm import HMM
 
-    check_outputs([output, report, plot], files)
+    check_outputs([output, report, plot], [*files, start, method["priors"]])
     if not (labels or states or start):
         raise InvalidRequest("Give the column of true states as --labels, or a number of --states.")
     first = HMM.from_dict(read_model(start)) if start else None
@@ -81,6 +88,8 @@ def fit(
     shape |= {"symbols": split_list(shape["symbols"]) or None, "features": features or None}
     given = {name: option for name, option in shape.items() if option is not None}
     priors = method.pop("priors")
+    if method["initial"] is None:
+        del method["initial"]
     with progress_bar("Fitting") as show:
         result = learning.fit(
             sequences or None,

@@ -15,6 +15,7 @@ from trellisd.cli.columns import (
     refuse_cells,
 )
 from trellisd.cli.documents import Server, read_states, read_transition
+from trellisd.cli.terminal import say
 from trellisd.errors import InvalidRequest
 from trellisd.tables import Table
 
@@ -63,12 +64,22 @@ class Job:
         if self.symbols:
             check_header(table, self.hints, _names_in(self._emission.get("symbols")))
 
-    def read_steps(self, table: Table) -> Any:
+    def read_steps(self, table: Table, live: bool = False) -> Any:
+        """On a `live` feed, which nobody can mend, any unreadable cell is a missing reading."""
         if self.form == "observations":
-            return read_readings(table, self.columns, self.symbols)
-        steps = table.numbers(self.columns)
+            readings = read_readings(table, self.columns, self.symbols, any_text=live)
+            if live and self.symbols:
+                known = {None, *_names_in(self._emission.get("symbols"))}
+                if rows := [row for row, symbol in enumerate(readings) if symbol not in known]:
+                    say(table.note_missing(rows, self.columns[0], "is not a symbol of the model"))
+                    return [symbol if symbol in known else None for symbol in readings]
+            return readings
+        notes: list[str] = []
+        steps = table.numbers(self.columns, notes, any_text=live)
         empty = np.isnan(steps)
         no_evidence = empty.all(axis=1, keepdims=True)
+        if notes:  # with one score unknown, the others say nothing
+            no_evidence |= table.failures(self.columns)[:, None]
         refuse_cells(
             table,
             self.columns,
@@ -82,6 +93,7 @@ class Job:
             with np.errstate(divide="ignore"):
                 np.log(steps, out=steps)
         np.copyto(steps, 0, where=no_evidence)
+        say(*notes)
         return steps
 
     def local_settings(self) -> dict[str, Any]:
@@ -97,6 +109,14 @@ def _names_in(listed: Any) -> list[str]:
     """Of a document that is not validated yet: the decoder or the server will do that."""
     items = listed if isinstance(listed, list) else []
     return [str(item.get("id") if isinstance(item, dict) else item) for item in items]
+
+
+def mention_breaks(lines: Sequence[int]) -> None:
+    if len(lines):
+        say(
+            f"No allowed move leads into {len(lines):,} of the steps, so the path restarts "
+            f"there. The first is on line {lines[0]}."
+        )
 
 
 def record_settings(records: dict[str, bool]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import click
 
 from trellisd.cli import options
 from trellisd.cli.documents import Server, read_model
-from trellisd.cli.terminal import check_outputs, opened_output, say, write_json
+from trellisd.cli.outputs import check_outputs, write_json, write_table
+from trellisd.cli.terminal import say
 
 
 @click.group()
@@ -16,13 +17,9 @@ def models() -> None:
 @options.server
 def list_models(server: Server) -> None:
     """Print each model's name and version as CSV."""
-    from trellisd import tables
-
     with server.connect() as client:
         stored = client.list_models()
-    with opened_output(None) as text:
-        tables.write_header(text, [], ["name", "version"])
-        tables.write_rows(text, None, [[m.name for m in stored], [m.version for m in stored]])
+    write_table(None, ["name", "version"], [[m.name for m in stored], [m.version for m in stored]])
 
 
 @models.command()

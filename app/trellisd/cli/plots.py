@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from trellisd.cli.outputs import opened_output
 from trellisd.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def _panels(path: Path, heights: Sequence[float], sharex: bool = True) -> Iterat
         figure = Figure(figsize=(10, sum(heights) + 1), layout="constrained")
         grid = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)
         yield grid[:, 0]
-        figure.savefig(path, dpi=120)
+        with opened_output(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
 def draw_states(path: Path, names: Sequence[str], readings: Any, state_ids: Sequence[str]) -> None:

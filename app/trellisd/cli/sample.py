@@ -4,7 +4,8 @@ import click
 
 from trellisd.cli import options
 from trellisd.cli.documents import Server
-from trellisd.cli.terminal import check_outputs, opened_output, progress_bar
+from trellisd.cli.outputs import check_outputs, write_table
+from trellisd.cli.terminal import progress_bar
 
 
 @click.command()
@@ -16,7 +17,7 @@ from trellisd.cli.terminal import check_outputs, opened_output, progress_bar
 def sample(model: str, length: int, seed: int | None, output: Path | None, server: Server) -> None:
     """Draw states and readings from a model.
 
-    Writes CSV with a column for each feature, and the true state as state_id.
+    Writes CSV or Parquet with a column for each feature, and the true state as state_id.
     """
     import numpy as np
 
@@ -27,9 +28,7 @@ def sample(model: str, length: int, seed: int | None, output: Path | None, serve
     hmm = HMM.from_dict(server.find_model(model)[0])
     with progress_bar("Sampling"):
         drawn = hmm.sample(length, seed)
-    columns = np.reshape(drawn.observations, (length, -1)).T.tolist() if hmm.emission else []
+    columns = list(np.reshape(drawn.observations, (length, -1)).T) if hmm.emission else []
     numbered = [f"observation_{i + 1}" for i in range(len(columns))]
     names = hmm.features or (["observation"] if len(columns) == 1 else numbered)
-    with opened_output(output) as text:
-        tables.write_header(text, names, ["state_id"])
-        tables.write_rows(text, None, [*columns, drawn.state_ids])
+    write_table(output, tables.output_names(names, ["state_id"]), [*columns, drawn.state_ids])

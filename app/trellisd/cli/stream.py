@@ -1,6 +1,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import click
 
 from trellisd.cli import options
-from trellisd.cli.documents import Server
+from trellisd.cli.documents import Server, decoder_files
+from trellisd.cli.outputs import check_outputs
 from trellisd.cli.terminal import say
 from trellisd.errors import InvalidRequest, TrellisError
 
@@ -36,22 +38,32 @@ def stream(
     """
     from trellisd import tables
     from trellisd.cli.columns import opened_input
-    from trellisd.cli.job import Job, record_settings, result_columns, result_names
+    from trellisd.cli.job import Job, mention_breaks, record_settings, result_columns, result_names
 
+    check_outputs([None], [file, *decoder_files(decoder)])
     job = Job(decoder, layout, server)
     waiting: deque[tuple[int, str]] = deque()  # the line and text of rows not yet committed
 
-    def steps(pieces: Iterator[tables.Table], width: int) -> Iterator[Any]:
+    def steps(piece: tables.Table) -> Iterator[Any]:
+        try:
+            readings = job.read_steps(piece, live)
+        except tables.BadCell as error:
+            if error.row:
+                yield from steps(piece[: error.row])
+            raise
+        kept = tables.csv_rows(piece.cells.get_columns()[: len(first.names)])
+        waiting.extend(zip(piece.lines.tolist(), kept, strict=True))
+        yield from readings
+
+    def feed(pieces: Iterator[tables.Table]) -> Iterator[Any]:
         for piece in pieces:
-            try:
-                readings = job.read_steps(piece)
-            except TrellisError:
-                if len(piece) > 1:  # send the rows before the faulty one
-                    yield from steps(piece.rows(), width)
-                raise
-            lines = chain.from_iterable(block.lines.tolist() for block in piece.blocks)
-            waiting.extend(zip(lines, tables.written_rows(piece, width), strict=True))
-            yield from readings
+            say(*piece.notes)
+            if len(piece):
+                yield from steps(piece)
+
+    @cache
+    def written(text: str) -> str:
+        return tables.csv_rows([[text]])[0]
 
     with opened_input(file) as source, server.connect() as client:
         live = not source.seekable()
@@ -65,14 +77,16 @@ def stream(
         )
         if job.stored_name:
             settings["model"] = job.stored_name
-        feed = steps(chain([first], pieces), len(first.names))
         committed = 0
         try:
-            with client.stream(feed, job.form, **settings) as commits:
-                tables.write_header(sys.stdout, first.names, result_names(records))
+            with client.stream(feed(chain([first], pieces)), job.form, **settings) as commits:
+                names = tables.output_names(first.names, result_names(records))
+                sys.stdout.write(",".join(map(written, names)) + "\n")
                 for batch in commits.batches():
-                    rows = (waiting.popleft()[1] for _ in batch.state_ids)
-                    tables.write_rows(sys.stdout, rows, result_columns(batch, records))
+                    mention_breaks([waiting[step - committed][0] for step in batch.breaks])
+                    columns = result_columns(batch, records)
+                    added = tables.csv_rows(columns) if columns[1:] else map(written, columns[0])
+                    sys.stdout.write("".join([f"{waiting.popleft()[1]},{end}\n" for end in added]))
                     sys.stdout.flush()
                     committed += len(batch.state_ids)
                     if batch.preview:

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from trellisd.cli import options
-from trellisd.cli.documents import Server, split_numbers
-from trellisd.cli.terminal import check_outputs, opened_output, progress_bar, say, show_table
+from trellisd.cli.documents import Server, decoder_files, split_numbers
+from trellisd.cli.outputs import check_outputs, write_table
+from trellisd.cli.terminal import progress_bar, say, show_table
 
 _NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
 
@@ -36,11 +37,11 @@ def tune(
 
     Writes one row for each pair tried: a table on a terminal, and CSV elsewhere.
     """
-    from trellisd import tables, tuning
+    from trellisd import tuning
     from trellisd.cli.columns import load_table, naming_lines, read_labels
     from trellisd.cli.job import Job
 
-    check_outputs([output, plot], [file, decoder["model"]])
+    check_outputs([output, plot], [file, *decoder_files(decoder)])
     job = Job(decoder, layout, server)
     table = load_table(file, job.hints)
     taken = table.find([labels] if labels else [])
@@ -75,9 +76,8 @@ def tune(
         show_table([*_NAMES, ""], cells, sys.stdout)
     else:
         columns = [[getattr(row, name) for row in result.rows] for name in _NAMES]
-        with opened_output(output) as text:
-            tables.write_header(text, [], [*_NAMES, "recommended"])
-            tables.write_rows(text, None, [*columns, [int(row == best) for row in result.rows]])
+        columns.append([int(row == best) for row in result.rows])
+        write_table(output, [*_NAMES, "recommended"], columns)
     if best.lag is None:
         say("No lag tried is within 0.5% of the full path. Try longer --lags, or use none.")
     lag = "" if best.lag is None else f"--lag {best.lag} "

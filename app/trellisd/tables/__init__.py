@@ -1,17 +1,29 @@
-"""CSV, TSV and JSON Lines files as people save them."""
+"""CSV, TSV, JSON Lines and Parquet files as people save them, held in Polars frames.
+
+Polars starts threads, which a fork does not copy: import this package after forking.
+"""
+
+import signal
+from contextlib import suppress
 
 from trellisd.tables.layout import Hints
 from trellisd.tables.reading import read_file, read_pieces, read_table
-from trellisd.tables.table import Table
-from trellisd.tables.writing import write_header, write_rows, written_rows
+from trellisd.tables.table import BadCell, Table
+from trellisd.tables.writing import as_csv, as_parquet, csv_rows, output_names
 
 __all__ = [
+    "BadCell",
     "Hints",
     "Table",
+    "as_csv",
+    "as_parquet",
+    "csv_rows",
+    "output_names",
     "read_file",
     "read_pieces",
     "read_table",
-    "write_header",
-    "write_rows",
-    "written_rows",
 ]
+
+# Importing Polars installs a handler under which Ctrl-C no longer ends a wait for input.
+with suppress(ValueError, TypeError):  # outside Python's main thread
+    signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))

@@ -3,10 +3,16 @@
 import math
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan"])
 MISSING_NUMBERS = {word.lower() for word in MISSING} | {"null", "none"}
+SPREADSHEET_ERROR = re.compile(r"#\S+[!?]|#N/?[A-Z]|#{3,}|Err:\d{3}")  # in any language
+_FAILURES = ("unavailable", "unknown")  # what home automation logs for a silent sensor
+_TIME = re.compile(
+    r"\d+([-/.])\d+\1\d+|\d+:\d\d|\d{4}-\w?\d|\d\d?[- ][^\W\d]{3,9}[- ]\d\d|\w{3,9} \d\d?, \d{4}"
+)
 _SPACES = " '\u00a0\u202f"
 _SPELLINGS = {
     mark: re.compile(
@@ -15,6 +21,7 @@ _SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
+NUMBER = "|".join(spelling.pattern for spelling in _SPELLINGS.values())
 _PLAIN = {mark: str.maketrans(mark, ".", other + _SPACES) for mark, other in (".,", ",.")}
 
 
@@ -34,6 +41,33 @@ def values_of(cell: str) -> dict[str, float]:
     return {mark: float(text.translate(_PLAIN[mark])) for mark in marks}
 
 
+def is_time(cell: str) -> bool:
+    """Whether it starts as a date or a time of day does, in any country's order."""
+    return bool(_TIME.match(cell.strip())) and not values_of(cell)
+
+
+def is_value(cell: str) -> bool:
+    return bool(values_of(cell)) or is_time(cell)
+
+
+def is_gap(cell: str) -> bool:
+    """Whether it says that there is no reading."""
+    text = cell.strip()
+    known = text.lower() in MISSING_NUMBERS or text.lower() in _FAILURES
+    return known or bool(SPREADSHEET_ERROR.fullmatch(text))
+
+
+def is_word(cell: str) -> bool:
+    """Whether it has no digit, and so is no mistyped number."""
+    return not any(map(str.isdigit, cell))
+
+
+def mostly(test: Callable[[str], object], cells: Iterable[str]) -> bool:
+    """Whether at least half of the cells that are no gaps pass the test."""
+    passed = [bool(test(cell)) for cell in cells if not is_gap(cell)]
+    return 2 * sum(passed) >= len(passed) > 0
+
+
 @dataclass(frozen=True)
 class Decimals:
     """A file's decimal mark. Only a mark that the user `stated` settles what 1,234 groups."""
@@ -41,13 +75,13 @@ class Decimals:
     mark: str = "."
     stated: bool = False
 
-    def number(self, cell: str) -> float:
-        """NaN for a missing reading. The ValueError completes "The cell ..."."""
+    def number(self, cell: str) -> float | None:
+        """NaN if missing, and None for text. The ValueError completes "The cell ..."."""
         if cell.strip().lower() in MISSING_NUMBERS:
             return math.nan
         values = values_of(cell)
         if not values:
-            raise ValueError("is not a number. Mend it, or leave it empty if it is missing")
+            return None
         if len(set(values.values())) == 1:
             return values.popitem()[1]
         if self.stated or self.mark in cell:

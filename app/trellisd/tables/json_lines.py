@@ -1,61 +1,85 @@
-"""JSON Lines as a table: a column for each key."""
+"""JSON Lines as tables: a column for each key. Polars would respell numbers, and refuse NaN."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain
 from typing import Any
 
-from trellisd.errors import InvalidRequest, TooLarge, shown
-from trellisd.tables.cells import Decimals, fold
-from trellisd.tables.source import Source, check_text, pack
-from trellisd.tables.table import Table
+import numpy as np
+
+from trellisd.errors import InvalidRequest, TooLarge, TrellisError, shown
+from trellisd.tables.cells import fold
+from trellisd.tables.table import Table, text_frame
 
 _MAX_KEYS = 10_000  # each takes a cell in every row, used or not
+_PIECE_CELLS = 50_000
+_NESTED = json.JSONDecoder()
 _AS_TYPED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def read_json_lines(text: Iterable[str], source: Source) -> Iterator[Table]:
-    names: list[str] = []
+def read_json_lines(chunks: Iterable[str]) -> Iterator[Table]:
+    """`chunks` hold whole lines. A fault comes after the rows above it."""
+    names: dict[str, None] = {}
     spellings: dict[str, str] = {}  # the first spelling of each folded key
-    homes: dict[str, str] = {}  # the column of each key
-    numbered = ((line, _read_record(line, row)) for line, row in enumerate(text, 1))
-    for lines, records in source.blocks(numbered):
-        for key in dict.fromkeys(chain.from_iterable(records)):
-            if key not in homes:
-                holders = [at for at, record in enumerate(records) if key in record]
-                check_text(lines[holders[0]], key)
-                if len(homes) == _MAX_KEYS:
-                    raise TooLarge(f"Line {lines[holders[0]]} brings over {_MAX_KEYS:,} keys.")
-                # A key that changes its letter case from line to line is still one column.
-                first = spellings.setdefault(fold(key), key)
-                homes[key] = key if any(first in records[at] for at in holders) else first
-                names += [key] * (homes[key] == key)
-        if not names:
-            raise InvalidRequest(f"Line {lines[0]} holds no values.")
-        if len(homes) > len(names):
-            records = [{homes[key]: record[key] for key in record} for record in records]
-        block = pack(lines, (_column(records, name) for name in names))
-        yield Table(names.copy(), [block], Decimals(), headed=names[0] != "column1")
+    records: dict[int, dict[str, Any]] = {}  # by line
+    line = 0
+
+    def merged(record: dict[str, Any]) -> dict[str, Any]:
+        """A key that changes its letter case from line to line is still one column."""
+        for key in [key for key in record if key not in names]:
+            first = spellings.setdefault(fold(key), key)
+            if first in record:
+                names[key] = None
+            else:
+                record[first] = record.pop(key)
+        if len(names) > _MAX_KEYS:
+            raise TooLarge(f"Line {line} brings over {_MAX_KEYS:,} keys.")
+        return record
+
+    def piece() -> Iterator[Table]:
+        if records and names:
+            cells = text_frame(_column(records.values(), name) for name in names)
+            lines, headed = np.array(list(records)), "column1" not in names
+            yield Table(list(names), cells, lines, headed=headed, form="json")
+            records.clear()
+
+    for chunk in chunks:
+        for text in map(str.strip, chunk.split("\n")[:-1]):
+            line += 1
+            if not text:
+                continue
+            try:
+                record = _read_record(line, text)
+                records[line] = record if record.keys() <= names.keys() else merged(record)
+            except TrellisError:
+                yield from piece()
+                raise
+            if len(records) * len(names) >= _PIECE_CELLS:
+                yield from piece()
+        yield from piece()
+    if records:
+        raise InvalidRequest(f"Line {min(records)} holds no values.")
 
 
-def _read_record(line: int, text: str) -> dict[str, Any] | None:
-    if text.isspace():
-        return None
-    with suppress(ValueError, RecursionError):
+def _read_record(line: int, text: str) -> dict[str, Any]:
+    try:
         nested = "[" in text or text.count("{") > 1
-        record = json.loads(text) if nested else _AS_TYPED.decode(text)
+        record, end = (_NESTED if nested else _AS_TYPED).raw_decode(text)
+        if "\\u" in text:
+            json.dumps(record, ensure_ascii=False).encode()  # half a surrogate pair is no text
+    except (ValueError, RecursionError):
+        end = 0
+    if end == len(text):
         if record is None or isinstance(record, dict):
             return record or {}
         if isinstance(record, list) and not any(isinstance(item, dict | list) for item in record):
             return {f"column{i}": item for i, item in enumerate(record, 1)}
     raise InvalidRequest(
-        f"Line {line} is not one JSON object or one list of readings: {shown(text.strip())}. "
+        f"Line {line} is not one JSON object or one list of readings: {shown(text)}. "
         "JSON Lines hold one step on each line."
     )
 
 
-def _column(records: list[dict[str, Any]], key: str) -> list[str]:
+def _column(records: Iterable[dict[str, Any]], key: str) -> list[str]:
     values = [record.get(key, "") for record in records]
     return [value if type(value) is str else _as_cell(value) for value in values]
 

@@ -1,15 +1,20 @@
-"""Where the table lies in a delimited file: below any title, and right of any row ids."""
+"""Where the table starts in a delimited file: below any title, and right of any row ids."""
 
 import csv
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile, zip_longest
+from statistics import median_high
 
-from trellisd.errors import InvalidRequest
-from trellisd.tables.cells import MISSING_NUMBERS, Decimals, fold, tidy, values_of
+from trellisd.errors import InvalidRequest, shown
+from trellisd.tables.cells import Decimals, fold, is_gap, is_time, is_value, mostly, tidy, values_of
 
-_SAMPLE_CHARACTERS = 4096  # bounds CleverCSV's time, whatever the text
+_UNIT = re.compile(
+    r"[\[(].*[\])]|\S{0,4}[-°%/µ²³]\s?\S{0,3}|hh:mm\S*|[Dd]eg ?[A-Za-z]*|dB\w?|pp[mb]|lu?x|[rb]pm"
+    r"|min|sec|psi|[kMGmunch]?(?:[msgAVWJNKCF]|Wh|VA|Pa|Hz|bar|rad)"
+)
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -31,47 +36,106 @@ class Hints:
 
 @dataclass(frozen=True)
 class Layout:
+    separator: str
     names: list[str]
-    header_line: int  # rows start after it
+    last_line: int  # rows start after it
     headed: bool
     decimals: Decimals
+    notes: list[str]
 
 
-def find_separator(lines: list[str], hints: Hints) -> str:
-    import clevercsv  # slow to import, and JSON Lines do without
-
-    # A title's own commas would mislead, so start at the header where that is known.
-    first = next((at for at, line in enumerate(lines) if hints.mentioned_in(line)), 0)
-    first = hints.header_line - 1 if hints.header_line else first
-    sample = "".join(line for line in lines[first:] if line.strip())[:_SAMPLE_CHARACTERS]
-    whole_lines = sample.rpartition("\n")[0] if len(sample) == _SAMPLE_CHARACTERS else ""
-    with suppress(clevercsv.Error, csv.Error):
-        dialect = clevercsv.Detector().detect(whole_lines or sample, delimiters=list(",;\t|"))
-        if dialect and dialect.delimiter:
-            return str(dialect.delimiter)
-    return ","
-
-
-def find_layout(rows: list[Row], separator: str, quoted: bool, hints: Hints) -> Layout:
-    """From a file's first rows, the blank ones left out."""
+def find_layout(head: list[str], hints: Hints) -> Layout:
+    """From a file's first lines."""
+    separator = hints.separator or max("\t;|,", key=lambda mark: _merit(mark, head, hints))
+    rows = _split(head, separator)
+    if not rows:
+        raise InvalidRequest("The file has only empty cells, or a stray quote at its start.")
     at = _find_header(rows, hints)
-    body = rows if at is None else rows[at + 1 :]
+    if at is None:
+        names = [f"column{i + 1}" for i in range(len(rows[0][1]))]
+        return Layout(separator, names, 0, False, _find_decimals(rows, separator, hints), [])
+    (line, header), body = rows[at], rows[at + 1 :]
+    shape = _Shape(body)
+    units = list(takewhile(lambda row: shape.holds_units(row[1]), body[:3]))
+    notes = [f"Line {n} holds no readings, and is left out: {shown(cells)}." for n, cells in units]
+    body = body[len(units) :]
     if not body:
         raise InvalidRequest("The file has a header but no rows of data.")
-    decimals = _find_decimals(body, separator, hints)
-    if at is None:
-        names = [f"column{i + 1}" for i in range(len(body[0][1]))]
-        return Layout(names, 0, False, decimals)
-    line, header = rows[at]
     names = [tidy(name) for name in header]
+    if not hints.names and hints.header_line is None and at and _filled(rows[at - 1]) == len(names):
+        notes.insert(0, f"Line {line} is taken for the header, and what is above it for a title.")
     # R writes no name for its row ids. Unquoted under a lone name, "1,5" is more likely a number.
-    if (quoted or len(names) > 1) and _has_row_ids(body, len(names)):
+    if (len(names) > 1 or any('"' in text for text in head)) and _has_row_ids(body, len(names)):
         names.insert(0, "")
-    return Layout(names, line, True, decimals)
+    decimals = _find_decimals(body, separator, hints)
+    return Layout(separator, names, rows[at + len(units)][0], True, decimals, notes)
+
+
+def looks_like_units(cells: Sequence[str]) -> bool:
+    return not any(map(is_value, cells)) and mostly(lambda cell: _UNIT.fullmatch(tidy(cell)), cells)
+
+
+def _split(lines: list[str], separator: str) -> list[Row]:
+    """The rows that are not blank. Faults are left for the reading of the rows to name."""
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
+    with suppress(csv.Error):
+        for cells in reader:
+            rows.append((reader.line_num, cells))
+    return [row for row in rows if _filled(row)]
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row[1])
+
+
+def _merit(separator: str, head: list[str], hints: Hints) -> tuple[int, int, bool]:
+    """The right separator frees the most values, and gives the most rows one width."""
+    # A title's own commas would mislead, so start at the header where that is known.
+    first = next((at for at, line in enumerate(head) if hints.mentioned_in(line)), 0)
+    rows = _split(head[hints.header_line - 1 if hints.header_line else first :], separator)
+    width = median_high([len(cells) for _, cells in rows] or [1])
+    even = [cells for _, cells in rows if len(cells) == width > 1]
+    values = sum(is_value(cell) for cells in even[-10:] for cell in cells[:100])
+    return values, len(even), not even and separator == ","
+
+
+class _Shape:
+    """What rows of data look like, judged by the later half of a file's first rows."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        later = [cells for _, cells in rows[len(rows) // 2 :][-20:]]
+        self.width = median_high([len(cells) for cells in later] or [0])
+        self.filled = median_high([_filled(row) for row in rows] or [0])
+        self.columns = list(zip_longest(*later, fillvalue=""))
+        self.measured = [at for at, cells in enumerate(self.columns) if mostly(is_value, cells)]
+
+    def _words(self, cells: list[str]) -> list[str]:
+        """Those that stand where rows of data have numbers or times."""
+        measured = (cells[at] for at in self.measured if at < len(cells))
+        return [cell for cell in measured if not (is_value(cell) or is_gap(cell))]
+
+    def holds_data(self, cells: list[str]) -> bool:
+        readings = any(map(is_value, cells)) or all(map(is_gap, cells))
+        return readings and len(cells) >= self.width and not self._words(cells)
+
+    def holds_names(self, cells: list[str]) -> bool:
+        return not (
+            any(map(is_value, cells)) or all(map(is_gap, cells)) or any(cells[self.width :])
+        )
+
+    def shares_a_label(self, cells: list[str]) -> bool:
+        return any(cell and cell in below for cell, below in zip(cells, self.columns, strict=False))
+
+    def holds_units(self, cells: list[str]) -> bool:
+        """Not a first step whose sensors failed, which has a time or says one thing of them all."""
+        if any(map(is_value, cells)) or not (words := self._words(cells)):
+            return False
+        timed = any(mostly(is_time, column) for column in self.columns)
+        return timed or len(set(words)) > 1 or looks_like_units(words)
 
 
 def _find_header(rows: list[Row], hints: Hints) -> int | None:
-    """The fullest row above the first row of numbers, or the one with the names asked for."""
+    """The row with the names asked for, or else the likeliest row of names above the data."""
     if hints.header_line == 0:
         return None
     if hints.header_line is not None:
@@ -79,37 +143,46 @@ def _find_header(rows: list[Row], hints: Hints) -> int | None:
             if line == hints.header_line:
                 return at
         raise InvalidRequest(f"Line {hints.header_line} is empty, so it is not the header.")
-    wanted = set(map(fold, hints.names))
-    filled = [sum(map(bool, cells)) for _, cells in rows]
-    usual = sorted(filled)[len(rows) // 2]
-    above = len(rows)
+    shape, wanted = _Shape(rows), set(map(fold, hints.names))
     for at, (_, cells) in enumerate(rows):
-        if wanted and wanted <= set(map(fold, cells)) and len(cells) + 1 >= usual:
+        if wanted and wanted <= set(map(fold, cells)) and len(cells) + 1 >= shape.filled:
             return at
-        # A short row of numbers is an export's details, unless a header came before it.
-        readings = any(map(values_of, cells)) or MISSING_NUMBERS.issuperset(map(fold, cells))
-        if readings and max(filled[: at + 1]) >= usual:
-            above = at
+
+    def joined(at: int) -> bool:  # an empty line sets a title apart
+        return at + 1 == len(rows) or rows[at + 1][0] == rows[at][0] + 1
+
+    def rank(at: int) -> tuple[int, bool, int, bool, int]:
+        cells = rows[at][1]
+        unlike = looks_like_units(cells) or shape.shares_a_label(cells)
+        return _filled(rows[at]), not unlike, len(set(cells)), joined(at), at
+
+    if not shape.measured:  # rows of words look like names, so take the first of the fullest
+        return max(range(len(rows)), key=lambda at: (_filled(rows[at]), joined(at)))
+    named: list[int] = []
+    for at, (_, cells) in enumerate(rows):
+        # A lone row like data, with no header above it, is an export's details.
+        if shape.holds_data(cells) and (
+            all(shape.holds_data(following) for _, following in rows[at + 1 : at + 2])
+            or (joined(at) and any(_filled(rows[above]) >= shape.filled for above in named))
+        ):
             break
-
-    def rank(at: int) -> tuple[int, bool]:  # an empty line sets a title apart
-        return filled[at], at + 1 == len(rows) or rows[at + 1][0] == rows[at][0] + 1
-
-    best = max(range(above), key=rank, default=None)
-    if best is None or (above < len(rows) and 2 * filled[best] < usual):
-        _refuse_doubtful_start(rows[: above + 1])
-        return None
-    return best
+        named += [at] * shape.holds_names(cells)
+    best = max(named, key=rank, default=None)
+    if best is not None and 2 * _filled(rows[best]) >= shape.filled:
+        return best
+    _refuse_doubtful_start(rows, shape)
+    return None
 
 
-def _refuse_doubtful_start(rows: list[Row]) -> None:
+def _refuse_doubtful_start(rows: list[Row], shape: _Shape) -> None:
     """Whole numbers that rise along a row may well name states, as pandas's 0,1,2 do."""
-    line, cells = rows[-1]
+    line, cells = next(row for row in rows if _filled(row) >= shape.filled)
     numbers = [cell for cell in cells if values_of(cell)]
     rising = all(map(str.isdecimal, numbers)) and all(
         float(a) < float(b) for a, b in pairwise(numbers)
     )
-    if len(rows) > 1 or (rising and (len(numbers) > 1 or not cells[0])):
+    odd = not shape.holds_data(rows[0][1])
+    if odd or (rising and (len(numbers) > 1 or not cells[0])):
         raise InvalidRequest(
             f"Line {line} could hold column names or readings. Give --header-line {line} if it "
             "names the columns, or --header-line 0 if no line does."

@@ -1,146 +1,156 @@
-"""From bytes to tables. CleverCSV names the separator; `csv` and `json` split the lines."""
+"""From bytes to tables, whole or as the rows arrive."""
 
-import csv
+import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
-from trellisd.errors import InvalidRequest, TooLarge, shown
-from trellisd.tables.cells import fold
+import numpy as np
+import polars as pl
+
+from trellisd.errors import InvalidRequest, TooLarge
+from trellisd.tables.cells import tidy
+from trellisd.tables.delimited import read_delimited
+from trellisd.tables.footer import without_footer
 from trellisd.tables.json_lines import read_json_lines
-from trellisd.tables.layout import Hints, Row, find_layout, find_separator
-from trellisd.tables.source import Source, check_text, pack
-from trellisd.tables.table import GAP, Table
+from trellisd.tables.layout import Hints, find_layout, looks_like_units
+from trellisd.tables.table import Table, join
 
 MAX_UPLOAD_CELLS = 5_000_000
 MAX_UPLOAD_COLUMNS = 10_000
+_MAX_UNPACKED_BYTES = 2**28  # of a Parquet upload's text
+_CHUNK_BYTES = 2**22
 _HEAD_LINES = 100  # that settle a file's layout
+_PARQUET_START = b"PAR1\x15"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([-\d{\["]|null|NaN|$))')
 _ONLY_NUMBERS = re.compile(r"[-+.\s]*\d[-+.,;|eE\d\s]*")
-_TOTALS = {"total", "totals", "grand total", "sum", "average"}
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
 
 def read_table(data: bytes) -> Table:
     """An upload. Any bytes give a table of bounded size or a TrellisError."""
-    refusal = TooLarge(
-        f"The file has over {MAX_UPLOAD_CELLS:,} cells or {MAX_UPLOAD_COLUMNS:,} columns. "
-        "Upload a part of it, or use the command line."
-    )
-    if max(map(data.count, b"\n\r")) + max(map(data.count, b",;\t|")) > MAX_UPLOAD_CELLS:
-        raise refusal
+    if data.startswith(_PARQUET_START):
+        return _read_parquet(data, upload=True)
+    _check_upload(max(map(data.count, b"\n\r")) + max(map(data.count, b",;\t|")), 1)
     pieces, rows = [], 0
-    for piece in read_pieces(io.BytesIO(data), Hints()):
+    for piece in _read(io.BytesIO(data), Hints(), upload=True):
         pieces.append(piece)
-        rows += len(piece)
-        if len(piece.names) > min(MAX_UPLOAD_COLUMNS, MAX_UPLOAD_CELLS / rows):
-            raise refusal
-    return _join(pieces)
+        _check_upload(rows := rows + len(piece), len(piece.names))
+    return _whole(pieces)
 
 
 def read_file(file: BinaryIO, hints: Hints) -> Table:
-    return _join(list(read_pieces(file, hints)))
+    return _whole(list(_read(file, hints)))
 
 
 def read_pieces(file: BinaryIO, hints: Hints, live: bool = False) -> Iterator[Table]:
-    """A file as consecutive tables.
+    """A file as consecutive tables, of which the last may hold only notes.
 
     If `live`, each row is given as soon as it has arrived; the file must then be unbuffered.
     """
-    source = Source(file, live)
-    text = io.TextIOWrapper(io.BufferedReader(source), hints.encoding, "surrogateescape")
-    try:
-        head = _read_head(text, hints, live)
-        first = next((line for line in head if line.strip()), None)
-        if first is None:
-            raise InvalidRequest("The file is empty.")
-        is_json = _JSON_START.match(first) or any(line.startswith('{"') for line in head)
-        if is_json and not hints.separator:
-            yield from read_json_lines(chain(head, text), source)
-        else:
-            yield from _read_delimited(head, text, hints, source)
-    except UnicodeError as error:
-        raise InvalidRequest(f"The file is not in the encoding {hints.encoding}.") from error
+    return without_footer(_read(file, hints, live))
 
 
-def _join(pieces: list[Table]) -> Table:
-    table = replace(pieces[-1], blocks=[block for piece in pieces for block in piece.blocks])
-    label = table.blocks[-1].columns[0].rpartition(GAP)[2]
-    totals = fold(label).rstrip(":") in _TOTALS and len(table) > 1 and len(table.names) > 1
-    if totals and list(table.cells(0)).count(label) == 1:
-        raise InvalidRequest(f"Line {table.line(-1)} is a {shown(label)} row. Delete it.")
-    return table
+def _whole(pieces: list[Table]) -> Table:
+    return join(list(without_footer([join(pieces)])))
 
 
-def _read_head(lines: Iterable[str], hints: Hints, live: bool) -> list[str]:
-    """The first lines. A live source is not kept waiting past its first row of data."""
-    head: list[str] = []
-    previous, wanted = "", _HEAD_LINES + (hints.header_line or 0)
-    for line in lines:
-        head.append(line)
-        check_text(len(head), line)
-        if not line.strip() or len(head) <= (hints.header_line or 0):
-            continue
-        if live and (
-            hints.header_line is not None
-            or (previous and hints.mentioned_in(previous))
-            or _JSON_START.match(line)
-            or _ONLY_NUMBERS.fullmatch(line)
-        ):
-            break
-        previous, wanted = line, wanted - 1
-        if not wanted:
-            break
-    return head
-
-
-def _read_delimited(
-    head: list[str], rest: Iterable[str], hints: Hints, source: Source
+def _read(
+    file: BinaryIO, hints: Hints, live: bool = False, upload: bool = False
 ) -> Iterator[Table]:
-    separator = hints.separator or find_separator(head, hints)
-    rows, first = _split(chain(head, rest), separator), []
-    for row in rows:
-        first.append(row)
-        if row[0] >= len(head):
-            break
-    filled = [row for row in first if any(map(str.strip, row[1]))]
-    if not filled:
-        raise InvalidRequest("The file has only empty cells.")
-    layout = find_layout(filled, separator, any('"' in line for line in head), hints)
-    body = chain((row for row in first if row[0] > layout.header_line), rows)
-    for lines, cells in source.blocks(_even_rows(body, len(layout.names))):
-        block = pack(lines, zip(*cells, strict=True))
-        yield Table(layout.names, [block], layout.decimals, layout.headed)
+    start = file.read(_CHUNK_BYTES)
+    blocks = chain([start], iter(partial(file.read, _CHUNK_BYTES), b""))
+    if start.startswith(_PARQUET_START):
+        return iter([_read_parquet(b"".join(blocks))])
+    chunks = _whole_lines(blocks, hints.encoding)
+    head, text = _read_head(chunks, hints, live)
+    first = next((line for line in head if line.strip()), None)
+    if first is None:
+        raise InvalidRequest("The file is empty.")
+    is_json = _JSON_START.match(first) or any(line.startswith('{"') for line in head)
+    if is_json and not hints.separator:
+        return read_json_lines(chain([text], chunks))
+    if upload:
+        _check_upload(1, max(line.count(mark) for line in head for mark in ",;\t|"))
+    layout = find_layout(head, hints)
+    return read_delimited(chain([text.split("\n", layout.last_line)[-1]], chunks), layout)
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 0
+def _check_upload(rows: int, columns: int) -> None:
+    if columns > MAX_UPLOAD_COLUMNS or rows * columns > MAX_UPLOAD_CELLS:
+        raise TooLarge(
+            f"The file has over {MAX_UPLOAD_CELLS:,} cells or {MAX_UPLOAD_COLUMNS:,} columns. "
+            "Upload a part of it, or use the command line."
+        )
+
+
+def _read_parquet(data: bytes, upload: bool = False) -> Table:
     try:
-        for cells in reader:
-            line = reader.line_num
-            yield line, cells
-    except csv.Error as error:
-        raise InvalidRequest(
-            f"Line {line + 1} cannot be split into cells ({error}). Look for a stray quote."
-        ) from None
+        scan = pl.scan_parquet(io.BytesIO(data))
+        if upload:
+            _check_upload(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        cells = scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InvalidRequest(f"The Parquet file is damaged or cut short: {cause}") from None
+    if cells.is_empty():
+        raise InvalidRequest("The file has no rows of data.")
+    if upload and cells.estimated_size() > _MAX_UNPACKED_BYTES:
+        raise TooLarge(
+            f"The file unpacks to over {_MAX_UNPACKED_BYTES >> 20} MiB. Use the command line."
+        )
+    return Table(list(map(tidy, cells.columns)), cells, np.arange(len(cells)) + 1, form="parquet")
 
 
-def _even_rows(rows: Iterable[Row], width: int) -> Iterator[tuple[int, list[str] | None]]:
-    """Blank rows become None. A row whose cells may have slipped sideways is refused."""
-    for row in rows:
-        line, cells = row
-        if len(cells) == width and (any(cells) or width == 1):
-            yield row
-        elif not any(map(str.strip, cells)):
-            yield line, None
-        elif len(cells) > width and not any(cells[width:]):
-            yield line, cells[:width]
-        else:
+def _whole_lines(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
+    """The text that has arrived, as far as its last line end. Every line end becomes \\n."""
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+    rest, lines = "", 0
+    for block in chain(blocks, [None]):
+        try:
+            rest += decoder.decode(block or b"", final=block is None)
+        except UnicodeError:
+            raise InvalidRequest(f"The file is not in the encoding {encoding}.") from None
+        if block is None and rest:
+            rest += "\n"
+        settled = rest.rstrip("\r")  # \n may follow
+        end = max(settled.rfind("\n"), settled.rfind("\r")) + 1
+        text, rest = rest[:end], rest[end:]
+        if "\r" in text:  # Python on Windows often writes \r\r\n
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        bad = ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text)
+        text = text[: text.rfind("\n", 0, bad.start()) + 1] if bad else text
+        lines += text.count("\n")
+        if text:
+            yield text
+        if bad:
             raise InvalidRequest(
-                f"Line {line} has {len(cells)} cells, but the table has {width} columns: "
-                f"{shown(cells)}. Mend the line, or give the file's --separator "
-                "(';' for a single column with decimal commas) or --header-line."
+                f"Line {lines + 1} holds a NUL or bytes that are not UTF-8 text. Save the file as "
+                "'CSV UTF-8', or give its --encoding, such as cp1252 or utf-16."
             )
+
+
+def _read_head(chunks: Iterator[str], hints: Hints, live: bool) -> tuple[list[str], str]:
+    """The first lines, and all the text read. A live source is not kept past its first row."""
+    head: list[str] = []
+    read, filled, named, ready = [], 0, False, False
+    for chunk in chunks:
+        read.append(chunk)
+        for match in re.finditer(".*\n", chunk):
+            head.append(line := match[0])
+            if not line.strip() or len(head) <= (hints.header_line or 0):
+                continue
+            if (filled := filled + 1) == _HEAD_LINES:
+                return head, "".join(read)
+            units = len(line.strip()) > 1 and looks_like_units(re.split("[,;\t|]", line))
+            follows = (named or hints.header_line is not None) and not units
+            ready = (
+                ready or follows or bool(_JSON_START.match(line) or _ONLY_NUMBERS.fullmatch(line))
+            )
+            named = named or hints.mentioned_in(line)
+        if live and ready:
+            break
+    return head, "".join(read)

@@ -1,53 +1,61 @@
-"""A table's cells, and its columns as numbers or ids."""
+"""A table's cells, and its columns as numbers, ids or times."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from trellisd.errors import InvalidRequest, shown
-from trellisd.tables.cells import MISSING, Decimals, fold, tidy
+from trellisd.tables.cells import (
+    MISSING,
+    SPREADSHEET_ERROR,
+    Decimals,
+    fold,
+    is_gap,
+    is_word,
+    mostly,
+    tidy,
+    values_of,
+)
 
-GAP = "\0"  # between the cells of a packed column; no cell holds it
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
-_AS_NAN = dict.fromkeys(MISSING, "nan")
+_SAMPLE_ROWS = 100
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows. Each column is packed into one string, which takes a tenth of the
-    memory of its cells and lets one search speak for all of them."""
-
-    lines: NDArray[np.int64]  # where each row stands in the file
-    columns: list[str]
-
-    def packed(self, column: int) -> str:
-        """JSON Lines may bring new columns at any line, so early blocks can lack some."""
-        return self.columns[column] if column < len(self.columns) else GAP * (len(self.lines) - 1)
+class BadCell(InvalidRequest):
+    row = 0  # a stream still sends the rows above it
 
 
 @dataclass(frozen=True)
 class Table:
     names: list[str]  # "" for a column with no name, such as R's row ids
-    blocks: list[Block]
-    decimals: Decimals
+    cells: pl.DataFrame  # by position: text as it was typed, or Parquet's own types
+    lines: NDArray[np.int64]  # where each row stands in the file
+    decimals: Decimals = field(default_factory=Decimals)
     headed: bool = True  # false if the file names no columns, and `names` are made up
+    notes: list[str] = field(default_factory=list)  # on lines that were left out
+    form: Literal["delimited", "json", "parquet"] = "delimited"
 
     def __len__(self) -> int:
-        return sum(len(block.lines) for block in self.blocks)
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "Table":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def line(self, row: int) -> int:
-        return int(np.concatenate([block.lines for block in self.blocks])[row])
+        return int(self.lines[row])
 
-    def rows(self) -> Iterator["Table"]:
-        """Each row as a table of its own."""
-        for block in self.blocks:
-            rows = zip(*(column.split(GAP) for column in block.columns), strict=True)
-            for at, cells in enumerate(rows):
-                yield replace(self, blocks=[Block(block.lines[at : at + 1], list(cells))])
+    def place(self, row: int, column: int) -> str:
+        return f"Line {self.line(row)}, column {shown(self.names[column])}"
+
+    def bad_cell(self, row: int, column: int, fault: str) -> BadCell:
+        error = BadCell(f"{self.place(row, column)}{fault}.")
+        error.row = row
+        return error
 
     def find(self, names: Sequence[str]) -> list[int]:
         """The column of each name. Letter case counts only between names that it alone parts."""
@@ -69,69 +77,153 @@ class Table:
         names = [repr(name[:80]) for name in self.names if name]
         return f"The file has {', '.join(names[:30])}{' and more' * (len(names) > 30)}."
 
-    def cells(self, column: int) -> Iterator[str]:
-        for block in self.blocks:
-            yield from block.packed(column).split(GAP)
+    def text(self, column: int) -> pl.Series:
+        return as_text(self.cells.to_series(column))
+
+    def sample(self, column: int) -> list[str]:
+        """Some of the cells that are not missing, from all over the column."""
+        cells = self.text(column)
+        cells = cells.filter(~cells.is_in(list(MISSING)))
+        return cells.gather_every(len(cells) // _SAMPLE_ROWS + 1).to_list()
+
+    def holds_numbers(self, column: int) -> bool:
+        """Mostly, so that one bad cell does not drop the whole column."""
+        return mostly(values_of, self.sample(column))
+
+    def counts_rows(self, column: int) -> bool:
+        """Whether it only rises, as a time or a row number does."""
+        with suppress(InvalidRequest), np.errstate(invalid="ignore"):
+            rises = np.diff(self[:512].numbers([column])[:, 0])
+            enough = len(rises) >= 10 or (len(rises) >= 2 and (rises == rises[0]).all())
+            return bool(enough and (rises >= 0).all() and 2 * (rises > 0).sum() > len(rises))
+        return False
 
     def ids(self, column: int) -> list[str | None]:
         """A column as labels or symbols, with None where one is missing."""
-        meanings: dict[str, str | None] = {}
-        ids: list[str | None] = []
-        for block in self.blocks:
-            cells = block.packed(column).split(GAP)
-            for cell in set(cells).difference(meanings):
-                meanings[cell] = None if (text := tidy(cell)) in MISSING else text
-            ids += map(meanings.__getitem__, cells)
-        return ids
+        cells = self.text(column).to_list()
+        meanings = {cell: tidy(cell) for cell in set(cells)}
+        known = {
+            cell: text
+            for cell, text in meanings.items()
+            if text not in MISSING and not SPREADSHEET_ERROR.fullmatch(text)
+        }
+        return list(map(known.get, cells))
 
-    def numbers(self, columns: Sequence[int]) -> NDArray[np.float64]:
-        """Rows x columns, with NaN where a number is missing."""
+    def numbers(
+        self, columns: Sequence[int], notes: list[str] | None = None, any_text: bool = False
+    ) -> NDArray[np.float64]:
+        """Rows x columns, with NaN where a number is missing.
+
+        A word or an error among numbers is a missing one, and adds to `notes`. So is a mistyped
+        number, or a column of text, if `any_text`. Otherwise those are refused.
+        """
         numbers = np.empty((len(self), len(columns)))
-        row = 0
-        for block in self.blocks:
-            for i, column in enumerate(columns):
-                numbers[row : row + len(block.lines), i] = self._read_numbers(block, column)
-            row += len(block.lines)
+        for at, column in enumerate(columns):
+            numbers[:, at], failed = self._read_numbers(column, any_text)
+            if failed and notes is not None:
+                notes.append(self.note_missing(failed, column, "is not a number"))
         return numbers
 
-    def _read_numbers(self, block: Block, column: int) -> NDArray[np.float64]:
-        packed = block.packed(column)
-        commas = self.decimals.mark == ","
-        if "_" not in packed and not (commas and "." in packed):  # float() would take these
-            cells = (packed.replace(",", ".") if commas else packed).split(GAP)
-            with suppress(ValueError):
-                return np.array(cells, np.float64)
-            with suppress(ValueError):
-                return np.array(list(map(_AS_NAN.get, cells, cells)), np.float64)
-        numbers = []
-        for line, cell in zip(block.lines, packed.split(GAP), strict=True):
-            try:
-                numbers.append(self.decimals.number(cell))
-            except ValueError as fault:
-                place = f"Line {line}, column {shown(self.names[column])}"
-                raise InvalidRequest(f"{place}: {shown(cell)} {fault}.") from None
-        return np.array(numbers)
+    def note_missing(self, rows: Sequence[int], column: int, cause: str) -> str:
+        others = ", ".join(str(self.line(row)) for row in rows[1:6])
+        more = f" and {len(rows) - 6:,} more" * (len(rows) > 6)
+        return (
+            f"{self.place(rows[0], column)}: {shown(self.text(column)[rows[0]])} {cause}, and "
+            "counts as a missing reading." + f" Likewise on line {others}{more}." * bool(others)
+        )
+
+    def _read_numbers(self, column: int, any_text: bool) -> tuple[NDArray[np.float64], list[int]]:
+        """Polars reads plain numbers, and `Decimals` each other spelling. Also the rows of text."""
+        plain = self.cells.to_series(column)
+        if not plain.dtype.is_numeric():
+            plain = self.text(column)
+            if self.decimals.mark == ",":  # a point may then group thousands
+                plain = plain.str.replace_many([".", ","], ["?", "."])
+        parsed = plain.cast(pl.Float64, strict=False)
+        if plain.dtype == pl.String and parsed.has_nulls():
+            plain = plain.str.strip_chars()
+            parsed = plain.cast(pl.Float64, strict=False)
+        numbers, failed = parsed.to_numpy(writable=True), []
+        if parsed.null_count() == plain.null_count():
+            return numbers, []
+        rows = (parsed.is_null() & (plain != "")).arg_true()
+        words = any_text or self.holds_numbers(column)
+        meanings: dict[str, float | None] = {}
+        for row, cell in zip(rows, self.text(column).gather(rows), strict=True):
+            if cell not in meanings:
+                try:
+                    meanings[cell] = self.decimals.number(cell)
+                    excused = any_text or is_gap(cell) or (words and is_word(cell))
+                    if meanings[cell] is None and not excused:
+                        raise ValueError("is not a number. Mend it, or leave it empty if missing")
+                except ValueError as fault:
+                    raise self.bad_cell(row, column, f": {shown(cell)} {fault}") from None
+            if meanings[cell] is None:
+                failed.append(row)
+            else:
+                numbers[row] = meanings[cell]
+        return numbers, failed
+
+    def failures(self, columns: Sequence[int]) -> NDArray[np.bool_]:
+        """For each row, whether it has text in place of a number."""
+        failed = [row for column in columns for row in self._read_numbers(column, True)[1]]
+        return np.isin(np.arange(len(self)), failed)
+
+    def times(self, column: int) -> pl.Series:
+        """A column of ISO 8601 times, in UTC if they have offsets, with null for an empty cell."""
+        text = self.text(column).str.strip_chars().replace("", None)
+        iso = text.str.extract(r"^\d{4}-\d\d-\d\d(?:[T ].*)?$", 0)  # 01/02/2026 is ambiguous
+        unread = text.is_not_null()
+        with suppress(pl.exceptions.ComputeError):  # no format fits
+            times = iso.str.to_datetime(strict=False)
+            if not (unread := unread & times.is_null()).any():
+                return times
+        row = unread.arg_max() or 0
+        raise self.bad_cell(
+            row, column, f": {shown(text[row])} is no ISO 8601 time like the others"
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return {"columns": [self._describe(column) for column in range(len(self.names))]}
+        notes = self.notes.copy()
+        columns = [self._describe(column, notes) for column in range(len(self.names))]
+        return {"columns": columns, "notes": notes}
 
-    def _describe(self, column: int) -> dict[str, Any]:
+    def _describe(self, column: int, notes: list[str]) -> dict[str, Any]:
         """`problem` says why a column is not numeric. `ids` keeps 07 apart from 7."""
         described: dict[str, Any] = {"name": self.names[column]}
+        own: list[str] = []
         try:
-            numbers = self.numbers([column])[:, 0]
+            numbers = pl.Series(self.numbers([column], own)[:, 0], nan_to_null=True)
         except InvalidRequest as error:
             problem = error.detail
         else:
-            infinite, missing = np.isinf(numbers), np.isnan(numbers)
-            if infinite.any():
-                problem = f"Line {self.line(int(infinite.argmax()))} holds an infinity."
-            elif missing.all():
+            if len(infinite := numbers.is_infinite().arg_true()):
+                problem = f"Line {self.line(infinite[0])} holds an infinity."
+            elif numbers.null_count() == len(self):
                 problem = "The column holds no numbers."
             else:
-                values = numbers.astype(object)
-                values[missing] = None
-                if len(np.unique(numbers)) <= _MOST_IDS:
+                notes += own
+                if numbers.n_unique() <= _MOST_IDS:
                     described["ids"] = self.ids(column)
-                return described | {"numeric": True, "values": values.tolist()}
+                return described | {"numeric": True, "values": numbers.to_list()}
         return described | {"numeric": False, "values": self.ids(column), "problem": problem}
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """A column of any type as text, with "" for an empty cell."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+        cells = pl.Series([None if cell is None else str(cell) for cell in cells.to_list()])
+    text = cells.cast(pl.String)
+    return text.fill_null("") if text.has_nulls() else text
+
+
+def text_frame(columns: Iterable[Sequence[str | None]]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(f"c{at}", text, pl.String) for at, text in enumerate(columns)])
+
+
+def join(pieces: Sequence[Table]) -> Table:
+    """Consecutive tables as one. JSON Lines may bring new columns in a later piece."""
+    cells = pl.concat([piece.cells for piece in pieces], how="diagonal")
+    lines = np.concatenate([piece.lines for piece in pieces])
+    notes = [note for piece in pieces for note in piece.notes]
+    return replace(pieces[-1], cells=cells, lines=lines, notes=notes)

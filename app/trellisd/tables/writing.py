@@ -1,67 +1,81 @@
-"""CSV output in which a user's text stays text when a spreadsheet opens it."""
+"""Tables as CSV, in which a user's text stays text when a spreadsheet opens it, or as Parquet."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TextIO
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
-from trellisd.tables.cells import fold, values_of
-from trellisd.tables.table import GAP, Table
+import polars as pl
 
-_ROWS_AT_ONCE = 4096
-_QUOTED = ',"\n\r;\t'  # spreadsheets in some regions split on the last two
-_FORMULA_STARTS = ("=", "+", "-", "@")
-_MAY_BE_FORMULA = re.compile(r"\0(?:[\s=+@]|-(?!\d+(?:[.,]\d+)?(?:e[-+]?\d+)?\0))")
+from trellisd.errors import InvalidRequest
+from trellisd.tables.cells import NUMBER, fold
+from trellisd.tables.table import Table, as_text
 
-
-def _written(cell: str) -> str:
-    if cell.lstrip().startswith(_FORMULA_STARTS) and not values_of(cell):
-        cell = "'" + cell
-    if any(mark in cell for mark in _QUOTED):
-        cell = '"' + cell.replace('"', '""') + '"'
-    return cell
+_QUOTED = r'[,"\n\r;\t]'  # spreadsheets in some regions split on the last two
+_FORMULA = r"^\s*[-=+@]"
+_PLAIN = r'^(?:-[0-9]+(?:\.[0-9]+)?|[^-=+@\s,";][^,"\n\r;\t]*)?$'  # needs neither
+_ID = r"^\s*(0[0-9]|[0-9]{16,}\s*$)"  # a number would lose its zeros or its last digits
 
 
-def _written_cells(cells: Sequence[str]) -> Iterator[str]:
-    return map({cell: _written(cell) for cell in set(cells)}.__getitem__, cells)
-
-
-def _written_column(packed: str) -> Iterator[str]:
-    cells = packed.split(GAP)
-    if any(mark in packed for mark in _QUOTED[1:]) or _MAY_BE_FORMULA.search(f"\0{packed}\0"):
-        return _written_cells(cells)
-    if "," in packed:  # as in a column with decimal commas
-        return (f'"{cell}"' if "," in cell else cell for cell in cells)
-    return iter(cells)
-
-
-def written_rows(table: Table, width: int) -> Iterator[str]:
-    """The first `width` cells of each row, as CSV."""
-    for block in table.blocks:
-        columns = [_written_column(block.packed(column)) for column in range(width)]
-        yield from map(",".join, zip(*columns, strict=True))
-
-
-def write_header(output: TextIO, kept: Sequence[str], added: Sequence[str]) -> None:
+def output_names(kept: Sequence[str], added: Sequence[str]) -> list[str]:
     names = list(kept)
     for i, name in enumerate(kept):
         if fold(name) in map(fold, added):  # such as the state_id of an earlier run
             while names[i] in kept:
                 names[i] = f"input_{names[i]}"
-    output.write(",".join(map(_written, [*names, *added])) + "\n")
+    return [*names, *added]
 
 
-def write_rows(output: TextIO, kept: Iterator[str] | None, added: Sequence[Sequence[Any]]) -> None:
-    """Write the `added` columns, each row after the next of `kept`.
+def as_csv(columns: Sequence[Any]) -> bytes:
+    """The rows of columns that are lists, arrays or Polars series."""
+    _written(columns).write_csv(data := io.BytesIO(), include_header=False, quote_style="never")
+    return data.getvalue()
 
-    A column holds text, or else numbers with None for an empty cell.
-    """
-    for start in range(0, len(added[0]), _ROWS_AT_ONCE):
-        parts = [column[start : start + _ROWS_AT_ONCE] for column in added]
-        columns: list[Iterable[str]] = [islice(kept, len(parts[0]))] if kept else []
-        for part in parts:
-            if isinstance(part[0], str):
-                columns.append(_written_cells(part))
-            else:
-                columns.append(["" if number is None else str(number) for number in part])
-        output.write("\n".join(map(",".join, zip(*columns, strict=True))) + "\n")
+
+def csv_rows(columns: Sequence[Any]) -> list[str]:
+    """The same, row by row and without line ends."""
+    return _written(columns).select(pl.concat_str(pl.all(), separator=",")).to_series().to_list()
+
+
+def _series(cells: Any) -> pl.Series:
+    return cells if isinstance(cells, pl.Series) else pl.Series(cells, strict=False)
+
+
+def _written(columns: Sequence[Any]) -> pl.DataFrame:
+    frame = pl.DataFrame({f"c{at}": as_text(_series(cells)) for at, cells in enumerate(columns)})
+    plain = frame.select(pl.all().str.contains(_PLAIN).all()).row(0, named=True)
+    text = pl.col([name for name, is_plain in plain.items() if not is_plain])
+    formula = text.str.contains(_FORMULA) & ~text.str.contains(rf"(?i)^\s*(?:{NUMBER})\s*$")
+    frame = frame.with_columns(pl.when(formula).then("'" + text).otherwise(text).name.keep())
+    quoted = '"' + text.str.replace_all('"', '""', literal=True) + '"'
+    special = text.str.contains(_QUOTED)
+    return frame.with_columns(pl.when(special).then(quoted).otherwise(text).name.keep())
+
+
+def as_parquet(names: Sequence[str], table: Table | None, added: Sequence[Any]) -> bytes:
+    """The table's columns, as numbers or times where that loses nothing, and then the `added`."""
+    kept = [_typed(table, column) for column in range(len(table.names))] if table else []
+    columns: dict[str, pl.Series] = {}
+    for at, (name, cells) in enumerate(zip(names, [*kept, *added], strict=True), 1):
+        name = name or f"column{at}"
+        while name in columns:  # Parquet needs a name of its own for each
+            name += f"_{at}"
+        columns[name] = _series(cells)
+    pl.DataFrame(columns).write_parquet(data := io.BytesIO())
+    return data.getvalue()
+
+
+def _typed(table: Table, column: int) -> pl.Series:
+    cells = table.cells.to_series(column)
+    if table.form == "parquet":
+        return cells
+    cells = cells.replace("", None)
+    with suppress(InvalidRequest):
+        if not table.holds_numbers(column):
+            return table.times(column) if cells.count() else cells
+        notes: list[str] = []
+        numbers = pl.Series(table.numbers([column], notes)[:, 0], nan_to_null=True)
+        if not (notes or cells.str.contains(_ID).any()):
+            whole = cells.cast(pl.Int64, strict=False)
+            return whole if whole.count() == numbers.count() else numbers
+    return cells

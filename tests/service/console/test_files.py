@@ -2,6 +2,7 @@ import ast
 import math
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,26 @@ def rows_of(log, *names):
 @pytest.fixture
 def page(visit, server):
     return visit(f"{server.url}/#file")
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("units_row", "Line 2 holds no readings"),
+        ("error_cell", "Line 14, column 'sound': '#DIV/0!'"),
+        ("totals_row", "Line 42 is left out"),
+        ("title_over_two_columns", "Line 2 is taken for the header"),
+        ("title_as_wide_as_table", "Line 2 is taken for the header"),
+    ],
+)
+def test_an_export_gives_the_clean_files_states_and_a_note(page, name, note):
+    page.set_input_files("#file-input", Path(__file__).parents[2] / f"tables/samples/{name}.csv")
+    expect(page.locator("#file-notes li")).to_contain_text([note])
+    page.locator("#count").fill("2")
+    with page.expect_response("**/v1/decode") as reply:
+        assert fit(page)["emission"]["features"][0] == "sound"
+    states = reply.value.json()["state_ids"]
+    assert [state == states[0] for state in states] == ([True] * 10 + [False] * 10) * 2
 
 
 def test_a_dropped_file_is_fitted_stored_and_tuned(page, http):

@@ -1,7 +1,7 @@
 // The user's own file: read by the server, then decoded with the chosen model.
 
 import { describeColumns, idsOf, laneOf, placesOf, readingsOf, withLevels } from "./columns.js";
-import { $ } from "./dom.js";
+import { $, element } from "./dom.js";
 import { labelColumn } from "./fitting.js";
 import { counted } from "./format.js";
 import { request } from "./http.js";
@@ -50,6 +50,7 @@ export function loadFile(upload) {
     fileName = upload.name;
     $("file-name").textContent = fileName;
     $("file-facts").textContent = `${counted(rows, "row")}, ${counted(columns.length, "column")}`;
+    $("file-notes").replaceChildren(...table.notes.map((note) => element("li", {}, note)));
     offerModels(columns);
   });
 }

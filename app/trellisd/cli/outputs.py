@@ -1,0 +1,100 @@
+"""Writing results so that no input and no earlier result is lost."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from trellisd.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from trellisd.tables import Table
+
+_STDIN, _STDOUT = 0, 1
+_ROWS_AT_ONCE = 2**17
+
+
+def _identity(file: Path | str | int) -> tuple[int, int] | None:
+    """The same for every name of one regular file, and None for all else."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := os.stat(file)).st_mode):
+            return status.st_dev, status.st_ino
+    return None
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | str | None]) -> None:
+    """Refuse before the work what would fail after it, or would overwrite an input.
+
+    The first output is standard output if it is None. An input may be text that names no file.
+    """
+    taken: set[object] = {
+        _identity(_STDIN if str(name) == "-" else name) for name in inputs if name
+    }
+    for path in [outputs[0] or Path("-"), *filter(None, outputs[1:])]:
+        if not path.parent.is_dir():
+            raise InvalidRequest(f"Cannot write {path}: there is no folder {path.parent}.")
+        piped = str(path) == "-"
+        if (file := _identity(_STDOUT if piped else path) or os.path.realpath(path)) in taken:
+            name = "the file that standard output goes to" if piped else path
+            raise InvalidRequest(f"This command already uses {name}. Write to another file.")
+        taken.add(file)
+
+
+@contextmanager
+def opened_output(path: Path | None) -> Iterator[BinaryIO]:
+    """A file is written beside its place and then renamed, so a failure leaves the old one."""
+    if path is None or str(path) in ("-", "/dev/stdout"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()  # here, a closed pipe is still Click's to handle
+        return
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))  # a link stays a link
+    draft = target.with_name(f".trellisd-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                target.open("ab").close()  # renaming would replace even a read-only file
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_json(document: Any, path: Path | None) -> None:
+    """Indented, with each list of numbers on one line, so that a matrix looks like one."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    text = re.sub(r"\[\n[-+\d\s.,e]+\]", lambda row: json.dumps(json.loads(row[0])), text)
+    with opened_output(path) as output:
+        output.write(f"{text}\n".encode())
+
+
+def write_table(
+    path: Path | None, names: Sequence[str], added: Sequence[Any], table: "Table | None" = None
+) -> None:
+    """The `added` columns after the table's own, as Parquet if the path says so, or as CSV."""
+    from trellisd import tables
+
+    names = tables.output_names(table.names if table else [], names)
+    with opened_output(path) as output:
+        if path and path.suffix.lower() == ".parquet":
+            output.write(tables.as_parquet(names, table, added))
+            return
+        output.write(tables.as_csv([[name] for name in names]))
+        columns = [*(table.cells if table else []), *added]
+        for start in range(0, len(added[0]), _ROWS_AT_ONCE):
+            output.write(tables.as_csv([cells[start : start + _ROWS_AT_ONCE] for cells in columns]))
