@@ -124,6 +124,8 @@ def test_a_zero_is_a_hard_zero():
         ({"emission": LEVELS | {"means": [[0, 1], [2, 3]]}}, "variances must be states x features"),
         ({"emission": LEVELS | {"features": ["a", "b"]}}, "features lists 2"),
         ({"emission": LEVELS | {"features": ["a"]}, "features": ["b"]}, "different"),
+        ({"emission": LEVELS | {"covariance": "tied"}}, "matrices differ"),
+        ({"emission": LEVELS | {"covariance": "round"}}, "Use one of full"),
         (with_covariance([[1, 0.5], [0, 1]]), "across the diagonal"),
         (with_covariance([[1, 1], [1, 1]]), r"covariances\[1\] is not positive definite"),
         (with_covariance([[1e-300, 1e300], [1e300, 1e-300]]), "not positive definite"),

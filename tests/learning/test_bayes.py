@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from examples import weather_study
 from tests.learning.models import FAMILIES, column, random_model, with_holes
 from trellisd import HMM, fit
-from trellisd.hmm import Categorical, Gaussian
+from trellisd.hmm import Categorical, Gaussian, Poisson
 from trellisd.learning.diagnostics import diagnose
 
 with warnings.catch_warnings(action="ignore"):
@@ -63,7 +63,7 @@ def test_many_short_sequences_inform_the_stationary_start():
     logs = 305 * np.log(leave_b) + 30 * np.log(leave_a) - 335 * np.log(leave_a + leave_b)
     logs += 5 * np.log(leave_a * (1 - leave_a) * leave_b * (1 - leave_b))
     weights = np.exp(logs - logs.max())
-    result = fit(labels=labels, method="bayes")
+    result = fit(labels=labels, method="bayes", initial="stationary")
     assert result.converged
     for name, grid in ("transitions[0,1]", leave_a), ("transitions[1,0]", leave_b):
         mean = np.average(grid, weights=weights)
@@ -71,6 +71,68 @@ def test_many_short_sequences_inform_the_stationary_start():
             by_name(result)[name], mean, np.average((grid - mean) ** 2, weights=weights) ** 0.5
         )
     assert_allclose(result.model.initial, result.model.stationary()[0])
+
+
+def test_several_sequences_teach_initial_and_invent_no_moves():
+    result = fit(labels=[["a"] * 5 + ["b"] * 5] * 100, method="bayes")
+    assert_beta(by_name(result)["transitions[1,0]"], 1, 401)
+    assert_beta(by_name(result)["transitions[0,1]"], 101, 401)
+    assert_beta(by_name(result)["initial[0]"], 101, 1)
+    assert result.model.initial[0] > 0.98
+    assert result.aic == pytest.approx(2 * 3 - 2 * result.log_likelihood)
+
+
+def test_a_lone_sequence_can_teach_initial_too():
+    options = {"method": "bayes", "initial": "learn", "priors": {"initial": [2, 5]}}
+    assert_beta(by_name(fit(labels=[list("aabb")], **options))["initial[0]"], 3, 5)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_left_to_right_start_stays_so(count):
+    moves = [[0.95, 0.05, 0], [0, 0.95, 0.05], [0, 0, 1]]
+    start = HMM(None, moves, [1, 0, 0], Poisson([2, 9, 20]))
+    parts = [start.sample(100, seed).observations for seed in range(count)]
+    result = fit(parts, start=start, method="bayes")
+    assert result.converged
+    assert result.model.initial.tolist() == [1, 0, 0]
+    assert np.array_equal(result.model.transitions == 0, start.transitions == 0)
+    assert_allclose(result.model.emission.rates[:, 0], [2, 9, 20], rtol=1 / count**0.5)
+
+
+def test_parts_and_a_learnt_start_match_importance_sampling():
+    """Jumps move all of these at once, and renumber the states of every part."""
+    symbols, counts, size = [0, 0, 1, 1, 1, 0, 1, 0], [1, 0, 4, 6, 3, 1, 5, 2], 300_000
+    random = np.random.default_rng(0)
+    initial, moves = random.dirichlet([1, 1], size), random.dirichlet([1, 1], (size, 2))
+    rows, rates = random.dirichlet([1, 1], (size, 2)), random.gamma(2, 1.5, (size, 2))
+    weights = np.ones(size)
+    for steps in range(5), range(5, 8):
+        alpha = initial
+        for t in steps:
+            alpha = alpha * rows[:, :, symbols[t]] * rates ** counts[t] * np.exp(-rates)
+            alpha = np.einsum("ni,nij->nj", alpha, moves)
+        weights *= alpha.sum(axis=1)
+
+    def figures(initial, moves, rows, rates):
+        each, low = np.arange(len(rates)), rates.argmin(axis=1)
+        own = initial[each, low], moves[each, low, low], rows[each, low, 0]
+        return np.column_stack([*own, np.sort(rates) / 5])
+
+    parts = [{"type": "categorical", "features": ["s"]}, {"type": "poisson", "features": ["n"]}]
+    readings = list(map(list, zip(symbols, counts, strict=True)))
+    draws = fit(
+        [readings[:5], readings[5:]],
+        emission={"type": "independent", "parts": parts},
+        states=2,
+        method="bayes",
+        priors={"emission": [None, {"shape": 2, "rate": 1 / 1.5}]},
+        draws=8000,
+        keep_draws=True,
+    ).draws
+    names = "initial", "transitions", "parts[0].probabilities", "parts[1].rates"
+    *found, found_rates = (np.concatenate(draws[name]) for name in names)
+    expected = np.average(figures(initial, moves, rows, rates), axis=0, weights=weights)
+    assert_allclose(figures(*found, found_rates[:, :, 0]).mean(axis=0), expected, atol=0.012)
 
 
 def test_hidden_states_match_importance_sampling_from_the_prior():
@@ -159,7 +221,9 @@ def test_every_family_settles_near_its_maximum_likelihood(family):
     assert_allclose(result.model.transitions, best.model.transitions, atol=0.05)
     assert result.log_likelihood > best.log_likelihood - 5
     for name, draws in result.draws.items():
-        value = getattr(result.model if name == "transitions" else result.model.emission, name)
+        value = getattr(
+            result.model if hasattr(result.model, name) else result.model.emission, name
+        )
         assert draws.shape == (4, 1000, *value.shape)
         assert_allclose(draws.mean(axis=(0, 1)), value)
 

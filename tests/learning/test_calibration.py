@@ -40,7 +40,8 @@ def test_intervals_cover_the_truth(draw):
     for seed in range(MODELS):
         random = np.random.default_rng(seed)
         emission, prior, values = draw(random)
-        truth = HMM(None, random.dirichlet([1, 1], 2), None, emission)
+        initial = random.dirichlet([1, 1]) if seed % 2 else None
+        truth = HMM(None, random.dirichlet([1, 1], 2), initial, emission)
         parts = [
             with_holes(truth.sample(n, seed + n).observations, 0.05, seed) for n in (70, 20, 1)
         ]
@@ -50,11 +51,12 @@ def test_intervals_cover_the_truth(draw):
             states=2,
             method="bayes",
             priors={"emission": prior},
+            initial="learn" if seed % 2 else "stationary",
             restarts=4,
             draws=500,
             seed=seed,
         ).posterior
-        values = np.append(truth.transitions, values)
+        values = np.concatenate([truth.transitions.ravel(), values, initial if seed % 2 else []])
         covered.append(np.mean((column(table, "low") < values) & (values < column(table, "high"))))
     # A model's parameters go together, so the model is the unit of sampling error.
     rate, error = np.mean(covered), np.std(covered) / np.sqrt(MODELS)

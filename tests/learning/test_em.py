@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
-from tests.learning.models import FAMILIES, column, random_model, with_holes
+from tests.learning.models import FAMILIES, column, random_model, variances, with_holes
 from trellisd import HMM, cores, fit, posterior
 from trellisd.hmm import Autoregressive, Categorical, Gaussian
 from trellisd.learning import progress
-from trellisd.learning.kernels.passes import MAXIMISE
 from trellisd.learning.task import Task
 
 EXACT = {"smoothing": 0, "tolerance": 0}
@@ -69,15 +68,15 @@ def test_the_objective_never_falls(
     samples = [truth.sample(length, seed) for length in (60 * states, 3, 40)]
     normal = family not in ("categorical", "poisson")
     objectives = []
-    whole_batch = Task.run_passes
+    whole_batch = Task.cycle
 
-    def one_at_a_time(task, run, scratch, mode, passes):
-        for _ in range(passes):
-            whole_batch(task, run, scratch, mode, 1)
-            objectives.extend([run.objective] * (mode == MAXIMISE))
+    def one_at_a_time(task, run, times):
+        for _ in range(times):
+            whole_batch(task, run, 1)
+            objectives.append(run.objective)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Task, "run_passes", one_at_a_time)
+        patch.setattr(Task, "cycle", one_at_a_time)
         fit(
             [with_holes(sample.observations, missing, seed) for sample in samples],
             labels=[with_holes(sample.state_ids, 1 - labelled, seed) for sample in samples],
@@ -89,8 +88,8 @@ def test_the_objective_never_falls(
             tolerance=0,
             seed=seed,
         )
-    assert len(objectives) == 25
-    assert np.diff(objectives).min() > -1e-9 * abs(objectives[-1])
+    assert len(objectives) in (25, 50)  # a collapse sets off a second search
+    assert np.diff(np.reshape(objectives, (-1, 25))).min() > -1e-9 * abs(objectives[-1])
 
 
 @pytest.mark.parametrize(
@@ -161,6 +160,27 @@ def test_a_few_labels_name_the_states():
     model = fit([sample.observations], labels=[labels], emission="gaussian", states=3).model
     assert model.states == ("0", "a", "z")
     assert_allclose(model.emission.means[:, 0], [8, 4, 0], atol=0.2)
+
+
+@pytest.mark.parametrize("family", FAMILIES[2:])
+@pytest.mark.parametrize("covariance", ["full", "tied", "diagonal", "spherical"])
+def test_a_start_keeps_its_kind_of_covariance(family, covariance):
+    readings = [random_model(family, seed=3).sample(300, seed=1).observations]
+    first = fit(readings, emission={"type": family, "covariance": covariance}, states=2)
+    again = fit(readings, start=first.to_dict()["model"])
+    assert_allclose(variances(again.model), variances(first.model), rtol=0.02)
+    assert again.aic == pytest.approx(first.aic, abs=0.1)
+
+
+def test_equal_values_alone_tie_nothing_and_the_kind_can_be_changed():
+    readings = [random_model("gaussian", seed=3).sample(300, seed=1).observations]
+    tied = fit(readings, emission={"type": "gaussian", "covariance": "tied"}, states=2).model
+    unmarked = tied.to_dict()
+    del unmarked["emission"]["covariance"]
+    for options in {"start": unmarked}, {"start": tied, "emission": {"covariance": "full"}}:
+        emission = fit(readings, **options).model.emission
+        assert "covariance" not in emission.fields()
+        assert not np.allclose(*emission.covariances, rtol=0.05)
 
 
 def test_the_zeros_and_order_of_start_stay():

@@ -66,12 +66,21 @@ def test_a_state_spent_on_an_outlier_is_reported():
     assert any("State '1' explains about 1 of the steps" in text for text in result.warnings)
 
 
+@pytest.mark.parametrize("labels", [None, [SAMPLE.indices[:100], SAMPLE.indices[100:]]])
+def test_a_far_outlier_is_named_by_its_step(labels):
+    readings = np.column_stack([X[::-1], np.where(np.arange(600) == 137, 65535, X)])
+    emission = {"type": "gaussian", "features": ["a", "b"]}
+    result = fit([readings[:100], readings[100:]], labels=labels, emission=emission, states=2)
+    assert "65535 of column 'b' at step 37 of sequence 1" in result.warnings[-1]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_repeated_values_collapse_nothing(seed):
     readings = np.where(np.random.default_rng(0).random(600) < 0.2, 4.0, X)
-    result = fit([readings], emission="gaussian", states=3, seed=seed)
+    result = fit([readings], emission={"type": "gaussian", "features": ["x"]}, states=3, seed=seed)
     assert variances(result.model).min() > 0.03
-    assert "widened" in result.warnings[0]
+    heaped = result.model.states[variances(result.model).argmin()]
+    assert f"column 'x' in state '{heaped}' was widened" in result.warnings[0]
 
 
 @pytest.mark.parametrize("deviation", [0.6, 1, 2])
@@ -89,6 +98,50 @@ def test_a_state_that_really_is_constant_is_found(labels):
     assert np.array_equal(decoded(model, readings), SAMPLE.indices)
     assert 0.01 < variances(model)[0, 0] < variances(model)[1, 0]
     assert variances(model)[1, 0] == pytest.approx(X[SAMPLE.indices == 1].var())
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", FAMILIES[2:])
+@pytest.mark.parametrize(
+    ("off", "low", "high"),
+    [(0, 60, 2000), (0, 2, 200), (0, 0.06, 2), (21.5, 21, 900), (0, -5, 80)],
+)
+def test_exact_levels_give_their_labels_back(off, low, high, family, method):
+    readings = ([off] * 10 + [low] * 4 + [high] * 2 + [low] * 2) * 6
+    labels = ([0] * 10 + [1] * 8) * 6
+    result = fit([readings], labels=[labels], emission=family, **method)
+    assert decoded(result.model, readings).tolist() == labels
+    assert family != "gaussian" or not any("widened" in text for text in result.warnings)
+
+
+def appliance(seed):
+    """Long rests at 0, and cycles that wander between a few watts and a heater's."""
+    random = np.random.default_rng(seed)
+    running = np.repeat([0, 1] * 4 + [0], random.integers(300, 600, 9) * ([3, 1] * 4 + [3]))
+    levels = random.choice([15, 60, 150, 2000], len(running) // 20 + 1, p=[0.3, 0.35, 0.3, 0.05])
+    return running, running * levels.repeat(20)[: len(running)] * random.gamma(
+        30, 1 / 30, len(running)
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("standby", ["none", "rounded", "clipped"])
+@pytest.mark.parametrize("unit", [1, 1e-3])
+def test_a_constant_state_is_narrow_but_takes_in_its_flicker(seed, standby, unit):
+    (running, watts), random = appliance(seed), np.random.default_rng(seed)
+    if standby == "rounded":
+        watts = np.round(watts) + 2 * (random.random(len(watts)) < 0.01)
+    elif standby == "clipped":
+        watts += np.maximum(random.normal(-0.5, 0.5, len(watts)), 0)
+    result = fit([watts * unit], emission="gaussian", states=2)
+    path = decoded(result.model, watts * unit)
+    assert np.mean(path == running) > 0.999
+    assert np.count_nonzero(np.diff(path)) <= 12
+    assert not result.warnings
+
+
+def test_a_constant_or_repeated_column_is_no_cause_for_doubt():
+    assert not fit([np.column_stack([X, X * 0, 2 * X])], emission="gaussian", states=2).warnings
 
 
 @pytest.mark.parametrize("method", METHODS)

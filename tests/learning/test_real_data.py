@@ -1,7 +1,8 @@
 """Published answers on public data.
 
 Earthquakes: Zucchini and MacDonald; the Bayesian figures are from Vinky Wang's notes. Old Faithful:
-Azzalini and Bowman, 1990. Occupancy: Candanedo and Feldheim, 2016.
+Azzalini and Bowman, 1990. Occupancy: Candanedo and Feldheim, 2016. The washing machine:
+the tracebase data set (Reinhardt and others, 2012).
 """
 
 import numpy as np
@@ -57,6 +58,15 @@ def test_geyser_durations_of_exactly_four_minutes_collapse_nothing(data_dir, sta
     for seed in range(3):
         model = fit([durations], emission="gaussian", states=states, seed=seed).model
         assert variances(model).min() > 0.005
+
+
+def test_a_washing_machine_is_found_running(data_dir):
+    watts = read(data_dir / "washing_machine.csv", 1)
+    result = fit([watts], emission="gaussian", states=2)
+    path = decode_path(watts, model=result.model).indices
+    assert path[watts > 10].mean() >= 0.99
+    assert np.count_nonzero(np.diff(path)) <= 30
+    assert not result.warnings
 
 
 @pytest.mark.parametrize(

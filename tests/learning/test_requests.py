@@ -14,6 +14,7 @@ from trellisd.learning import progress
 
 GOOD = {"sequences": [[0, 1, 0, 2, 9, 8, 7, 9] * 4], "emission": "gaussian", "states": 2}
 BAYES = {"method": "bayes"}
+STATIONARY = BAYES | {"initial": "stationary"}
 ONE_WAY = {"states": ["a", "b"], "initial": [1, 0], "transitions": [[0.5, 0.5], [0, 1]]}
 CHAIN = {"sequences": None, "emission": None, "states": None}
 HUGE = {"transitions": [[1]], "emission": {"type": "gaussian", "means": [1e308], "variances": [1]}}
@@ -63,12 +64,33 @@ POISSON = random_model("poisson", width=1)
         ({"start": {"transitions": [[2]]}}, "In start"),
         (CHAIN | {"start": ONE_WAY, "labels": [["a"], list("aba")]}, "step 2 of sequence 1"),
         (CHAIN | {"start": ONE_WAY, "labels": [[], ["a", "b", None, "a"]]}, "step 3 of sequence 1"),
-        (CHAIN | BAYES | {"start": ONE_WAY, "labels": [list("ab")]}, "lead to every other"),
+        (CHAIN | STATIONARY | {"start": ONE_WAY, "labels": [list("ab")]}, "lead to every other"),
+        (STATIONARY | {"priors": {"initial": 2}}, "needs initial 'learn'"),
+        (BAYES | {"initial": "even"}, "learn, stationary"),
+        ({"initial": "learn"}, "belongs to method 'bayes'"),
+        (CHAIN | {"labels": [["a"], ["b"], ["a"]]}, "brackets are missing"),
     ],
 )
 def test_a_refusal_says_what_is_wrong(change, message):
     with pytest.raises(InvalidRequest, match=message):
         fit(**GOOD | change)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_the_steps_of_one_sequence_are_not_taken_for_sequences(family, width):
+    steps = random_model(family, width=width, seed=3).sample(500, seed=1).to_dict()["observations"]
+    with pytest.raises(InvalidRequest, match=r"brackets .*missing.*sequences=\[steps\]"):
+        fit(steps, emission=family, states=2)
+
+
+@pytest.mark.parametrize("length", [2, 5])
+def test_many_short_sequences_are_fitted(length):
+    truth = random_model("gaussian", width=1, seed=3)
+    parts = [truth.sample(length, seed).observations[:, 0].tolist() for seed in range(500)]
+    for sequences, features in (parts, None), (sorted(parts), ["x"]):
+        model = fit(sequences, emission={"type": "gaussian", "features": features}, states=2).model
+        assert np.diag(model.transitions).min() > 0.75
 
 
 ODD = [

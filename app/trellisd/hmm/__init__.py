@@ -1,25 +1,21 @@
-"""Hidden Markov models: they turn readings into the scores and costs that the decoders take."""
+"""Hidden Markov models: they turn readings into the scores and costs that the decoders take.
 
-from trellisd.hmm.autoregressive import Autoregressive
-from trellisd.hmm.categorical import Categorical
-from trellisd.hmm.emission import Emission
-from trellisd.hmm.gaussian import Gaussian
+The class of each emission family is here too, as `trellisd.hmm.Gaussian` and so on.
+"""
+
+from typing import Any
+
+from trellisd.emissions import FAMILIES, Emission
 from trellisd.hmm.inference import Forecast, Posterior, posterior
-from trellisd.hmm.mixture import GaussianMixture
 from trellisd.hmm.model import HMM
-from trellisd.hmm.poisson import Poisson
 from trellisd.hmm.sampling import Sample
 
-__all__ = [
-    "HMM",
-    "Autoregressive",
-    "Categorical",
-    "Emission",
-    "Forecast",
-    "Gaussian",
-    "GaussianMixture",
-    "Poisson",
-    "Posterior",
-    "Sample",
-    "posterior",
-]
+_CLASSES = {family.__name__: family for family in FAMILIES.values()}
+__all__ = ["HMM", "Emission", "Forecast", "Posterior", "Sample", "posterior"]
+__all__ += _CLASSES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _CLASSES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _CLASSES[name]

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Matrix, OutFloats, OutInts, OutMatrix, inline, kernel
+from trellisd.compiled import Floats, Matrix, OutFloats, OutInts, OutMatrix, kernel
+from trellisd.emissions.draws import pick
 
 
 def stationary_distributions(transitions: Matrix) -> Matrix:
@@ -73,42 +74,12 @@ def solve_stationary(matrix: OutMatrix, shares: OutFloats) -> None:
         shares[last] = entering / (leaving + entering)
 
 
-def cumulative(probabilities: Matrix) -> Matrix:
-    """Running sums of each row that end on exactly 1, so that a hard zero is never drawn."""
-    sums: Matrix = probabilities.cumsum(axis=1)
-    return sums / sums[:, -1:]
-
-
-@inline
-def _pick(sums: Matrix, row: int, uniform: float) -> int:
-    """The first column whose running sum exceeds `uniform`."""
-    low, size = 0, sums.shape[1]
-    while size > 1:
-        half = size >> 1
-        low += half * (sums[row, low + half - 1] <= uniform)
-        size -= half
-    return low
-
-
 @kernel
 def walk(sums: Matrix, uniforms: Floats, path: OutInts) -> None:
     """Walk a chain from `cumulative` transitions, whose extra last row is the start."""
     state = len(sums) - 1
     for step in range(len(path)):
-        path[step] = state = _pick(sums, state, uniforms[step])
-
-
-@kernel
-def _choose(sums: Matrix, rows: Ints, uniforms: Floats, chosen: OutInts) -> None:
-    for step in range(len(rows)):
-        chosen[step] = _pick(sums, rows[step], uniforms[step])
-
-
-def choose(probabilities: Matrix, rows: Ints, random: np.random.Generator) -> Ints:
-    """For each of `rows`, a column drawn by that row's probabilities."""
-    chosen = np.empty(len(rows), np.int32)
-    _choose(cumulative(probabilities), rows, random.random(len(rows)), chosen)
-    return chosen
+        path[step] = state = pick(sums, state, uniforms[step])
 
 
 @kernel

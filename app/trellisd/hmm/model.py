@@ -2,30 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from trellisd.checks import read_fields
+from trellisd.checks import read_count, read_fields
 from trellisd.compiled import Matrix
-from trellisd.errors import InvalidRequest, shown
-from trellisd.hmm.autoregressive import Autoregressive
-from trellisd.hmm.categorical import Categorical
-from trellisd.hmm.chain import stationary_distributions
-from trellisd.hmm.emission import Emission
-from trellisd.hmm.gaussian import Gaussian
-from trellisd.hmm.mixture import GaussianMixture
-from trellisd.hmm.parameters import Immutable, logs_of, normalised, read_array, read_names
-from trellisd.hmm.poisson import Poisson
-from trellisd.hmm.readings import Features
-from trellisd.hmm.sampling import Sample, draw_sample
-
-FAMILIES: dict[str, type[Emission]] = {
-    family.type: family
-    for family in (Categorical, Gaussian, GaussianMixture, Poisson, Autoregressive)
-}
+from trellisd.emissions import Emission, read_emission
+from trellisd.emissions.draws import cumulative
+from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_array, read_names
+from trellisd.errors import InvalidRequest
+from trellisd.hmm.chain import stationary_distributions, walk
+from trellisd.hmm.sampling import Sample
 
 
 class HMM(Immutable):
@@ -63,7 +52,11 @@ class HMM(Immutable):
         """Read the JSON form."""
         optional = ["states", "initial", "emission", "features"]
         read_fields(document, "The model", ["transitions"], optional)
-        emission = _read_emission(document.get("emission"), document.get("features"))
+        emission, features = document.get("emission"), document.get("features")
+        if emission is not None:
+            emission = read_emission(emission, features)
+        elif features is not None:
+            raise InvalidRequest('"features" names the readings of an "emission"; there is none.')
         return cls(
             document.get("states"), document["transitions"], document.get("initial"), emission
         )
@@ -83,14 +76,13 @@ class HMM(Immutable):
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     @property
-    def features(self) -> Features:
+    def features(self) -> tuple[str, ...] | None:
         return self.emission.features if self.emission else None
 
     @cached_property
     def nbytes(self) -> int:
         """The memory that the model holds once it has been used."""
-        parts = vars(self.emission).values() if self.emission else ()
-        return 2 * self.transitions.nbytes + sum(getattr(part, "nbytes", 0) for part in parts)
+        return 2 * self.transitions.nbytes + (self.emission.nbytes if self.emission else 0)
 
     @cached_property
     def transition_costs(self) -> Matrix:
@@ -106,7 +98,10 @@ class HMM(Immutable):
 
     def sample(self, length: int, seed: int | None = None) -> Sample:
         """Draw `length` states and their readings. The same seed gives the same sample."""
-        return draw_sample(self, length, seed)
+        path = np.empty(read_count(length, "length", least=1), np.int32)
+        random = np.random.default_rng(None if seed is None else read_count(seed, "seed"))
+        walk(cumulative(np.vstack([self.transitions, self.initial])), random.random(length), path)
+        return Sample(self.states, path, self.emission and self.emission.draw(path, random))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, HMM) and self.version == other.version
@@ -122,34 +117,12 @@ class HMM(Immutable):
         return f"<HMM of {len(self.states)} states, {family}, version {self.version}>"
 
 
-def _read_emission(document: Any, features: Any) -> Emission | None:
-    if document is None:
-        if features is not None:
-            raise InvalidRequest('"features" names the readings of an "emission"; there is none.')
-        return None
-    name = document.get("type") if isinstance(document, Mapping) else None
-    if not isinstance(name, str) or name not in FAMILIES:
-        raise InvalidRequest(
-            f'emission must be an object whose "type" is one of {", ".join(FAMILIES)}, '
-            f"not {shown(name or document)}."
-        )
-    family = FAMILIES[name]
-    optional = ["type", *family.optional, "features"]
-    read_fields(document, f"A {name} emission", family.required, optional)
-    fields = {field: value for field, value in document.items() if field != "type"}
-    if features is not None:
-        if fields.get("features") not in (None, features):
-            raise InvalidRequest('The model and its emission name different "features". Keep one.')
-        fields["features"] = features
-    return family(**fields)
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(field) for name, field in value.items()}
     if isinstance(value, np.ndarray):
         return value.tolist()
-    return list(value) if isinstance(value, tuple) else value
+    return list(map(_plain, value)) if isinstance(value, tuple | list) else value
 
 
 def _fingerprint(array: Matrix) -> Any:

@@ -1,4 +1,8 @@
-"""Gibbs sampling in several chains, for as long as it takes them to agree."""
+"""Gibbs sampling in several chains, for as long as it takes them to agree.
+
+A sweep draws the whole path of states given the parameters (forward filtering, backward sampling),
+and then the parameters given that path. See Chib (Journal of Econometrics 75, 1996).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,17 +11,15 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats
-from trellisd.errors import InvalidRequest
+from trellisd.emissions.learner import Parameters
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.learning.diagnostics import diagnose
-from trellisd.learning.families.family import Family, Parts
 from trellisd.learning.kernels.jumps import put_all_in_order
-from trellisd.learning.kernels.passes import SAMPLE
-from trellisd.learning.kernels.structs import NORMAL, Run
+from trellisd.learning.kernels.structs import Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
 from trellisd.learning.result import Fit, assess, in_order
-from trellisd.learning.task import Task, part_shapes, pass_work
+from trellisd.learning.task import Size, Task
 
 KEPT = 1000  # draws of each chain, unless the caller says otherwise
 _MAX_R_HAT, _MIN_ESS = 1.01, 400
@@ -27,16 +29,16 @@ _BUDGET = 6e10  # nanoseconds, after which no further round starts
 _SUMMARY_WORK = 300  # nanoseconds to align and diagnose one value
 
 
-def least_work(family: Family, count: int, known: bool, options: Options) -> float:
+def least_work(size: Size, known: bool, options: Options) -> float:
     """Rough nanoseconds of the first round."""
-    size, values = options.draws or KEPT, sum(map(math.prod, part_shapes(family, count).values()))
-    sweeps = (_warm_up(size) + size) * _sweep_work(family, count, known)
-    return options.chains * (sweeps + size * values * _SUMMARY_WORK)
+    draws = options.draws or KEPT
+    sweeps = (_warm_up(draws) + draws) * _sweep_work(size, known)
+    return options.chains * (sweeps + draws * size.values * _SUMMARY_WORK)
 
 
-def _sweep_work(family: Family, count: int, known: bool) -> float:
-    proposals = 1 + math.log(len(family.bounds) - 1, 4)
-    return pass_work(family, count, not known) + proposals * count * count * (60 + count / 8)
+def _sweep_work(size: Size, known: bool) -> float:
+    proposals = 1 + math.log(size.sequences, 4)
+    return size.cycle_work(not known) + proposals * size.states**2 * (60 + size.states / 8)
 
 
 def _warm_up(draws: int) -> int:
@@ -55,9 +57,7 @@ def sample_posterior(task: Task, starts: list[Run]) -> Fit:
     Each round doubles the length of the chains and keeps every other draw, so memory stays level.
     """
     options = task.options
-    if task.start:
-        _check_irreducible(task.allowed["transitions"])
-    size, work = options.draws or KEPT, _sweep_work(task.family, task.count, task.known)
+    size, work = options.draws or KEPT, _sweep_work(task.size, task.known)
     chains = [
         _Chain(_begin(task, starts[at % len(starts)]), options.random(3, at))
         for at in range(options.chains)
@@ -80,7 +80,7 @@ def sample_posterior(task: Task, starts: list[Run]) -> Fit:
         _fill(task, chains, "sampling", kept[:, size // 2 :], thinning, work)
 
     means = {name: values.mean(axis=(0, 1)) for name, values in fields.items()}
-    fit = assess(task, means, means.pop("transitions"), None, stopped, sweeps + size * thinning)
+    fit = assess(task, means, stopped, sweeps + size * thinning, [])
     if stopped != "converged":
         r_hat, ess = max(row["r_hat"] for row in table), min(row["ess"] for row in table)
         fit.warnings.append(
@@ -100,33 +100,28 @@ def _verdict(task: Task, table: list[dict[str, Any]], thinning: int, spent: floa
     return "budget" if thinning >= _MAX_THINNING or 2 * (spent + summaries) > affordable else None
 
 
-def _check_irreducible(allowed: Any) -> None:
-    """Each sequence starts from the stationary law, so that must reach every state."""
-    laws = stationary_distributions(allowed / allowed.sum(axis=1, keepdims=True))
-    if not laws[0].all():
-        raise InvalidRequest(
-            "With method 'bayes' a chain starts from its stationary distribution, so every state "
-            "must lead to every other. Replace some zeros in start's transitions, or use 'em'."
-        )
-
-
 def _begin(task: Task, start: Run) -> Run:
-    parts = task.mended(start)
-    return task.new_run(parts | {"initial": stationary_distributions(parts["transitions"])[0]})
+    values = task.mended(start)
+    if task.stationary:
+        chain = task.split(values)[0]
+        chain["initial"][:] = stationary_distributions(chain["transitions"])[0]
+    return task.new_run(values)
 
 
 def _aim_jumps(task: Task, chains: list[_Chain], draws: Cube) -> None:
     """Fit the law that jumps are proposed from to `draws`, where jumps are likely to pay."""
-    problem, free, first = task.problem, task.free_parameters, task.count
-    if task.known or task.family.code == NORMAL or not 0 < free <= _MOST_JUMPING:
+    jumps, free, first = task.jumps, task.free_parameters, task.states * task.stationary
+    if task.known or not task.has_prior.all() or not 0 < free <= _MOST_JUMPING:
         return
     tried, accepted = sum(c.run.iterations for c in chains), sum(c.run.jumps for c in chains)
-    futile = len(problem.jump_axes) and accepted < 0.02 * tried
-    problem.jump_axes = np.empty(0)
-    parts = in_order(task, task.split(draws.reshape(-1, draws.shape[2])))
-    problem.jump_key, problem.jump_groups = _parting_key(parts["rows"]), task.groups
+    futile = len(jumps.axes) and accepted < 0.02 * tried
+    jumps.axes = np.empty(0)
     values = draws.reshape(-1, draws.shape[2]).copy()
-    put_all_in_order(problem, values.reshape(-1), values.shape[1])
+    arrays = [array for each in task.split(in_order(task, values)) for array in each.values()]
+    jumps.arrays = np.cumsum([0, *(array[0].size for array in arrays)])
+    rows = [array.reshape(len(values), task.states, -1) for array in arrays[2:]]
+    jumps.key, jumps.groups = _parting_key(np.dstack(rows)) if rows else np.empty(0), task.groups
+    put_all_in_order(jumps, values.reshape(-1), values.shape[1])
     centre, scales = values[:, first:].mean(axis=0), values[:, first:].std(axis=0)
     inverses = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 1e-12 * centre)
     standard = (values[:, first:] - centre) * inverses
@@ -135,9 +130,9 @@ def _aim_jumps(task: Task, chains: list[_Chain], draws: Cube) -> None:
     if futile or variances[-free] < 1e-6:
         return
     deviations, axes = np.sqrt(variances[-free:, None]), axes.T[-free:]
-    problem.jump_centre = centre
-    problem.jump_axes = (axes * deviations * scales).reshape(-1)
-    problem.jump_inverse = (axes / deviations * inverses).reshape(-1)
+    jumps.centre = centre
+    jumps.axes = (axes * deviations * scales).reshape(-1)
+    jumps.inverse = (axes / deviations * inverses).reshape(-1)
 
 
 def _parting_key(rows: Cube) -> Floats:
@@ -154,15 +149,12 @@ def _fill(
 ) -> None:
     """Fill `kept` (chains x draws x values), with `thinning` sweeps for each draw."""
     total = kept.shape[1] * thinning
-    task.monitor.begin(stage, len(chains) * total, task.count)
+    task.monitor.begin(stage, len(chains) * total, task.states)
     batch = max(int(BATCH_WORK / work), 1)
 
     def step(chain: _Chain) -> bool:
         sweeps = min(batch, total - chain.run.iterations)
-        with task.scratch() as scratch:
-            if task.known:
-                scratch.path[:] = task.labels
-            task.run_passes(chain.run, scratch, SAMPLE, sweeps, random=chain.random)
+        task.cycle(chain.run, sweeps, chain.random)
         task.monitor.advance(sweeps)
         return bool(chain.run.iterations == total)
 
@@ -172,11 +164,13 @@ def _fill(
     finish_jobs(step, chains, len(chains) * total * work)
 
 
-def _summarise(task: Task, kept: Cube) -> tuple[Parts, list[dict[str, Any]]]:
+def _summarise(task: Task, kept: Cube) -> tuple[Parameters, list[dict[str, Any]]]:
     """The draws by the model's fields, and a row for each of their entries."""
     chains, size, _ = kept.shape
-    parts = in_order(task, task.split(kept.reshape(chains * size, -1)))
-    fields = {"transitions": parts["transitions"]} | task.family.fields(parts)
+    fields = task.fields(in_order(task, kept.reshape(chains * size, -1)))
+    # `initial` comes last, and not at all where it follows from the transitions.
+    initial = fields.pop("initial")
+    fields |= {} if task.stationary else {"initial": initial}
     fields = {name: part.reshape(chains, size, *part.shape[1:]) for name, part in fields.items()}
     names = [
         f"{name}[{','.join(map(str, index))}]"
@@ -185,7 +179,7 @@ def _summarise(task: Task, kept: Cube) -> tuple[Parts, list[dict[str, Any]]]:
     ]
     columns = np.concatenate([part.reshape(chains * size, -1).T for part in fields.values()])
     rows = max(200_000 // (chains * size), 1)
-    task.monitor.begin("checking", len(names), task.count)
+    task.monitor.begin("checking", len(names), task.states)
 
     def describe(first: int) -> list[list[float]]:
         block = _describe(columns[first : first + rows].reshape(-1, chains, size))

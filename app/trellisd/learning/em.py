@@ -1,4 +1,8 @@
-"""The search for the best fit: many starts, of which EM follows the promising ones to the end."""
+"""The search for the best fit: many starts, of which EM follows the promising ones to the end.
+
+EM (Baum-Welch) only climbs to the nearest peak of the likelihood, and most peaks are not the best.
+So every start gets a short trial, the best quarter a longer one, and the best two converge.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,8 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from trellisd.compiled import Floats
-from trellisd.learning.kernels.passes import MAXIMISE
+from trellisd.emissions.collapse import Collapse
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
@@ -23,7 +26,7 @@ _START_WORK = 3e5  # of making a start, beside its passes
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """Every start gets a `trial` of iterations. It depends on sizes alone, never on a clock."""
 
     restarts: int
@@ -33,7 +36,9 @@ class Plan:
     budget: float
 
     @classmethod
-    def of(cls, options: Options, states: int, work: float, budget: float, single: bool) -> "Plan":
+    def of(
+        cls, options: Options, states: int, work: float, budget: float, single: bool
+    ) -> "Schedule":
         """`work` is that of one iteration, and `budget` the most for the whole search."""
         search = min(_SEARCH_WORK, budget / 8)
         # Chains find the top of a peak themselves, so they need fewer starts to find the peak.
@@ -51,37 +56,36 @@ class Plan:
 
 
 class Search:
-    def __init__(self, task: Task, plan: Plan) -> None:
-        self.task, self.plan = task, plan
+    def __init__(self, task: Task, schedule: Schedule) -> None:
+        self.task, self.schedule = task, schedule
         self.spent = 0.0
-        # Of the best run that collapsed on repeated values: its objective, and floors against it.
-        self._spike: tuple[float, Floats] | None = None
+        # Of the best run that collapsed on repeated values: its objective, and its collapses.
+        self._spike: tuple[float, list[Collapse]] | None = None
 
     def best_runs(self) -> list[Run]:
         """The runs that were followed to the end, best first."""
-        task, plan = self.task, self.plan
+        runs = self._search()
+        best = self.merit(runs[0])
+        if self._spike and self._spike[0] > best and self.spent < self.schedule.budget / 2:
+            # Repeated values draw the best runs into collapse. Raise the floors, and search again.
+            for collapse in self._spike[1]:
+                collapse.prevent()
+            runs = self._search()
+        return runs
+
+    def _search(self) -> list[Run]:
+        task, schedule = self.task, self.schedule
         if task.counted:
             return [self._count()]
         if task.start:
-            return self._finish([task.new_run(task.start_parts)])
+            return self._finish([task.new_run(task.start_values)])
         starts = Starts(task)
-        runs = self._search(starts)
-        best = self.merit(runs[0])
-        if self._spike and self._spike[0] > best and self.spent < plan.budget / 2:
-            # Repeated values draw the best runs into collapse. Hold them up, and search again.
-            task.problem.floors = np.maximum(task.problem.floors, self._spike[1])
-            task.held_up = True
-            runs = self._search(starts)
-        return runs
-
-    def _search(self, starts: Starts) -> list[Run]:
-        task, plan = self.task, self.plan
-        runs = self._contest("searching", starts.fresh, range(plan.restarts))
-        if plan.restarts == 1 or task.count < 3 or task.known:
+        runs = self._contest("searching", starts.fresh, range(schedule.restarts))
+        if schedule.restarts == 1 or task.states < 3 or task.known:
             return runs
-        size = max(plan.restarts // 2, 4)
-        for first in range(0, task.count * size, size):
-            if self.spent > plan.budget / 2:
+        size = max(schedule.restarts // 2, 4)
+        for first in range(0, task.states * size, size):
+            if self.spent > schedule.budget / 2:
                 break
             make = partial(starts.rearranged, *starts.survey(runs[0]))
             bar = self.merit(runs[0]) + 0.01
@@ -95,28 +99,28 @@ class Search:
         """The objective, less what collapsed variances add to it."""
         if not math.isfinite(run.objective):
             return -math.inf
-        if not (collapse := self.task.collapse(run)):
-            return run.objective
-        if collapse.floors is not None and (not self._spike or run.objective > self._spike[0]):
-            self._spike = run.objective, collapse.floors
-        return run.objective - collapse.gain
+        collapses = [each for each in self.task.collapses(run.values) if each]
+        repeated = any(each.repeats.any() for each in collapses)
+        if repeated and (not self._spike or run.objective > self._spike[0]):
+            self._spike = run.objective, collapses
+        return run.objective - sum(each.gain for each in collapses)
 
     def _count(self) -> Run:
         task = self.task
-        task.monitor.begin("counting", 1, task.count)
-        run = task.new_run(task.start_parts if task.start else None)
+        task.monitor.begin("counting", 1, task.states)
+        run = task.new_run(task.start_values if task.start else task.neutral)
         if task.start:
             first = np.zeros(len(task.labels), bool)
-            first[task.family.bounds[:-1]] = True
-            moves = task.allowed["transitions"][np.roll(task.labels, 1), task.labels]
-            possible = np.where(first, task.allowed["initial"][task.labels], moves)
+            first[task.bounds[:-1]] = True
+            moves = task.start.transitions[np.roll(task.labels, 1), task.labels]
+            possible = np.where(first, task.start.initial[task.labels], moves) > 0
             if task.start.emission:
-                scores = task.start.emission.score(task.family.readings)
+                scores = task.start.emission.score_series(task.series)
                 possible &= scores[np.arange(len(scores)), task.labels] > -np.inf
             if not possible.all():
                 raise task.impossible(int(possible.argmin()))
-        # The second pass takes its moments about the means of the first, which loses no digits.
-        task.count_along(run, task.labels, passes=2 if "means" in task.shapes else 1)
+        for _ in range(2):  # moments about the means of a first pass lose no digits
+            task.count_along(run, task.labels, [task.labels] * len(task.learners))
         run.converged = True
         return run
 
@@ -124,22 +128,22 @@ class Search:
         self, stage: str, make: Callable[[int], Run], numbers: range, bar: float = -math.inf
     ) -> list[Run]:
         """Try starts briefly, the best quarter for longer, and finish the best few above `bar`."""
-        task, trial = self.task, self.plan.trial
+        task, trial = self.task, self.schedule.trial
         second = max(len(numbers) // 4, _FINALISTS)
-        task.monitor.begin(stage, len(numbers) * (1 + trial) + 2 * second * trial, task.count)
+        task.monitor.begin(stage, len(numbers) * (1 + trial) + 2 * second * trial, task.states)
         runs = map_jobs(make, numbers, len(numbers) * task.work)
         if len(runs) > _FINALISTS:
             runs = self._advance(runs, trial)[:second]
-            runs = self._advance(runs, min(3 * trial, self.plan.max_iterations))[:_FINALISTS]
+            runs = self._advance(runs, min(3 * trial, self.schedule.max_iterations))[:_FINALISTS]
         # A run that would not reach the bar in many more iterations at its pace is given up.
         runs = [run for run in runs if not self.merit(run) + 20 * trial * run.gain < bar]
         return [run for run in self._finish(runs) if self.merit(run) >= bar]
 
     def _finish(self, runs: list[Run]) -> list[Run]:
-        most = self.plan.max_iterations
+        most = self.schedule.max_iterations
         left = sum(most - run.iterations for run in runs if not run.converged)
         if left:
-            self.task.monitor.begin("converging", left, self.task.count)
+            self.task.monitor.begin("converging", left, self.task.states)
         return self._advance(runs, most)
 
     def _advance(self, runs: list[Run], iterations: int) -> list[Run]:
@@ -149,8 +153,7 @@ class Search:
 
         def step(run: Run) -> bool:
             before = run.iterations
-            with task.scratch() as scratch:
-                task.run_passes(run, scratch, MAXIMISE, min(batch, iterations - before))
+            task.cycle(run, min(batch, iterations - before))
             task.monitor.advance(run.iterations - before)
             return run.converged or run.iterations >= iterations
 

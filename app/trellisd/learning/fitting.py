@@ -7,18 +7,18 @@ from typing import Any
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning import bayes
-from trellisd.learning.data import (
+from trellisd.learning.em import Search
+from trellisd.learning.labels import (
     NO_LABELS,
     name_states,
     read_labels,
     read_lengths,
     read_states,
 )
-from trellisd.learning.em import Search
-from trellisd.learning.families import read_family
 from trellisd.learning.limits import plan_fit
 from trellisd.learning.options import Options, read_options
 from trellisd.learning.progress import Monitor, Progress
+from trellisd.learning.readings import read_training
 from trellisd.learning.result import Fit, em_result
 from trellisd.learning.task import Task
 
@@ -36,6 +36,7 @@ def fit(
     start: Any = None,
     smoothing: float | None = None,
     priors: Any = None,
+    initial: str | None = None,
     seed: int | None = None,
     restarts: int | None = None,
     max_iterations: int | None = None,
@@ -50,7 +51,8 @@ def fit(
     """Learn a model from a list of sequences of readings, from their known states, or from both.
 
     `emission` is a family's name or `{"type": ..., options}`. `states` is a count, a list of ids,
-    or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". None is always the default.
+    or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". With "bayes", `initial` is
+    "learn" or "stationary". None is always the default.
 
     `progress` is called about ten times a second, maybe from other threads. If it raises, the fit
     stops and raises the same. A fit that needs more than `max_work` (rough nanoseconds of CPU) or
@@ -60,6 +62,7 @@ def fit(
         method=method,
         smoothing=smoothing,
         priors=priors,
+        initial=initial,
         seed=seed,
         restarts=restarts,
         max_iterations=max_iterations,
@@ -78,24 +81,30 @@ def fit(
     known = NO_LABELS if labels is None else read_labels(labels, lengths)
     if sequences is None and not known.names:
         raise InvalidRequest("Every label is null, so there is nothing to learn from.")
-    family = read_family(emission, sequences, lengths or list(map(len, labels)), start)
+    lengths = lengths or list(map(len, labels))
+    training = read_training(emission, sequences, lengths, start, known, options)
     counts, names = read_states(states, known, start.states if start else None)
 
-    results = []
-    for count, plan in plan_fit(family, counts, known, start is not None, options).items():
+    if max(lengths) == 1 < counts[-1]:
+        what = "labels" if sequences is None else "sequences"
+        raise InvalidRequest(
+            f"Every item of {what} is a sequence of one step, which shows no move. If they are the "
+            f"steps of one sequence, brackets are missing around them: {what}=[steps]."
+        )
+    rows: list[dict[str, Any]] = []
+    for count, schedule in plan_fit(training, counts, known, start is not None, options).items():
         ids = names or name_states(count, known)
-        task = Task(family, ids, known.indices(ids), start, options, monitor)
-        search = Search(task, plan)
-        runs = search.best_runs()
-        results.append((em_result(task, runs[0]), search, runs))
-        task.release()
-    best, search, runs = min(results, key=lambda entry: entry[0].bic)
+        tried = Search(Task(training, ids, known.indices(ids), start, options, monitor), schedule)
+        found = tried.best_runs()
+        result = em_result(tried.task, found[0])
+        if all(result.bic < row["bic"] for row in rows):
+            best, search, runs = result, tried, found
+        rows.append(_selection_row(result))
+        tried.task.release()
     if options.bayes:
         rivals = [run for run in runs if search.merit(run) >= search.merit(runs[0]) - _RIVAL]
         best = bayes.sample_posterior(search.task, rivals)
-    if len(counts) == 1:
-        return best
-    return replace(best, selection=[_selection_row(entry[0]) for entry in results])
+    return best if len(counts) == 1 else replace(best, selection=rows)
 
 
 def _read_start(start: Any, options: Options) -> HMM | None:

@@ -1,64 +1,68 @@
 """Sizing a fit before it starts, from the shape of its data alone."""
 
-import math
-from contextlib import suppress
-
 from trellisd.cores import available_cores
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.learning import bayes
-from trellisd.learning.data import Labels
-from trellisd.learning.em import Plan
-from trellisd.learning.families.family import Family
+from trellisd.learning.em import Schedule
+from trellisd.learning.labels import Labels
 from trellisd.learning.options import Options
-from trellisd.learning.task import part_shapes, pass_work
+from trellisd.learning.readings import Training
+from trellisd.learning.task import Size
 
 _MEND = "Use fewer steps, states, features, restarts, iterations or draws."
 
 
 def plan_fit(
-    family: Family, counts: range, labels: Labels, has_start: bool, options: Options
-) -> dict[int, Plan]:
-    """A plan for each of the state `counts` that the data can support."""
+    training: Training, counts: range, labels: Labels, has_start: bool, options: Options
+) -> dict[int, Schedule]:
+    """A schedule for each of the state `counts` that the data can support."""
     known = labels.complete
-    counted = known and family.countable
     # Gibbs sampling gets half of the budget.
     budget = options.max_work / len(counts) / (1 + options.bayes)
-    family.check_enough(counts[0], known)
-    plans, work = {}, 0.0
-    for count in counts:
-        with suppress(InvalidRequest):
-            family.check_enough(count, known)
-            single = has_start or (count * family.components == 1)
-            single |= known and family.components == 1
-            each = pass_work(family, count, hidden=not counted)
-            plans[count] = plan = Plan.of(options, count, each, budget, single)
-            work += 3 * each if counted else plan.work
-        if count not in plans:
-            break
-        sampling = bayes.least_work(family, count, known, options) if options.bayes else 0
+    schedules: dict[int, Schedule] = {}
+    work = 0.0
+    for states in counts:
+        learners = training.learners(states)
+        for needed, usable in (learner.readings_needed() for learner in learners):
+            if usable < needed and schedules:
+                return schedules
+            if usable < needed:
+                raise InvalidRequest(
+                    f"Too little data: {states} states of this kind need at least {needed} "
+                    f"readings, and {usable} can be used. Give more data, or use fewer states or "
+                    "fewer parameters."
+                )
+        size, counted = Size.of(training.series, states, learners), known
+        counted &= all(learner.countable for learner in learners)
+        unmixed = all(learner.components == 1 for learner in learners)
+        single, each = (
+            has_start or (unmixed and (known or states == 1)),
+            size.cycle_work(not counted),
+        )
+        schedules[states] = schedule = Schedule.of(options, states, each, budget, single)
+        work += 3 * each if counted else schedule.work
+        sampling = bayes.least_work(size, known, options) if options.bayes else 0
         if work + sampling > options.max_work:
             raise TooLarge(
                 f"This fit would take {(work + sampling) / 1e9:.3g} s of CPU or more, and the "
                 f"limit is {options.max_work / 1e9:.3g} s. {_MEND}"
             )
-        _check_memory(family, count, counted, plan.restarts, options)
-    return plans
+        _check_memory(size, counted, schedule.restarts, options)
+    return schedules
 
 
-def _check_memory(family: Family, count: int, counted: bool, runs: int, options: Options) -> None:
-    steps, parts = len(family.readings), count * family.components
-    values = sum(map(math.prod, part_shapes(family, count).values()))
-    moments = parts * family.moment_size**2
-    scratch = steps * (4 + family.width + (0 if counted else 4 * count + parts * (parts > count)))
+def _check_memory(size: Size, counted: bool, runs: int, options: Options) -> None:
+    workspace = size.room + size.steps * (4 + size.width + (0 if counted else 4 * size.states))
     # Data, scores and the model's JSON form are held once; the draws in several forms.
-    shared = steps * (4 * family.width + count * (family.width > 0)) + (runs + 12) * (values + 500)
+    shared = size.steps * (4 * size.width + size.states * (size.width > 0))
+    shared += (runs + 12) * (size.values + 500)
     if options.bayes:
         copies = 10 if options.keep_draws else 5
-        shared += options.chains * (options.draws or bayes.KEPT) * (values + 4) * copies
+        shared += options.chains * (options.draws or bayes.KEPT) * (size.values + 4) * copies
     jobs = max(runs, options.chains * options.bayes)
-    memory = 8 * (shared + jobs * (scratch + moments))
+    memory = 8 * (shared + jobs * workspace)
     if memory > options.max_memory:  # only now does the number of cores matter
-        memory = 8 * (shared + min(jobs, available_cores()) * (scratch + moments))
+        memory = 8 * (shared + min(jobs, available_cores()) * workspace)
     if memory > options.max_memory:
         raise TooLarge(
             f"This fit would take about {memory / 2**20:,.0f} MiB of memory, and the limit is "

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.checks import is_list, read_amount, read_count, read_fields, read_numbers
-from trellisd.compiled import Floats
+from trellisd.checks import read_amount, read_count, read_fields
+from trellisd.emissions.parameters import read_choice
 from trellisd.errors import InvalidRequest, shown
 
 DEFAULT_SMOOTHING = 0.01
@@ -21,6 +21,7 @@ class Options:
     bayes: bool
     smoothing: float
     priors: Mapping[str, Any]
+    initial: str | None  # "learn" or "stationary"
     seed: int
     restarts: int | None
     max_iterations: int | None
@@ -52,19 +53,22 @@ def read_options(**given: Any) -> Options:
     if not isinstance(given.get("keep_draws", False), bool):
         raise InvalidRequest(f"keep_draws is {shown(given['keep_draws'])}. Use true or false.")
     bayes = read_choice(given.get("method", "em"), "method", ("em", "bayes")) == "bayes"
-    for name in () if bayes else ("priors", "chains", "draws", "keep_draws"):
-        if given.get(name, False) is not False:
+    for name in ("priors", "initial", "chains", "draws", "keep_draws"):
+        if not bayes and given.get(name, False) is not False:
             raise InvalidRequest(f"{name} belongs to method 'bayes'. Set that, or leave it out.")
     smoothing = amount("smoothing", DEFAULT_SMOOTHING)
     if smoothing and not 1e-100 <= smoothing <= 1e15:
         raise InvalidRequest(f"smoothing is {smoothing:g}. Use 0, or 1e-100 to 1e15.")
     if bayes and smoothing not in (0, DEFAULT_SMOOTHING):
         raise InvalidRequest("smoothing belongs to method 'em'. With 'bayes', set priors.")
-    read_fields(given.get("priors", {}), "priors", (), ("transitions", "emission"))
+    read_fields(given.get("priors", {}), "priors", (), ("initial", "transitions", "emission"))
+    if "initial" in given:
+        read_choice(given["initial"], "initial", ("learn", "stationary"))
     return Options(
         bayes=bayes,
         smoothing=smoothing,
         priors=given.get("priors", {}),
+        initial=given.get("initial"),
         seed=read_count(given.get("seed", 0), "seed"),
         restarts=count("restarts", 1),
         max_iterations=count("max_iterations", 1),
@@ -75,31 +79,3 @@ def read_options(**given: Any) -> Options:
         max_work=amount("max_work", math.inf),
         max_memory=amount("max_memory", 8 << 30),
     )
-
-
-def read_choice(value: Any, what: str, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InvalidRequest(f"{what} is {shown(value)}. Use one of {', '.join(choices)}.")
-    return value
-
-
-def read_prior(
-    value: Any,
-    what: str,
-    default: float | Floats,
-    shape: tuple[int, ...] = (),
-    within: tuple[float, float] = (1e-6, 1e12),
-) -> Floats:
-    """An array of `shape`, given whole, as one row for all, or as one number for all."""
-    if value is None:
-        return np.full(shape, default, np.float64)
-    depth, inner = 0, value
-    while depth < len(shape) and is_list(inner) and len(inner):
-        depth, inner = depth + 1, inner[0] if isinstance(inner, list | tuple) else inner[0, ...]
-    array = read_numbers(value, what, depth)
-    if array.shape != shape[len(shape) - depth :]:
-        size = " x ".join(map(str, shape))
-        raise InvalidRequest(f"{what} must be one number or {size} numbers, not {shown(value)}.")
-    if array.min() < within[0] or array.max() > within[1]:
-        raise InvalidRequest(f"{what} is {shown(value)}. Use {within[0]:g} to {within[1]:g}.")
-    return np.full(shape, array)

@@ -1,19 +1,17 @@
 """What a fit returns, and how parameters become a model."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats
+from trellisd.compiled import Floats, Matrix
+from trellisd.emissions.learner import Parameters
 from trellisd.hmm import HMM
-from trellisd.hmm.forward_backward import forward_filter
+from trellisd.learning import doubts
 from trellisd.learning.alignment import Orders, align
-from trellisd.learning.families.collapse import conditional_variances
-from trellisd.learning.families.family import Parts
-from trellisd.learning.families.mixture import MixtureFamily
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.task import Task
 
@@ -51,91 +49,76 @@ class Fit:
 
 
 def em_result(task: Task, run: Run) -> Fit:
-    parts = task.mended(run)
+    both = np.stack([task.mended(run), run.values])
     if not task.start:
-        parts = in_order(task, {name: part[None] for name, part in parts.items()})
-        parts = {name: part[0] for name, part in parts.items()}
+        _renumber(task, both, 1)
     stopped = "converged" if run.converged else "max_iterations"
-    fields, chain = task.family.fields(parts), (parts["transitions"], parts["initial"])
-    fit = assess(task, fields, *chain, stopped, run.iterations)
+    warnings = doubts.widened(task, both[1])
     if not run.converged and task.options.tolerance != 0:
-        fit.warnings.append(f"EM had not converged after {run.iterations} iterations.")
-    if task.collapse(run) or _is_held_up(task, run):
-        fit.warnings.append(
-            "A variance was widened, because a state's readings are constant, repeated, "
-            "duplicated or too few to show a spread."
-        )
-    return fit
+        warnings.insert(0, f"EM had not converged after {run.iterations} iterations.")
+    return assess(task, task.fields(both[0]), stopped, run.iterations, warnings)
 
 
-def _is_held_up(task: Task, run: Run) -> bool:
-    if not task.held_up:
-        return False
-    covariances = run.covariances.reshape(-1, task.family.width, task.family.width)
-    return bool((conditional_variances(covariances) <= 1.001 * task.problem.floors).any())
-
-
-def in_order(task: Task, draws: Parts) -> Parts:
+def in_order(task: Task, draws: Matrix) -> Matrix:
     """Renumber the states and components of each draw to agree, in rising or starting order."""
-    family = task.family
-    start = task.start and task.split(task.new_run(task.start_parts).values[None])
-    orders = align(family.traits(draws), task.groups, family.traits(start)[0] if start else None)
-    draws = {name: _reordered(part, orders, 1) for name, part in draws.items()}
-    draws["transitions"] = _reordered(draws["transitions"], orders, 2)
-    if isinstance(family, MixtureFamily):
-        traits = family.component_traits(draws)
-        priors = task.problem.rows_prior.reshape(task.count, -1)
-        for state, prior in enumerate(priors):
-            like = family.component_traits(start)[0, state] if start else None
-            orders = align(traits[:, state], (prior > 0).astype(np.int64), like)
-            for name in draws.keys() - {"initial", "transitions"}:
-                draws[name][:, state] = _reordered(draws[name][:, state], orders, 1)
-    return draws
+    ordered = draws.copy()
+    _renumber(task, ordered, len(draws))
+    return ordered
 
 
-def _reordered(part: Floats, orders: Orders, axis: int) -> Floats:
-    if axis == 2:
-        return np.take_along_axis(part, orders[:, None, :], axis=2)
-    return part[np.arange(len(part))[:, None], orders]
+def _renumber(task: Task, draws: Matrix, judged: int) -> None:
+    """In place. If only the first draw is `judged`, the others follow it."""
+    start = task.start_values[None] if task.start else None
+    like = None if start is None else task.summaries(start)[0]
+    orders = align(task.summaries(draws[:judged]), task.groups, like)
+    chain, *factors = task.split(draws)
+    for arrays in chain, *factors:
+        _reorder(arrays.values(), orders)
+    _reorder([chain["transitions"].swapaxes(1, 2)], orders)
+    for at, (learner, arrays) in enumerate(zip(task.learners, factors, strict=True), 1):
+        if learner.components == 1:
+            continue
+        summaries = learner.component_summaries(task.split(draws[:judged])[at])
+        likes = None if start is None else learner.component_summaries(task.split(start)[at])[0]
+        # A component whose weight must stay 0 keeps its place.
+        groups = learner.priors[0, : summaries[0, ..., 0].size].reshape(task.states, -1) > 0
+        for state in range(task.states):
+            like = None if likes is None else likes[state]
+            orders = align(summaries[:, state], groups[state].astype(np.int64), like)
+            _reorder([array[:, state] for array in arrays.values()], orders)
+
+
+def _reorder(arrays: Iterable[Floats], orders: Orders) -> None:
+    for array in arrays:
+        array[:] = array[np.arange(len(array))[:, None], orders]
 
 
 def assess(
-    task: Task, fields: Parts, moves: Floats, initial: Floats | None, stopped: str, iterations: int
+    task: Task, fields: Parameters, stopped: str, iterations: int, warnings: list[str]
 ) -> Fit:
     """Make the model, and score the data with that very model."""
-    model = HMM(task.states, moves, initial, task.family.emission(fields))
+    model = HMM(task.ids, fields["transitions"], fields.get("initial"), task.emission(fields))
     log_likelihood, usage = _score(task, model)
-    size = task.family.observed or np.count_nonzero(task.labels >= 0)
-    warnings = [
-        f"State {state!r} explains about {used:.0f} of the steps, too few to learn much from."
-        for state, used in zip(task.states, usage, strict=True)
-        if used < 1.5
-    ]
+    seen = sum(learner.request.features_seen for learner in task.learners)
+    size = np.count_nonzero(seen) or np.count_nonzero(task.labels >= 0)
     aic = 2 * task.free_parameters - 2 * log_likelihood
     bic = task.free_parameters * math.log(size) - 2 * log_likelihood
-    return Fit(model, log_likelihood, aic, bic, stopped, iterations, warnings[:20])
+    warnings = doubts.little_used(task, usage) + warnings + doubts.far_outliers(task)
+    return Fit(model, log_likelihood, aic, bic, stopped, iterations, warnings)
 
 
 def _score(task: Task, model: HMM) -> tuple[float, Floats]:
     """The log-likelihood of the readings and labels together, and each state's share of steps."""
-    readings, bounds, labels = task.family.readings, task.family.bounds, task.labels
-    emission, steps = model.emission, np.arange(len(labels))
-    if emission is None:
-        scores = np.zeros((0 if task.known else len(readings), task.count))
-    elif emission.history:
-        scores = np.concatenate([emission.score(readings[a:b]) for a, b in pairwise(bounds)])
+    labels, firsts, emission = task.labels, task.bounds[:-1], model.emission
+    if emission:
+        scores = emission.score_series(task.series)
     else:
-        scores = emission.score(readings)
+        scores = np.zeros((0 if task.known else len(task.series), task.states))
     if task.known:
         costs = model.transition_costs[np.roll(labels, 1), labels]
-        costs[bounds[:-1]] = model.initial_costs[labels[bounds[:-1]]]
-        total = (scores[steps, labels].sum() if emission else 0) - costs.sum()
-        return float(total), np.bincount(labels, minlength=task.count).astype(np.float64)
+        costs[firsts] = model.initial_costs[labels[firsts]]
+        total = (scores[np.arange(len(labels)), labels].sum() if emission else 0) - costs.sum()
+        return float(total), np.bincount(labels, minlength=task.states).astype(np.float64)
     if len(labels):
-        scores[(labels[:, None] >= 0) & (labels[:, None] != np.arange(task.count))] = -np.inf
-    with task.scratch() as scratch:
-        filtered, predicted = (a.reshape(scores.shape) for a in (scratch.filtered, scratch.weights))
-        total, _ = forward_filter(
-            model.initial, model.transitions, scores, bounds, filtered, predicted
-        )
-        return float(total), np.ones(len(filtered)) @ filtered
+        scores[(labels[:, None] >= 0) & (labels[:, None] != np.arange(task.states))] = -np.inf
+    return task.filter(model, scores)

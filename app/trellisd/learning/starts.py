@@ -9,9 +9,8 @@ import math
 import numpy as np
 
 from trellisd.compiled import Ints, Matrix, Sizes
-from trellisd.hmm.chain import choose
+from trellisd.emissions.draws import choose
 from trellisd.learning.kernels.clusters import cluster
-from trellisd.learning.kernels.passes import MAXIMISE
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.task import Task
 
@@ -21,25 +20,30 @@ Random = np.random.Generator
 class Starts:
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.points = task.family.points()
-        if self.points is None:
-            self.codes = task.family.symbols_seen()
-        else:
-            kinds = min(4 * task.count * task.family.components, 32)
+        self.own_points = [learner.points() for learner in task.learners]
+        columns = zip(task.series.values.T, task.series.columns.symbols, strict=True)
+        ranks = [_ranks(codes) for codes, symbols in columns if symbols]
+        # Alike readings get one of a few `codes`, and lie close among the `points`.
+        self.points: Matrix | None = None
+        self.codes = ranks[0] % 64 if ranks else np.zeros(len(task.series), np.int32)
+        if len(ranks) > 1 or any(each.size for each in self.own_points):
+            marks = [rank[:, None] == np.arange(min(rank.max() + 1, 8)) for rank in ranks]
+            self.points = np.hstack([*self.own_points, *marks])
+            kinds = min(4 * task.states * task.components, 32)
             self.codes = cluster(self.points, kinds, task.options.random(0), careful=False)
         self.kinds = int(self.codes.max()) + 1
 
     def fresh(self, number: int) -> Run:
         task = self.task
-        random = task.options.random(1, task.count, number)
-        if number < 2 and np.isin(np.arange(task.count), task.labels).all():
+        random = task.options.random(1, task.states, number)
+        if number < 2 and np.isin(np.arange(task.states), task.labels).all():
             # The labelled steps alone, or with each label held until the next.
             latest = np.maximum.accumulate(
                 np.where(task.labels < 0, 0, np.arange(len(task.labels)))
             )
             return self._count(task.labels[latest] if number else task.labels, random)
-        path = self._divide(slice(None), task.count, number, random)
-        return self._count(_renamed(path, task.labels, task.count), random)
+        path = self._divide(slice(None), task.states, number, random)
+        return self._count(_renamed(path, task.labels, task.states), random)
 
     def rearranged(self, path: Ints, runner_up: Ints, order: Ints, number: int) -> Run:
         """Give up one state of a fitted `path`, and use it to split another.
@@ -47,28 +51,26 @@ class Starts:
         EM cannot do that itself, so it often ends with two states on one cluster and one on two.
         """
         task = self.task
-        random = task.options.random(2, task.count, number)
-        spare = order[min(random.geometric(0.6), task.count) - 1]
+        random = task.options.random(2, task.states, number)
+        spare = order[min(random.geometric(0.6), task.states) - 1]
         path = np.where(path == spare, runner_up, path)
-        sizes = np.bincount(path, minlength=task.count).astype(np.float64)
+        sizes = np.bincount(path, minlength=task.states).astype(np.float64)
         if self.points is not None and number % 4 < 3:
             sizes *= _variances(self.points, path, sizes) + 1e-300
-        steps = np.flatnonzero(path == random.choice(task.count, p=sizes / sizes.sum()))
+        steps = np.flatnonzero(path == random.choice(task.states, p=sizes / sizes.sum()))
         path[steps[self._divide(steps, 2, number, random) == 1]] = spare
         return self._count(path, random)
 
     def survey(self, run: Run) -> tuple[Ints, Ints, Ints]:
         """Each step's likeliest state and the next best, and states by how little they add."""
         task = self.task
-        with task.scratch() as scratch:
-            task.run_passes(task.new_run(task.split(run.values)), scratch, MAXIMISE, 1)
-            scores = scratch.scores.reshape(-1, task.count)
-            path = scratch.weights.reshape(scores.shape).argmax(axis=1)
-            steps = np.arange(len(path))
-            own = scores[steps, path]
-            scores[steps, path] = -np.inf
-            runner_up = scores.argmax(axis=1)
-            losses = np.bincount(path, np.minimum(own - scores[steps, runner_up], 50), task.count)
+        scores, responsibilities = task.weigh_states(run)
+        path = responsibilities.argmax(axis=1)
+        steps = np.arange(len(path))
+        own = scores[steps, path]
+        scores[steps, path] = -np.inf
+        runner_up = scores.argmax(axis=1)
+        losses = np.bincount(path, np.minimum(own - scores[steps, runner_up], 50), task.states)
         order = np.argsort(losses, kind="stable")
         return path.astype(np.int32), runner_up.astype(np.int32), order.astype(np.int32)
 
@@ -93,22 +95,37 @@ class Starts:
         ]
 
     def _count(self, path: Ints, random: Random) -> Run:
-        task, size = self.task, self.task.family.components
+        task = self.task
         if len(task.labels):
             path = np.where(task.labels < 0, path, task.labels)
-        picks = None
-        if size > 1 and self.points is not None:
-            picks = path * size
-            for state in np.unique(path[path >= 0]):
-                steps = path == state
-                picks[steps] += cluster(self.points[steps], size, random, random.random() < 0.5)
-        run = task.new_run()
+        picks = [
+            _components(path, learner.components, points, random)
+            for learner, points in zip(task.learners, self.own_points, strict=True)
+        ]
+        run = task.new_run(task.neutral)
         task.count_along(run, path, picks)
-        run.initial[:] = 1 / task.count
-        run.transitions[:] += 0.1 * (1 / task.count - run.transitions)
-        task.family.soften(task.split(run.values))
+        # EM cannot leave a probability or a rate of 0, so they all move away from it.
+        run.values += 0.1 * task.has_prior * (task.neutral - run.values)
+        run.values[: task.states] = 1 / task.states
         task.monitor.advance(1)
         return run
+
+
+def _ranks(codes: Matrix) -> Ints:
+    """Each symbol's place among them by frequency, so that only rare ones need share a number."""
+    _, kinds, counts = np.unique(np.nan_to_num(codes, nan=-1), False, True, True)
+    ranks: Ints = np.argsort(np.argsort(-counts, kind="stable")).astype(np.int32)[kinds]
+    return ranks
+
+
+def _components(path: Ints, size: int, points: Matrix, random: Random) -> Ints:
+    """Deal the steps of each state into its `size` components."""
+    picks = path * size
+    if size > 1:
+        for state in np.unique(path[path >= 0]):
+            steps = path == state
+            picks[steps] += cluster(points[steps], size, random, random.random() < 0.5)
+    return picks
 
 
 def _variances(points: Matrix, path: Ints, sizes: Matrix) -> Matrix:

@@ -1,120 +1,183 @@
-"""One fit with a settled number of states: its data, its priors and its runs."""
+"""One fit with a settled number of states: its learners, its priors and its runs."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Sizes
-from trellisd.compiled.simd import LANES
+from trellisd.compiled import Cube, Floats, Ints, Matrix, Sizes
+from trellisd.compiled.addresses import address_of
+from trellisd.data import Series
+from trellisd.emissions import Emission
+from trellisd.emissions.collapse import Collapse
+from trellisd.emissions.learner import NO_RANDOM, Kernels, Learner, Parameters, split
+from trellisd.emissions.parameters import read_prior
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
-from trellisd.learning.families.collapse import Collapse
-from trellisd.learning.families.family import Family, Parts
-from trellisd.learning.kernels.few_states import TABLE_SIZE
-from trellisd.learning.kernels.passes import COUNT, run_passes
-from trellisd.learning.kernels.structs import POISSON, Problem, Run, Scratch
-from trellisd.learning.options import Options, read_prior
+from trellisd.hmm.chain import stationary_distributions
+from trellisd.learning.kernels.chain import count_chain
+from trellisd.learning.kernels.cycle import PASSES, cycle
+from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
+from trellisd.learning.options import Options
 from trellisd.learning.progress import Monitor
+from trellisd.learning.readings import Training
+from trellisd.trellis.forward_backward import Workspace, filter_states, filtered
 
 _TOLERANCE = 1e-4  # in log-likelihood, which has no unit
-_NO_RANDOM = np.random.default_rng(0)  # for the passes that draw nothing
 
 
-def part_shapes(family: Family, count: int) -> dict[str, tuple[int, ...]]:
-    return {"initial": (count,), "transitions": (count, count)} | family.shapes(count)
+class Size(NamedTuple):
+    """What the time and the memory of a fit follow from."""
+
+    steps: int
+    width: int
+    sequences: int
+    states: int
+    values: int  # in one run
+    emission_work: float
+    room: int  # the numbers that the learners hold for each thread
+
+    @classmethod
+    def of(cls, series: Series, states: int, learners: list[Learner]) -> "Size":
+        values = states + states * states + sum(learner.size for learner in learners)
+        work, room = sum(each.work for each in learners), sum(each.room for each in learners)
+        room += len(series) * states * (len(learners) > 1)
+        return cls(
+            len(series), series.columns.width, len(series.bounds) - 1, states, values, work, room
+        )
+
+    def cycle_work(self, hidden: bool = True) -> float:
+        """Rough nanoseconds of one cycle. Known states need no forward-backward."""
+        step = 6 + 4 * self.states + self.states**2 / 8 if hidden else 3
+        return 1500 + self.steps * step + self.emission_work + 30 * self.states**2
 
 
-def pass_work(family: Family, count: int, hidden: bool = True) -> float:
-    """Rough nanoseconds of one pass over the data. Known states need no forward filter."""
-    step = family.step_work(count) + (6 + 4 * count + count * count / 8 if hidden else 3)
-    return 1500 + len(family.readings) * step + family.update_work(count) + 30 * count * count
+class _Thread(NamedTuple):
+    work: Workspace
+    room: Room
+    kernels: list[Kernels]
 
 
 class Task:
+    """A run's `values` hold the chain's arrays and then each learner's, flat and end to end."""
+
     def __init__(
         self,
-        family: Family,
-        states: tuple[str, ...],
+        training: Training,
+        ids: tuple[str, ...],
         labels: Ints,
         start: HMM | None,
         options: Options,
         monitor: Monitor,
     ) -> None:
-        self.family, self.states, self.labels = family, states, labels
+        self.training, self.ids, self.labels = training, ids, labels
         self.start, self.options, self.monitor = start, options, monitor
-        self.count = len(states)
+        self.series, self.states = training.series, len(ids)
+        self.bounds, self.learners = self.series.bounds, training.learners(self.states)
+        self.components = max([1, *(learner.components for learner in self.learners)])
         self.known = bool(len(labels) and labels.min() >= 0)
-        self.counted = self.known and family.countable
-        self.shapes = part_shapes(family, self.count)
-        self.work = pass_work(family, self.count)
+        self.counted = self.known and all(learner.countable for learner in self.learners)
+        self.size = Size.of(self.series, self.states, self.learners)
+        self.work = self.size.cycle_work()
+        self._chain = {"initial": (self.states,), "transitions": (self.states, self.states)}
+        sizes = [self.states + self.states**2, *(learner.size for learner in self.learners)]
+        self._spans = list(pairwise(accumulate(sizes, initial=0)))
+        self.stationary = options.bayes and self._starts_stationary()
+        concentrations, exposures = np.hstack(
+            [self._chain_priors(), *(learner.priors for learner in self.learners)]
+        )
         # With every label known, EM only fills in missing values, and can be taken all the way.
-        default_tolerance = 1e-10 if self.known and family.components == 1 else _TOLERANCE
-        self.problem = Problem(
-            family=family.code,
-            states=self.count,
-            components=family.components,
-            width=family.width,
-            order=family.order,
-            bounds=family.bounds,
+        default_tolerance = 1e-10 if self.known and self.components == 1 else _TOLERANCE
+        self.objective = Objective(
+            states=self.states,
+            bounds=self.bounds,
             labels=labels,
             known=self.known,
-            jump_axes=np.empty(0),
+            counted=self.counted,
+            stationary=self.stationary,
             tolerance=default_tolerance if options.tolerance is None else options.tolerance,
-            **family.kernel_data(self.count),
-            **self._priors(),
+            concentrations=concentrations,
+            exposures=exposures,
         )
-        self.held_up = False  # whether the floors were raised against repeated values
-        self._spare: list[Scratch] = []
+        self.jumps = Jumps(axes=np.empty(0))
+        self._idle: list[_Thread] = []
 
-    def _priors(self) -> dict[str, Any]:
-        options, square = self.options, (self.count, self.count)
-        if options.bayes:
-            priors = self.family.bayes_prior(options.priors.get("emission"), self.count)
-            moves = read_prior(options.priors.get("transitions"), "priors.transitions", 1.0, square)
-        else:
-            priors = self.family.smoothing_prior(options.smoothing, self.count)
-            moves = np.full(square, options.smoothing)
-        priors["transitions_prior"] = moves.reshape(-1)
-        priors["initial_prior"] = np.full(self.count, 1.0 if options.bayes else options.smoothing)
-        for name, allowed in self.allowed.items():
-            priors[f"{name}_prior"] *= allowed.reshape(-1)
+    def _starts_stationary(self) -> bool:
+        """By default only a lone sequence does, as it could teach little about `initial`."""
+        reducible = self.start and not stationary_distributions(self.start.transitions)[0].all()
+        if self.options.initial is None:
+            return len(self.bounds) == 2 and not reducible
+        if reducible and self.options.initial == "stationary":
+            raise InvalidRequest(
+                "With initial 'stationary', every state must lead to every other. Replace some "
+                "zeros in start's transitions, or use initial 'learn'."
+            )
+        return self.options.initial == "stationary"
+
+    def _chain_priors(self) -> Matrix:
+        options, priors = self.options, np.zeros((2, self._spans[0][1]))
+        if self.stationary and options.priors.get("initial") is not None:
+            raise InvalidRequest("priors.initial needs initial 'learn'. Set that, or leave it out.")
+        for name, array in split(priors[0], self._chain).items():
+            default = 1.0 if options.bayes else options.smoothing
+            array[:] = read_prior(options.priors.get(name), f"priors.{name}", default, array.shape)
+            if self.start:
+                array *= getattr(self.start, name) > 0
         return priors
 
-    @cached_property
-    def allowed(self) -> dict[str, Any]:
-        """Where `start` has no zero."""
-        parts = self.start_parts if self.start else {}
-        return {name: parts[name] > 0 for name in parts.keys() & {"initial", "transitions", "rows"}}
+    def split(self, values: Floats) -> list[Parameters]:
+        """Views of the chain's arrays and of each learner's. `values` may have leading axes."""
+        shapes = [self._chain, *(learner.shapes for learner in self.learners)]
+        spans = zip(self._spans, shapes, strict=True)
+        return [split(values[..., a:b], each) for (a, b), each in spans]
+
+    def _joined(self, parameters: list[Parameters]) -> Floats:
+        values = np.zeros(self.size.values)
+        for views, arrays in zip(self.split(values), parameters, strict=True):
+            for name, array in arrays.items():
+                views[name][...] = array
+        return values
+
+    def _each(self, values: Floats) -> Iterator[tuple[Learner, Parameters]]:
+        return zip(self.learners, self.split(values)[1:], strict=True)
 
     @cached_property
-    def start_parts(self) -> Parts:
-        assert self.start
-        parts = {"initial": self.start.initial, "transitions": self.start.transitions}
-        with np.errstate(all="ignore"):
-            parts |= self.family.load(self.start.emission)
-        variances = np.diagonal(parts.get("covariances", np.eye(1)), axis1=-2, axis2=-1)
-        if variances.min() < 1e-100 or not all(abs(p).max() < 1e100 for p in parts.values()):
-            raise InvalidRequest("start is out of all proportion to the data. Check its units.")
-        return {name: values.reshape(self.shapes[name]) for name, values in parts.items()}
+    def neutral(self) -> Floats:
+        """Values of states that are all like the data as a whole."""
+        chain = dict.fromkeys(self._chain, np.array(1 / self.states))
+        return self._joined([chain, *(learner.neutral() for learner in self.learners)])
+
+    @cached_property
+    def start_values(self) -> Floats:
+        chain = {name: getattr(self.start, name) for name in self._chain}
+        return self._joined([chain, *(learner.start or {} for learner in self.learners)])
+
+    @cached_property
+    def has_prior(self) -> Floats:
+        """1 for each value that is a probability or a rate, and else 0."""
+        names: list[Iterable[str]] = [
+            self._chain,
+            *(learner.gamma_priors() for learner in self.learners),
+        ]
+        return self._joined([dict.fromkeys(each, np.array(1.0)) for each in names])
 
     @cached_property
     def groups(self) -> Sizes:
         """States share a group if no label, prior or zero of `start` tells them apart."""
-        moves = self.problem.transitions_prior.reshape(self.count, self.count)
-        rows = [self.problem.rows_prior.reshape(self.count, -1)]
-        if self.family.code == POISSON:
-            rows.append(self.problem.exposure_prior.reshape(self.count, -1))
-        own = np.column_stack([*rows, np.diagonal(moves)])
-        groups, leaders = np.arange(self.count), list[int]()
+        chain, *factors = self.split(self.objective.concentrations)
+        moves = chain["transitions"]
+        own = [np.diagonal(moves), *[chain["initial"]] * (not self.stationary)]
+        for arrays in *factors, *self.split(self.objective.exposures)[1:]:
+            own += [array.reshape(self.states, array[0].size) for array in arrays.values()]
+        rows, groups, leaders = np.column_stack(own), np.arange(self.states), list[int]()
         for state in np.setdiff1d(groups, self.labels):
             for leader in leaders:
-                swap = np.arange(self.count)
+                swap = np.arange(self.states)
                 swap[[state, leader]] = leader, state
-                alike = np.array_equal(own[state], own[leader])
+                alike = np.array_equal(rows[state], rows[leader])
                 if alike and np.array_equal(moves, moves[swap][:, swap]):
                     groups[state] = leader
                     break
@@ -122,104 +185,113 @@ class Task:
                 leaders.append(state)
         return groups
 
-    @property
+    @cached_property
     def free_parameters(self) -> int:
         """A zero of `start` is not free, and nor is `initial` where it is the stationary law."""
-        zeros = {name: int((~allowed).sum()) for name, allowed in self.allowed.items()}
-        initial = self.count - 1 - zeros.pop("initial", 0)
-        rest = self.count * (self.count - 1) + self.family.free_parameters(self.count)
-        return rest - sum(zeros.values()) + initial * (not self.options.bayes)
+        first = self.states * self.stationary
+        zeros = self.has_prior[first:] @ (self.start_values[first:] == 0) if self.start else 0
+        chain = (self.states + 1 - self.stationary) * (self.states - 1)
+        return chain + sum(learner.free_parameters for learner in self.learners) - int(zeros)
 
-    def split(self, values: Floats) -> Parts:
-        """Views of the parameters in `values`, which may have leading axes."""
-        parts, at = {}, 0
-        for name, shape in self.shapes.items():
-            size = math.prod(shape)
-            parts[name] = values[..., at : at + size].reshape(values.shape[:-1] + shape)
-            at += size
-        return parts
+    def summaries(self, draws: Matrix) -> Cube:
+        """Draws x states x numbers that tell states apart."""
+        if not self.learners:
+            return np.diagonal(self.split(draws)[0]["transitions"], axis1=1, axis2=2)[:, :, None]
+        return np.dstack([learner.summaries(own) for learner, own in self._each(draws)])
 
-    def collapse(self, run: Run) -> Collapse | None:
-        return self.family.collapse(run, self.count, self.known)
+    def collapses(self, values: Floats) -> list[Collapse | None]:
+        return [learner.collapse(own) for learner, own in self._each(values)]
 
-    def mended(self, run: Run) -> Parts:
-        """The parameters of `run`, with any collapsed variance widened."""
-        parts = self.split(run.values)
-        if collapse := self.collapse(run):
-            flat = run.covariances.reshape(-1, *collapse.extra.shape[1:])
-            parts["covariances"] = (flat + collapse.extra).reshape(self.shapes["covariances"])
-        return parts
+    def mended(self, run: Run) -> Floats:
+        """The values of `run`, with any collapsed variance widened."""
+        values = run.values.copy()
+        for learner, own in self._each(values):
+            if (collapse := learner.collapse(own)) and collapse.cells.any():
+                learner.widen(own, collapse.extra)
+        return values
 
-    def new_run(self, parts: Parts | None = None) -> Run:
-        """A run from `parts`, or from states that are all like the data as a whole."""
-        if parts is None:
-            even = np.array(1 / self.count)
-            parts = {"initial": even, "transitions": even} | self.family.neutral()
-        values = np.zeros(sum(map(math.prod, self.shapes.values())))
-        views = self.split(values)
-        for name, part in parts.items():
-            views[name][...] = part
-        flat = {name: view.reshape(-1) for name, view in views.items()}
-        return Run(values=values, usage=np.zeros(self.count * self.family.components), **flat)
+    def fields(self, values: Floats) -> Parameters:
+        """By the names and in the units of a model."""
+        fields = self.split(values)[0]
+        for prefix, (learner, own) in zip(self.training.requests, self._each(values), strict=True):
+            fields |= {prefix + name: array for name, array in learner.to_fields(own).items()}
+        return fields
+
+    def emission(self, fields: Parameters) -> Emission | None:
+        factors = []
+        for prefix, learner in zip(self.training.requests, self.learners, strict=True):
+            names = (parameter.name for parameter in learner.request.family.parameters)
+            own = {name: fields[prefix + name] for name in names if prefix + name in fields}
+            factors.append(learner.emission(own))
+        return self.training.family.from_factors(factors) if self.training.family else None
+
+    def new_run(self, values: Floats) -> Run:
+        return Run(values=values.copy())
 
     @contextmanager
-    def scratch(self) -> Iterator[Scratch]:
-        """Room for passes, which one thread has to itself until the block ends."""
+    def _thread(self) -> Iterator[_Thread]:
+        """Room for cycles, which one thread has to itself until the block ends."""
         try:
-            scratch = self._spare.pop()
+            thread = self._idle.pop()
         except IndexError:
-            scratch = self._new_scratch()
-        yield scratch
-        self._spare.append(scratch)
+            thread = self._new_thread()
+        yield thread
+        self._idle.append(thread)
 
-    def _new_scratch(self) -> Scratch:
-        family, count = self.family, self.count
-        steps, parts = len(family.readings), count * family.components
-        cells = 0 if self.counted else steps * count
-        path = np.empty(steps, np.int32)
-        return Scratch(
-            table=np.empty(TABLE_SIZE),
-            densities=np.empty(cells if count <= LANES else 0),
-            scores=np.empty(cells),
-            filtered=np.empty(cells),
-            weights=np.empty(cells),
-            parts=np.empty(steps * parts if parts > count else 0),
-            path=path,
-            picks=np.empty(steps, np.int32) if parts > count else path,
-            starts=np.empty(count),
-            moves=np.empty(count * count),
-            tallies=np.empty(count * family.columns),
-            exposure=np.empty(count * family.columns),
-            moments=np.empty(parts * family.moment_size**2),
+    def _new_thread(self) -> _Thread:
+        work = Workspace(self.states, [0] if self.counted else self.bounds)
+        kernels = [learner.kernels() for learner in self.learners]
+        spans = zip(kernels, self._spans[1:], strict=True)
+        room = Room(
+            learners=np.array(
+                [[*map(address_of, k), *span] for k, span in spans], np.int64
+            ).ravel(),
+            passes=np.array([] if self.counted else list(map(address_of, PASSES)), np.int64),
+            spare=np.empty(len(work.scores) if len(kernels) > 1 else 0),
+            path=self.labels.copy() if self.known else np.empty(len(self.series), np.int32),
+            counts=np.empty(self._spans[0][1]),
         )
+        return _Thread(work, room, kernels)
 
     def release(self) -> None:
-        self._spare.clear()
+        self._idle.clear()
 
-    def count_along(self, run: Run, path: Ints, picks: Ints | None = None, passes: int = 1) -> None:
-        """Set `run` from the steps that `path` gives to each state."""
-        with self.scratch() as scratch:
-            scratch.path[:] = path
-            if picks is not None:
-                scratch.picks[:] = picks
-            self.run_passes(run, scratch, COUNT, passes)
+    def count_along(self, run: Run, path: Ints, picks: list[Ints]) -> None:
+        """Set `run` from the state that `path` gives each step, or each learner's component."""
+        count_chain(self.objective, run.values, path, NO_RANDOM)
+        with self._thread() as (_, _, kernels):
+            for at, (a, b) in enumerate(self._spans[1:]):
+                self.learners[at].count(kernels[at], run.values[a:b], picks[at])
 
-    def run_passes(
-        self,
-        run: Run,
-        scratch: Scratch,
-        mode: int,
-        passes: int,
-        random: np.random.Generator = _NO_RANDOM,
+    def cycle(self, run: Run, times: int, random: np.random.Generator | None = None) -> None:
+        """Iterations of EM, or with `random`, sweeps of Gibbs sampling."""
+        with self._thread() as (work, room, _):
+            self._cycle(run, work, room, times, random)
+
+    def _cycle(
+        self, run: Run, work: Workspace, room: Room, times: int, random: np.random.Generator | None
     ) -> None:
-        step = run_passes(self.problem, run, scratch, mode, passes, random)
+        draw = random is not None
+        step = cycle(self.objective, self.jumps, run, work, room, times, random or NO_RANDOM, draw)
         if step >= 0:
             raise self.impossible(step)
 
-    def impossible(self, step: int) -> InvalidRequest:
-        bounds = np.cumsum([0, *self.family.lengths])
-        sequence = int(np.searchsorted(bounds, step, "right")) - 1
-        step -= int(bounds[sequence])
+    def weigh_states(self, run: Run) -> tuple[Matrix, Matrix]:
+        """The scores and the responsibilities under `run`, both T x K."""
+        with self._thread() as (work, room, _):
+            self._cycle(self.new_run(run.values), work, room, 1, None)
+            shape = -1, self.states
+            return work.scores.reshape(shape).copy(), work.responsibilities.reshape(shape).copy()
+
+    def filter(self, model: HMM, scores: Matrix) -> tuple[float, Floats]:
+        """The log-likelihood, and how many of the steps each state explains."""
+        with self._thread() as (work, _, _):
+            work.scores[:] = scores.ravel()
+            total = filter_states(work, model.initial, model.transitions.ravel())
+            return total, np.ones(len(scores)) @ filtered(work)
+
+    def impossible(self, row: int) -> InvalidRequest:
+        sequence, step = self.series.locate(row)
         return InvalidRequest(
             f"The zeros of start rule out step {step} of sequence {sequence}. "
             "Replace them with small probabilities, or mend the data.",

@@ -1,4 +1,8 @@
-"""k-means, which only has to give EM a good start."""
+"""k-means, which only has to give EM a good start.
+
+Centres are seeded by k-means++ (Arthur and Vassilvitskii, SODA 2007), each far from those before.
+Then each point goes to its nearest centre and each centre to the mean of its points, a few times.
+"""
 
 import numpy as np
 
@@ -13,9 +17,10 @@ def cluster(points: Matrix, count: int, random: np.random.Generator, careful: bo
     uniforms = random.random((count, 3 + count.bit_length() if careful else 1))
     _seed(sample, uniforms, np.full(len(sample), np.inf), np.empty(len(sample)), centres)
     nearest = np.empty(len(points), np.int32)
-    for _ in range(4 * careful):
-        _assign(sample, centres, nearest)
-        _recentre(sample, nearest, np.zeros(count), centres)
+    if careful:
+        for _ in range(4):
+            _assign(sample, centres, nearest)
+            _recentre(sample, nearest, np.zeros(count), centres)
     _assign(points, centres, nearest)
     return nearest
 
@@ -35,7 +40,9 @@ def _seed(
     """Greedy k-means++: of several points drawn by squared distance, take the most useful."""
     for centre in range(len(centres)):
         best, lowest = int(uniforms[0, 0] * len(points)), np.inf
-        for uniform in uniforms[centre, : uniforms.shape[1] if centre else 0]:
+        for uniform in uniforms[centre]:
+            if centre == 0:  # any point will do
+                break
             pick, left = 0, 0.0
             while pick + 1 < len(points) and reach[pick] <= uniform * reach[-1]:
                 pick += 1

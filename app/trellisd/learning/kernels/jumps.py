@@ -10,10 +10,11 @@ that the posterior cannot tell apart are kept in order of a key, and so must a p
 
 import math
 
-from trellisd.compiled import Floats, OutFloats, Random, inline, kernel, routine
+from trellisd.compiled import OutFloats, Random, inline, kernel, routine
+from trellisd.emissions.draws import gamma
 from trellisd.hmm.chain import solve_stationary
-from trellisd.learning.kernels.counts import copy, gamma
-from trellisd.learning.kernels.structs import Problem, Run
+from trellisd.learning.kernels.chain import copy
+from trellisd.learning.kernels.structs import Jumps, Objective
 
 _DEGREES = 8.0
 
@@ -25,71 +26,66 @@ def _swap(values: OutFloats, a: int, b: int, count: int, stride: int) -> None:
 
 
 @routine
-def put_in_order(problem: Problem, values: OutFloats) -> bool:
+def put_in_order(jumps: Jumps, values: OutFloats) -> bool:
     """Renumber the states of one run's values. Gives whether they were in order already."""
-    states, columns, ordered = problem.states, len(problem.jump_key), True
-    moves, rows = values[states:], values[states + states * states :]
+    states, arrays, ordered = len(jumps.groups), jumps.arrays, True
     for i in range(states):
         for j in range(i + 1, states):
-            lead = 0.0
-            for at in range(columns):
-                lead += problem.jump_key[at] * (rows[i * columns + at] - rows[j * columns + at])
-            if lead > 0 and problem.jump_groups[i] == problem.jump_groups[j]:
-                _swap(values, i, j, 1, 1)
-                _swap(moves, i * states, j * states, states, 1)
-                _swap(moves, i, j, states, states)
-                _swap(rows, i * columns, j * columns, columns, 1)
+            lead, key = 0.0, 0
+            for n in range(2, len(arrays) - 1):  # the emission's arrays
+                rows, columns = values[arrays[n] :], (arrays[n + 1] - arrays[n]) // states
+                for at in range(columns):
+                    lead += jumps.key[key + at] * (rows[i * columns + at] - rows[j * columns + at])
+                key += columns
+            if lead > 0 and jumps.groups[i] == jumps.groups[j]:
+                for n in range(len(arrays) - 1):
+                    columns = (arrays[n + 1] - arrays[n]) // states
+                    _swap(values[arrays[n] :], i * columns, j * columns, columns, 1)
+                _swap(values[states:], i, j, states, states)  # the moves into them
                 ordered = False
     return ordered
 
 
 @kernel
-def put_all_in_order(problem: Problem, draws: OutFloats, size: int) -> None:
+def put_all_in_order(jumps: Jumps, draws: OutFloats, size: int) -> None:
     for first in range(0, len(draws), size):
-        put_in_order(problem, draws[first : first + size])
+        put_in_order(jumps, draws[first : first + size])
 
 
 @routine
-def propose(problem: Problem, run: Run, random: Random, room: OutFloats) -> bool:
-    """Overwrite the parameters of `run`. False if the new ones are ruled out or out of order."""
-    values, size = run.values[problem.states :], len(problem.jump_centre)
-    copy(problem.jump_centre, values)
+def propose(jumps: Jumps, values: OutFloats, random: Random, room: OutFloats) -> bool:
+    """Overwrite `values`. False if the new ones are ruled out or out of order."""
+    states, size = len(jumps.groups), len(jumps.centre)
+    free = values[-size:]
+    copy(jumps.centre, free)
     stretch = math.sqrt(_DEGREES / 2 / gamma(random, _DEGREES / 2))
-    for first in range(0, len(problem.jump_axes), size):
+    for first in range(0, len(jumps.axes), size):
         step = stretch * random.standard_normal()
         for at in range(size):
-            values[at] += step * problem.jump_axes[first + at]
+            free[at] += step * jumps.axes[first + at]
     for at in range(size):
-        if values[at] <= 0 < problem.jump_centre[at]:
+        if free[at] <= 0 < jumps.centre[at]:
             return False
-    was_in_order = put_in_order(problem, run.values)
-    if not was_in_order:
-        return False
-    copy(run.transitions, room)
-    solve_stationary(room.reshape((problem.states, problem.states)), run.initial)
-    return True
+    was_in_order = put_in_order(jumps, values)
+    if was_in_order and size < len(values):  # `initial` is the stationary law
+        copy(free[: states * states], room)
+        solve_stationary(room[: states * states].reshape((states, states)), values[:states])
+    return was_in_order
 
 
 @routine
-def log_weight(problem: Problem, run: Run) -> float:
-    """The log of the prior density of `run` over that of proposing it, but for a constant."""
-    values, size, distance = run.values[problem.states :], len(problem.jump_centre), 0.0
-    for first in range(0, len(problem.jump_axes), size):
+def log_weight(objective: Objective, jumps: Jumps, values: OutFloats) -> float:
+    """The log of the prior density of `values` over that of proposing them, but for a constant."""
+    size, distance = len(jumps.centre), 0.0
+    for first in range(0, len(jumps.axes), size):
         along = 0.0
         for at in range(size):
-            along += problem.jump_inverse[first + at] * (values[at] - problem.jump_centre[at])
+            along += jumps.inverse[first + at] * (values[at - size] - jumps.centre[at])
         distance += along * along
-    weight = (_DEGREES + len(problem.jump_axes) // size) / 2 * math.log1p(distance / _DEGREES)
-    for at in range(len(problem.exposure_prior)):
-        weight -= problem.exposure_prior[at] * run.rows[at]
-    weight += _log_powers(problem.transitions_prior, run.transitions)
-    return weight + _log_powers(problem.rows_prior, run.rows)
-
-
-@routine
-def _log_powers(concentrations: Floats, values: Floats) -> float:
-    total = 0.0
-    for at in range(len(values)):
-        if concentrations[at] != 0 and concentrations[at] != 1:
-            total += (concentrations[at] - 1) * math.log(values[at])
-    return total
+    weight = (_DEGREES + len(jumps.axes) // size) / 2 * math.log1p(distance / _DEGREES)
+    for at in range(len(values) - size, len(values)):
+        concentration = objective.concentrations[at]
+        weight -= objective.exposures[at] * values[at]
+        if concentration != 0 and concentration != 1:
+            weight += (concentration - 1) * math.log(values[at])
+    return weight

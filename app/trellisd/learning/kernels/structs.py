@@ -1,63 +1,41 @@
-"""What the passes work on. Arrays are flat; comments give their shapes.
+"""What the cycle works on, for T steps and K states. Arrays are flat.
 
-T steps, K states, M components a state (C = K * M in all), D features and L = order * D lagged
-values. `rows` has K rows: symbol probabilities, Poisson rates or mixture weights.
+A run's V `values` are `initial` (K), `transitions` (K x K), and then those of each learner.
 """
 
 from trellisd.compiled import Floats, Ints, OutFloats, OutInts, Sizes
 from trellisd.compiled.struct import Struct
 
-CHAIN, CATEGORICAL, POISSON, NORMAL = range(4)
-FULL, TIED, DIAGONAL, SPHERICAL = range(4)
-ABSENT, WHOLE, PARTIAL = range(3)
 
+class Objective(Struct):
+    """The shape of the data and the priors, which all runs share."""
 
-class Problem(Struct):
-    """The data and the priors, which all runs share."""
-
-    family: int
     states: int
-    components: int
-    width: int
-    order: int
-    covariance: int
-    readings: Floats  # T x D
-    presence: Ints  # T: how much of each reading can be used
-    partial: bool  # whether any is PARTIAL
     bounds: Sizes  # where each sequence starts, then T
     labels: Ints  # T, with -1 for unknown; or empty
     known: bool  # whether every step has a label
+    counted: bool  # and that leaves nothing hidden
+    stationary: bool  # whether Gibbs sampling ties `initial` to the transitions
     tolerance: float
-    floors: Floats  # D: the least variance of a feature, given those before it
-    # Pseudo-counts for EM, concentrations for Gibbs. 0 where a zero must stay.
-    initial_prior: Floats
-    transitions_prior: Floats
-    rows_prior: Floats
-    exposure_prior: Floats  # K x D: the rate of each Poisson rate's gamma prior
-    # The normal-inverse-Wishart prior, which only Gibbs uses.
-    mean_prior: Floats  # D
-    mean_weight: float
-    scatter_prior: Floats  # D x D
-    degrees: float
-    # What a jump proposes for the V values of `transitions` and `rows`, F of them free; or empty.
-    jump_centre: Floats  # V
-    jump_axes: Floats  # F x V
-    jump_inverse: Floats  # F x V: from values back to steps along the axes
-    jump_key: Floats  # a weight for each column of `rows`; states are kept in order of the sum
-    jump_groups: Sizes  # K: only states of one group may trade places
+    concentrations: Floats  # V: a and b of each prior x^(a-1) exp(-b x), or 0 where there is none
+    exposures: Floats
+
+
+class Jumps(Struct):
+    """The law that jumps are proposed from, for the last N of `values`, F of them free."""
+
+    centre: Floats  # N
+    axes: Floats  # F x N, or empty for no jumps
+    inverse: Floats  # F x N: from values back to steps along the axes
+    arrays: Sizes  # where each array of `values` starts, then V
+    key: Floats  # weights for a state's emission values; states are kept in order of the sum
+    groups: Sizes  # K: only states of one group may trade places
 
 
 class Run(Struct):
-    """One set of parameters on its way. The arrays are views of `values`."""
+    """One set of parameters on its way."""
 
     values: OutFloats
-    initial: OutFloats
-    transitions: OutFloats
-    rows: OutFloats
-    means: OutFloats  # C x D; the intercepts of an autoregression
-    slopes: OutFloats  # C x D x L
-    covariances: OutFloats  # C x D x D
-    usage: OutFloats  # C: how many readings each explained
     iterations: int
     objective: float
     gain: float
@@ -67,22 +45,11 @@ class Run(Struct):
     jumps: int  # how many were accepted
 
 
-class Scratch(Struct):
-    """Room for one pass."""
+class Room(Struct):
+    """What one thread has to itself, beside the workspace of forward-backward."""
 
-    log_likelihood: float
-    impossible: int  # the first step that no path reaches, or -1
-    few: bool  # whether the passes for few states could be used
-    table: OutFloats  # for those passes
-    densities: OutFloats  # T x K, likewise
-    scores: OutFloats  # T x K
-    filtered: OutFloats  # T x K
-    weights: OutFloats  # T x K: predicted, then smoothed probabilities
-    parts: OutFloats  # T x C, for mixtures: scores, then probabilities of components
-    path: OutInts  # T states, with -1 for none
-    picks: OutInts  # T components; the same array as `path` unless M > 1
-    starts: OutFloats  # K
-    moves: OutFloats  # K x K
-    tallies: OutFloats  # like `rows`
-    exposure: OutFloats  # K x D: how many counts each Poisson tally sums
-    moments: OutFloats  # C x Z x Z, of [1, lagged values, residuals]; Z = 1 + L + D
+    learners: Sizes  # for each: the addresses of its data and two kernels, and its span of `values`
+    passes: Sizes  # the addresses of the kernels that filter, smooth and draw a path
+    spare: OutFloats  # T x K, for the scores of any learner but the first
+    path: OutInts  # T
+    counts: OutFloats  # K starts, then K x K moves

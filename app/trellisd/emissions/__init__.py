@@ -1,0 +1,21 @@
+"""The laws of a reading given its state: one file for each family, and their registry.
+
+A family is an `Emission`, which scores and draws readings, and a `Learner`, which fits it.
+"""
+
+from pkgutil import resolve_name
+
+from trellisd.emissions.emission import FAMILIES, Emission, read_emission
+
+for _name in (
+    "categorical:Categorical",
+    "gaussian:Gaussian",
+    "mixture:GaussianMixture",
+    "poisson:Poisson",
+    "autoregressive:Autoregressive",
+    "independent:Independent",
+):
+    _family = resolve_name(f"{__name__}.{_name}")
+    FAMILIES[_family.type] = _family
+
+__all__ = ["FAMILIES", "Emission", "read_emission"]

@@ -1,0 +1,1 @@
+"""What the families of normal readings share. Each is a regression on [1, lagged readings]."""

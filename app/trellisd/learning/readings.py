@@ -1,0 +1,147 @@
+"""Reading a fit's sequences for the emission that it names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trellisd.checks import is_list, read_fields, read_ids
+from trellisd.compiled import Matrix
+from trellisd.data import Columns, Series, infer_columns, read_sequences
+from trellisd.emissions import FAMILIES, Emission
+from trellisd.emissions.learner import Learner, Request
+from trellisd.emissions.parameters import read_choice
+from trellisd.emissions.support import SYMBOLS
+from trellisd.errors import InvalidRequest, shown
+from trellisd.hmm import HMM
+from trellisd.learning.labels import Labels
+from trellisd.learning.options import Options
+
+
+@dataclass(frozen=True)
+class Training:
+    """The readings, and a request for each factor of `family`, under the prefix of its fields.
+
+    A plain Markov chain has no family, and readings with no columns.
+    """
+
+    series: Series
+    family: type[Emission] | None
+    requests: dict[str, Request]
+
+    def learners(self, states: int) -> list[Learner]:
+        return [request.family.learner(request, states) for request in self.requests.values()]
+
+
+def read_training(
+    emission: Any,
+    sequences: Any,
+    lengths: list[int],
+    start: HMM | None,
+    labels: Labels,
+    options: Options,
+) -> Training:
+    given, prior = start.emission if start else None, options.priors.get("emission")
+    if sequences is None:
+        if emission is not None or given:
+            raise InvalidRequest("An emission is learnt from readings. Give sequences.")
+        if prior is not None:
+            raise InvalidRequest("priors.emission needs an emission, and labels alone have none.")
+        return Training(Series(np.empty((sum(lengths), 0)), Columns(()), lengths), None, {})
+    if start and not given:
+        raise InvalidRequest("start has no emission, so it cannot explain sequences. Give it one.")
+    if emission is None and not given:
+        raise InvalidRequest(f"Give emission, the kind of reading: {', '.join(FAMILIES)}.")
+
+    family, whole = _read_options(emission, given)
+    parts = family.factor_options(whole, given)
+    starts = given.factors if given else [None] * len(parts)
+    factors = list(map(_read_factor, parts.values(), starts))
+    columns = [
+        _columns(*each, first, sequences) for each, first in zip(factors, starts, strict=True)
+    ]
+    series = read_sequences(sequences, Columns.joined(columns))
+    if not (labels.names or start or series.columns.names) and type(sequences[0]) is list:
+        _check_brackets(series, sequences)
+
+    priors = [prior] if "" in parts else [None] * len(parts) if prior is None else prior
+    if not is_list(priors) or len(priors) != len(parts):
+        raise InvalidRequest("priors.emission must be a list with a prior, or null, for each part.")
+    smoothing, requests = None if options.bayes else options.smoothing, {}
+    divided = series.divided([each.width for each in columns])
+    for at, (prefix, (kind, settings)) in enumerate(zip(parts, factors, strict=True)):
+        name, own = f"priors.emission{f'[{at}]' * bool(prefix)}", divided[at]
+        kind.support.check(own)
+        request = requests[prefix] = Request(
+            kind, own, settings, starts[at], labels.complete, smoothing, priors[at], name
+        )
+        if not request.seen.all() and not (found := request.seen.any(axis=0)).all():
+            feature = own.columns.name(int(found.argmin())) or int(found.argmin())
+            raise InvalidRequest(
+                f"Feature {shown(feature)} is missing at every step. Leave it out."
+            )
+    return Training(series, family, requests)
+
+
+def _read_options(emission: Any, start: Emission | None) -> tuple[type[Emission], dict[str, Any]]:
+    options = dict(emission) if isinstance(emission, Mapping) else {"type": emission}
+    options = {name: value for name, value in options.items() if value is not None}
+    name = options.setdefault("type", start and start.type)
+    family = FAMILIES[read_choice(name, "The emission type", tuple(FAMILIES))]
+    known = ("type", "features", *(option.name for option in family.fit_options()))
+    read_fields(options, f"A {name} emission", (), known)
+    if start and name != start.type:
+        raise InvalidRequest("emission.type differs from start's. Leave it out.")
+    return family, options
+
+
+def _read_factor(emission: Any, start: Emission | None) -> tuple[type[Emission], dict[str, Any]]:
+    """The family and its options, among them those that `start` settles."""
+    family, options = _read_options(emission, start)
+    for field in options.keys() & {"features", "symbols"}:
+        options[field] = read_ids(options[field], f"emission.{field}")
+    settled = {"features": start.features, **family.learner.options_of(start)} if start else {}
+    for field, value in settled.items():
+        if value is not None and repr(options.setdefault(field, value)) != repr(value):
+            raise InvalidRequest(f"emission.{field} differs from start's. Leave it out.")
+    return family, options
+
+
+def _columns(
+    family: type[Emission], options: dict[str, Any], start: Emission | None, sequences: Any
+) -> Columns:
+    """Without `features`, frames name them."""
+    names, symbolic = options.get("features"), family.support is SYMBOLS
+    found = Columns.of_numbers(len(names), names) if names else infer_columns(sequences)
+    width = start.width if start else 1 if symbolic else found.width
+    if names and len(names) != width:
+        raise InvalidRequest(f"emission.features must name {width} here, no more or fewer.")
+    symbols = options.get("symbols", ()) if symbolic else None
+    return Columns((symbols,) * width, found.names if found.width == width else None)
+
+
+def _check_brackets(series: Series, sequences: Any) -> None:
+    """Refuse many sequences of a few numbers each, if each goes on from the one before.
+
+    That is how one sequence of vectors looks with its outer brackets left out.
+    """
+    count, length = len(sequences), len(sequences[0])
+    if count < 30 or not 1 < length <= 8 or set(series.lengths or ()) != {length}:
+        return
+    if not series.columns.numeric or series.columns.width > 1 or is_list(sequences[0][0]):
+        return
+    if _serial_correlations(series.values.reshape(count, length)).max() > 4.5 / count**0.5:
+        raise InvalidRequest(
+            f"The {count} sequences of {length} numbers look like the steps of one sequence, with "
+            "brackets missing: sequences=[steps]. If they really are sequences, name their one "
+            'feature in the emission\'s "features".'
+        )
+
+
+def _serial_correlations(rows: Matrix) -> Matrix:
+    """Of each column with itself one row on, by which side of its median the values lie."""
+    signs = np.nan_to_num(np.sign(rows - np.median(np.nan_to_num(rows), axis=0)))
+    signs -= signs.mean(axis=0)
+    found: Matrix = (signs[1:] * signs[:-1]).sum(axis=0) / np.maximum((signs**2).sum(axis=0), 1)
+    return found
