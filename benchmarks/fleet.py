@@ -74,7 +74,7 @@ class Device(asyncio.Protocol):
                 self.transport.write(Frame(Opcode.PONG, content).serialize(mask=True))
             elif opcode == Opcode.TEXT and not content.startswith(b'{"type":"error"'):
                 self._note_reply()
-            else:
+            elif opcode != Opcode.PONG:  # a busy server's heartbeat
                 self.failure = content
                 self._quiet.set()
         self._unread = data

@@ -81,7 +81,7 @@ def test_a_requests_memory_is_known_before_it_is_parsed(item):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    ((size, used_by_then),) = told
+    size, used_by_then = told[-1]
     assert used_by_then < len(body)
     assert size > peak
 

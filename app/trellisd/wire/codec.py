@@ -16,16 +16,17 @@ write_json = msgspec.json.Encoder(enc_hook=plain).encode
 
 _WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
 _MOST_FIELDS = 64  # beside a table, where each takes a search of them all
-# The memory of the Python objects that each character stands for. A comma is a number, or a slot.
-_OBJECT_BYTES = {"[": 96, "{": 192, ",": 40, '"': 28}
 _BLOCK = 1 << 18
 
 
 def count(text: bytes, characters: str) -> list[int]:
     """How often each character occurs. Unlike `bytes.count`, this lets other threads run."""
-    codes = np.frombuffer(text, np.uint8)
-    blocks = [codes[at : at + _BLOCK] for at in range(0, len(codes), _BLOCK)]
-    return [sum(int(np.count_nonzero(block == ord(c))) for block in blocks) for c in characters]
+    codes, counts = np.frombuffer(text, np.uint8), dict.fromkeys(characters.encode(), 0)
+    for at in range(0, len(text), _BLOCK):
+        for code in counts:
+            if text.find(code, at, at + _BLOCK) >= 0:  # the quickest way past a packed array
+                counts[code] += int(np.count_nonzero(codes[at : at + _BLOCK] == code))
+    return list(counts.values())
 
 
 def read_object(text: bytes | str, parse: Callable[[Any], Any] = from_json) -> dict[str, Any]:
@@ -41,28 +42,33 @@ def read_object(text: bytes | str, parse: Callable[[Any], Any] = from_json) -> d
 def read_request(body: bytes, hold: Callable[[int], None] = lambda size: None) -> dict[str, Any]:
     """Like `read_object`, but a large table of scores or readings goes straight into an array.
 
-    Small lists take 25 times the memory of their text. So `hold` is first told how many bytes the
-    request will take, and may refuse it.
+    Small lists take 25 times the memory of their text. So before each way of reading, `hold` is
+    told how many bytes the request will take, and may refuse it.
     """
     body = body.removeprefix(BOM_UTF8)
     if len(body) <= _WORTH_A_TABLE:
         hold(0)
         return read_object(body)
-    if document := read_table(body):
-        hold(2 * len(body))
+    lists, objects, commas, quotes = count(body, '[{,"')
+    hold(3 * len(body) + 24 * (lists + objects) + 32 * commas)  # while a table is read
+    if document := read_table(body, lists):
+        hold(len(body) + 8 * commas)
         return document
-    counts = count(body, "".join(_OBJECT_BYTES))
-    hold(2 * len(body) + int(np.dot(counts, list(_OBJECT_BYTES.values()))))
+    # A comma stands for a number and its place in a list, and two quotes for a string.
+    hold(2 * len(body) + 96 * lists + 192 * objects + 40 * commas + 28 * quotes)
     return read_object(body)
 
 
-def read_table(body: bytes) -> dict[str, Any] | None:
-    """The object, if its scores or readings are a plain table of numbers: those as an array."""
+def read_table(body: bytes, lists: int) -> dict[str, Any] | None:
+    """The object, if its scores or readings are a plain table of numbers: those as an array.
+
+    `lists` counts the opening square brackets in `body`.
+    """
     for field in "scores", "observations":
         if _opens_table(body, field):
             # Whatever is unusual, valid or not, is left to the general parser and its messages.
             with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
-                return _read_with_table(body, field)
+                return _read_with_table(body, field, lists)
     return None
 
 
@@ -71,7 +77,7 @@ def _opens_table(body: bytes, field: str) -> bool:
     return at >= 0 and b"".join(body[at : at + 80].split()).startswith(key + b":[[")
 
 
-def _read_with_table(body: bytes, field: str) -> dict[str, Any]:
+def _read_with_table(body: bytes, field: str, lists: int) -> dict[str, Any]:
     from simdjson import Parser  # not installed on every Python
 
     root: Any = Parser().parse(body)
@@ -82,8 +88,7 @@ def _read_with_table(body: bytes, field: str) -> dict[str, Any]:
     numbers = np.frombuffer(rows.as_buffer(of_type="d"))
     (width,) = set(map(len, rows))
     document = {name: _plain(root[name]) for name in root if name != field}
-    brackets = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
-    flat = brackets == 1 + len(rows) + _lists_in(document)
+    flat = lists == 1 + len(rows) + _lists_in(document)
     if not (flat and width and len(root) == len(document) + 1):
         raise ValueError("The rows are nested or empty, or a name is repeated.")
     return document | {field: numbers.reshape(len(rows), width)}

@@ -31,11 +31,13 @@ def write_in_pieces(items: list[Any], pause: Pause) -> msgspec.Raw:
     return msgspec.Raw(b"".join([b"[", *reversed(pieces[:-1]), b"]"]))
 
 
-def read_large(text: bytes, lists: int, pause: Pause) -> dict[str, Any]:
-    """Like `read_request`, for text that holds up to `lists` lists and objects."""
-    if lists <= _FEW_ROWS and (document := read_table(text)):
+def read_large(text: bytes, admit: Callable[[int], None], pause: Pause) -> dict[str, Any]:
+    """Like `read_request`. `admit` is first told how many lists and objects there may be."""
+    lists, objects, commas = count(text, "[{,")
+    admit(lists + objects)
+    if lists + objects <= _FEW_ROWS and (document := read_table(text, lists)):
         return document
-    if lists + sum(count(text, ",")) <= _FEW_VALUES:
+    if lists + objects + commas <= _FEW_VALUES:
         return read_object(text)
     return read_object(text, lambda text: read_in_pieces(text, pause))
 

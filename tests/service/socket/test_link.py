@@ -1,13 +1,16 @@
 """Websocket framing: however the bytes come, each message gets its reply, in order."""
 
+import asyncio
 import json
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from socket import SHUT_WR
 
 import numpy as np
 import psutil
 import pytest
+import uvicorn
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side
@@ -15,7 +18,8 @@ from websockets.uri import parse_uri
 
 from tests.servers import running_server
 from tests.service.talk import SWITCH, client, metric, packed, post, raw, socket, stream, wait_for
-from trellisd.service.limits import MIB
+from trellisd.service.limits import MIB, Budget
+from trellisd.service.socket.link import EXTENSION, Link
 
 STEP = b'{"type": "step", "scores": [1, 2]}'
 
@@ -193,6 +197,43 @@ def test_a_server_that_has_stopped_reading_still_shows_signs_of_life(server):
         protocol = Protocol(Side.CLIENT, max_size=None)
         while not any(event.opcode is Opcode.PONG for event in protocol.events_received()):
             protocol.receive_data(connection.recv(MIB))
+
+
+def test_the_servers_own_ping_waits_for_a_pong_that_it_has_not_read():
+    async def busy(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+        scope["extensions"][EXTENSION]["link"].begin(Budget(0, ""), 60)
+        await asyncio.sleep(0.6)
+        await send({"type": "websocket.close", "code": 1000})
+
+    async def close_code(message):
+        options = {"ws_ping_interval": 0.05, "ws_ping_timeout": 0.1, "log_config": None}
+        config = uvicorn.Config(busy, ws=Link, **options)
+        link = partial(Link, config, uvicorn.server.ServerState(), {})
+        async with await asyncio.get_running_loop().create_server(link, "127.0.0.1", 0) as host:
+            reader, writer = await asyncio.open_connection(*host.sockets[0].getsockname())
+            protocol = ClientProtocol(parse_uri("ws://127.0.0.1/"))
+            writer.write(protocol.connect().serialize())
+            protocol.receive_data(await reader.read(4096))
+            writer.write(message)
+            while not protocol.close_rcvd:
+                protocol.receive_data(await reader.read(4096))
+            writer.close()
+            await asyncio.sleep(0.05)
+        return protocol.close_rcvd.code
+
+    assert [asyncio.run(close_code(message)) for message in (frame(), b"")] == [1000, 1011]
+
+
+def test_a_large_start_has_longer_to_arrive_than_a_silent_client_has_to_send_one():
+    message = frame(b'{"type": "start", "lag": 0}'.ljust(100_000))
+    with running_server({"TRELLISD_START_SECONDS": "0.5"}) as hasty, stranger(hasty) as slow:
+        slow.sendall(message[:50_000])
+        with socket(hasty) as silent:
+            assert silent.close_code() == 1008
+        slow.sendall(message[50_000:])
+        assert any(b"ready" in data for data in iter(lambda: slow.recv(4096), b""))
 
 
 def test_a_refused_start_is_heard_by_a_client_that_is_still_sending(server):

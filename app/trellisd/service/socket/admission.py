@@ -9,7 +9,6 @@ from trellisd.service.limits import QUICK_BYTES, QUICK_WORK, Budget, Limits, Sha
 from trellisd.service.sizes import held_bytes, state_bytes
 from trellisd.trellis import Estimate, FixedLagDecoder, Form, Settings, estimate, table_bytes
 from trellisd.trellis.checkpoint import listing_bytes, token_length
-from trellisd.wire.codec import count
 from trellisd.wire.pieces import Pause
 
 _RECORD_BYTES = 400
@@ -26,19 +25,17 @@ class Allowance(NamedTuple):
     max_redone: int
 
 
-def check_size(limits: Limits, text: bytes, may_resume: bool) -> int:
-    """Before a message is parsed. Gives how many lists and objects it holds, at most."""
-    if not (may_resume and len(text) <= limits.max_resume_bytes):
-        limits.check("max_message_bytes", len(text))
+def check_size(limits: Limits, size: int, may_resume: bool, lists: int) -> None:
+    """Before a message of `size` bytes is parsed. `lists` counts its objects too."""
+    if not (may_resume and size <= limits.max_resume_bytes):
+        limits.check("max_message_bytes", size)
     # Each is slow to make and to free, and the garbage collector goes over all of them at once.
-    lists, most = sum(count(text, "[{")), limits.max_message_bytes // _BYTES_A_LIST
-    most += limits.max_message_steps
+    most = limits.max_message_steps + limits.max_message_bytes // _BYTES_A_LIST
     if lists > most:
         raise TooLarge(
             f"The message holds {lists:,} lists and objects, over the limit of {most:,}. Send "
             "fewer steps at a time, pack them, or raise TRELLISD_MAX_MESSAGE_BYTES."
         )
-    return lists
 
 
 class Admission:

@@ -22,14 +22,18 @@ class _Later(NamedTuple):
 
 
 class Conversation:
-    """`deadline` is when to give up on the client. It moves with every message."""
+    """Its deadline, at which to give up on the client, moves with every message."""
 
-    __slots__ = ("_answered", "_host", "_link", "_start_by", "_stream", "_worker", "deadline")
+    __slots__ = ("_answered", "_deadline", "_host", "_link", "_start_by", "_stream", "_worker")
 
     def __init__(self, worker: Worker, host: Host, stream: Stream, link: Link) -> None:
         self._worker, self._host, self._stream, self._link = worker, host, stream, link
-        self.deadline = self._start_by = monotonic() + worker.config.start_seconds
+        self._deadline = self._start_by = monotonic() + worker.config.start_seconds
         self._answered = 0  # since the stream started
+
+    def is_late(self, now: float) -> bool:
+        """A large message, such as a token, has its own time to arrive, unless from a stranger."""
+        return self._deadline < now and not self._link.inbox.is_arriving_on(self._worker.buffers)
 
     async def run(self) -> None:
         """Until the client leaves, or the stream has a code to close with."""
@@ -54,10 +58,10 @@ class Conversation:
 
     async def _finish(self, reply: bytes | Deferred, began: float) -> None:
         if isinstance(reply, Deferred):
-            self.deadline = math.inf
+            self._deadline = math.inf
             reply = await self._answer_slowly(reply)
         sent_by = monotonic() + self._worker.config.transfer_seconds
-        self.deadline = sent_by if self._stream.session else self._start_by
+        self._deadline = sent_by if self._stream.session else self._start_by
         with Share(self._host.memory) as share:  # until the client has read it
             share.resize(len(reply), force=True)
             await self._link.say(reply)
@@ -82,7 +86,7 @@ class Conversation:
 
     def _note_answer(self, began: float, now: float) -> None:
         if self._stream.session:
-            self.deadline = now + self._host.limits.idle_seconds
+            self._deadline = now + self._host.limits.idle_seconds
             self._answered += 1
             if self._answered == 1:
                 metrics.streams.inc()

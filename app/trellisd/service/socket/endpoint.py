@@ -36,7 +36,7 @@ class Sockets:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = monotonic()
-            for late in [each for each in self._timeouts if each.deadline < now]:
+            for late in [each for each in self._timeouts if each.is_late(now)]:
                 self._timeouts.pop(late).reschedule(0)
             self.publish()
 

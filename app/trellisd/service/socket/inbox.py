@@ -30,6 +30,10 @@ class Inbox:
         self._held = 0  # by the messages that wait
         self._expiry: asyncio.TimerHandle | None = None
 
+    def is_arriving_on(self, budget: Budget) -> bool:
+        """Whether a large message is on its way in, drawing on `budget`."""
+        return self._expiry is not None and self._budget is budget
+
     def draw_on(self, budget: Budget) -> None:
         self._share.resize(0)
         self._budget, self._share = budget, Share(budget)

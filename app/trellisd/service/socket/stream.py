@@ -127,10 +127,12 @@ class Stream:
         return Deferred(lambda pause: self._act(self._read_large(text, pause), size, now))
 
     def _read_large(self, text: bytes, pause: Pause) -> dict[str, Any]:
-        self._is_starting = is_new = self.session is None
-        lists = check_size(self._host.limits, text, may_resume=is_new and b'"checkpoint"' in text)
-        self._is_starting = False
-        return read_large(text, lists, pause)
+        def admit(lists: int) -> None:
+            self._is_starting = is_new = self.session is None
+            check_size(self._host.limits, len(text), is_new and b'"checkpoint"' in text, lists)
+            self._is_starting = False
+
+        return read_large(text, admit, pause)
 
     def _act(self, document: dict[str, Any], size: int, now: float) -> Reply | Deferred:
         session, admission = self.session, self._admission
@@ -156,7 +158,10 @@ class Stream:
         elif type(message) is messages.EndMessage:
             act = session.finish
         elif type(message) is messages.GetModelMessage:
-            return Deferred(lambda _: messages.ModelMessage(admission.admit_model().to_dict()))
+            model = admission.admit_model()
+            if model.nbytes <= _QUICK_START_BYTES:
+                return messages.ModelMessage(model.to_dict())
+            return Deferred(lambda _: messages.ModelMessage(model.to_dict()))
         else:
             raise InvalidRequest("This stream has started. Open a new socket for another.")
         # Each of these goes over the uncommitted steps, if only for a preview.
@@ -172,14 +177,16 @@ class Stream:
         def work(pause: Pause) -> Reply:
             admission.hold(allowance.memory)
             try:
-                pace = Pace(allowance.piece, admission.timed(pause), allowance.max_redone)
+                pace = Pace(allowance.piece, pause, allowance.max_redone)
                 reply = session.take(form, steps, now, pace)
                 admission.note_taken(form, steps, allowance.states)
             finally:
                 admission.settle(session.decoder)
             return self._counted(reply, len(steps))
 
-        return work(lambda: None) if allowance.is_quick else Deferred(work)
+        if allowance.is_quick:
+            return work(lambda: None)
+        return Deferred(lambda pause: work(admission.timed(pause)))
 
     def _counted(self, reply: messages.Commits, taken: int) -> Reply:
         self._host.tally.add(taken, len(reply.state_ids), len(reply.breaks))
