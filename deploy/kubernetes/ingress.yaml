@@ -6,10 +6,6 @@ metadata:
   annotations:
     haproxy.org/load-balance: leastconn
     haproxy.org/timeout-server: 660s
-    nginx.ingress.kubernetes.io/proxy-read-timeout: "660"
-    nginx.ingress.kubernetes.io/proxy-send-timeout: "660"
-    nginx.ingress.kubernetes.io/proxy-body-size: "0" # trellisd has its own limit
-    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
 spec:
   tls:
     - hosts: [trellisd.example.com]

@@ -35,11 +35,15 @@ def config_from(variables, monkeypatch):
     return read_config(host="0.0.0.0")
 
 
-@pytest.fixture(scope="module")
-def resources():
-    built = run("kubectl", "kustomize", DEPLOY / "kubernetes")
+def build(folder):
+    built = run("kubectl", "kustomize", DEPLOY / folder)
     assert built.returncode == 0, built.stderr
     return {resource["kind"]: resource for resource in yaml.safe_load_all(built.stdout)}
+
+
+@pytest.fixture(scope="module")
+def resources():
+    return build("kubernetes")
 
 
 def test_compose_gives_the_server_settings_that_it_starts_with(monkeypatch):
@@ -70,13 +74,25 @@ def test_resources_match_the_kubernetes_schemas(resources, version):
         kubernetes_validate.validate(resource, version, strict=True)
 
 
+def test_a_gateway_route_can_take_the_place_of_the_ingress(resources):
+    routed = build("kubernetes-gateway")
+    streams, calls = routed.pop("HTTPRoute")["spec"]["rules"]
+    assert routed == {kind: each for kind, each in resources.items() if kind != "Ingress"}
+    ports = {port["port"]: port.get("appProtocol") for port in routed["Service"]["spec"]["ports"]}
+    assert streams["matches"][0]["path"]["value"] == "/v1/stream"
+    assert ports[streams["backendRefs"][0]["port"]] == "kubernetes.io/ws"
+    assert ports[calls["backendRefs"][0]["port"]] is None
+    assert streams["timeouts"] == {"request": "0s"}
+    assert int(calls["timeouts"]["request"].removesuffix("s")) > Config().job_seconds
+
+
 def test_the_servers_budgets_fit_the_pod(resources, monkeypatch):
     config = config_from(resources["ConfigMap"]["data"] | SECRETS, monkeypatch)
     pod = resources["Deployment"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    budgets = (
-        config.max_jobs * config.max_job_bytes + config.max_stream_bytes + config.max_buffered_bytes
-    )
+    jobs = config.max_jobs * (config.max_job_bytes + 64 * 2**20)
+    budgets = jobs + config.max_stream_bytes + 1.125 * config.max_buffered_bytes
+    assert int(container["resources"]["limits"]["cpu"]) == config.workers + config.max_jobs
     limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
     assert budgets + 2**30 <= limit
     draining = container["lifecycle"]["preStop"]["sleep"]["seconds"] + config.shutdown_seconds
