@@ -13,12 +13,14 @@ import psutil
 import pytest
 
 from tests.servers import running_server
-from tests.service.talk import PADDING, client, is_running, metric, post, raw, stream, wait_for
-from trellisd.errors import Busy
+from tests.service.talk import PADDING, WEATHER, client, is_running, metric, post, raw, stream, wait_for
+from trellisd.errors import Busy, TooLarge
+from trellisd.service.config import Config
 from trellisd.service.documents.examples import BODIES
 from trellisd.service.http.responses import Events
-from trellisd.service.jobs import memory
-from trellisd.service.limits import MIB
+from trellisd.service.jobs import memory, pool
+from trellisd.service.jobs.answering import Order
+from trellisd.service.jobs.process import Template
 
 EVENTS = {"accept": "text/event-stream"}
 SMALL = {"scores": [[1, 2]]}
@@ -38,7 +40,6 @@ SILENT = {
     "transition": {"type": "distance", "metric": "euclidean"},
     "confidence": True,
 }
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
 
 
 @pytest.fixture(scope="module")
@@ -202,14 +203,25 @@ def test_a_job_ends_with_a_killed_server():
         assert ends_soon(template)
 
 
-@on_linux
-def test_a_job_is_stopped_at_its_memory_limit_whatever_was_estimated():
-    body = (
-        '{"scores": [[1]], "unknown": [' + '{"":{}},' * 1_500_000 + "0]}"
-    )  # 30 times that, parsed
-    with running_server({"TRELLISD_MAX_JOB_BYTES": str(MIB)}) as server, client(server) as http:
-        assert "TRELLISD_MAX_JOB_BYTES" in post(http, "/v1/decode", body, 413)["detail"]
-        post(http, "/v1/decode", SMALL, padding=PADDING)
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_a_job_is_stopped_for_the_memory_that_it_really_takes(monkeypatch):
+    """The template has the default limits, so the estimate admits what the pool then stops."""
+    template = Template(Config())
+
+    async def sample(**limits):
+        jobs = pool.Jobs(Config(**limits), template)
+        body = json.dumps({"model": WEATHER, "length": 4_900_000}).encode()
+        await jobs.run(Order("sample", "", len(body)), [body], None)
+
+    try:
+        with pytest.raises(TooLarge, match=r"stopped.*TRELLISD_MAX_JOB_BYTES"):
+            asyncio.run(sample(max_job_bytes=1))
+        monkeypatch.setattr(pool, "container_lacks", lambda spare: True)
+        with pytest.raises(Busy, match="for want of memory"):
+            asyncio.run(sample())
+    finally:
+        template._child.channel.close()
+        assert template._child.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(

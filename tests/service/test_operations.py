@@ -114,17 +114,17 @@ from trellisd.compiled import warm
 from trellisd.service.socket.stream import Host, Stream
 from trellisd.service.http.routes import CALLS, Place
 from trellisd.service.config import Config
-from trellisd.service.http.context import Context
+from trellisd.service.http.call import CallContext
 from trellisd.service.documents.examples import BODIES, CONVERSATION
 
 warm()
 compiler.compile_extra = dispatcher.Dispatcher.compile = None
-context = Context(Config(database_url="sqlite://"))
+context = CallContext(Config(database_url="sqlite://"))
 for name, bodies in BODIES.items():
     call = CALLS[name]
     for body in bodies.values() if {in_job} or call.place is not Place.JOB else []:
         text = body if isinstance(body, str) else json.dumps(body)
-        call.plan(call.read("name", text.encode()), context).run()
+        call.admit(call.read("name", text.encode()), context).run()
 stream = Stream(Host(context.limits, context.find_model))
 for message, reply in CONVERSATION:
     assert json.loads(stream.answer(json.dumps(message).encode(), 0))["type"] == reply["type"]

@@ -31,13 +31,22 @@ def test_a_killed_supervisor_leaves_no_process_and_frees_the_port():
         socket.create_server(("127.0.0.1", httpx.URL(server.url).port)).close()
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_failed_start_exits_with_an_error_and_logs_why(tmp_path, workers):
-    (tmp_path / "numba.py").write_text("raise ImportError('a broken install')")
-    with running_server({"PYTHONPATH": str(tmp_path)}, workers, wait=False) as server:
-        assert server.process.wait(60) != 0
-        lines = [json.loads(line) for line in server.log.read_text().splitlines()]
-    assert any("a broken install" in line.get("exception", "") for line in lines)
+@pytest.mark.parametrize(
+    ("workers", "module", "code"),
+    [
+        (2, "numba", "a_broken_install"),
+        (2, "sitecustomize", "import gc; gc.freeze = lambda: a_broken_install"),
+        (1, "sitecustomize", "import gc; gc.freeze = lambda: a_broken_install"),
+    ],
+    ids=["importing", "warming", "warming alone"],
+)
+@pytest.mark.usefixtures("server")  # which has compiled the kernels
+def test_a_failed_start_exits_with_an_error_and_logs_why(tmp_path, workers, module, code):
+    (tmp_path / f"{module}.py").write_text(code)
+    with running_server({"PYTHONPATH": str(tmp_path)}, workers, wait=False) as broken:
+        assert broken.process.wait(60) != 0
+        lines = [json.loads(line) for line in broken.log.read_text().splitlines()]
+    assert any("a_broken_install" in line.get("exception", "") for line in lines)
 
 
 def test_a_worker_is_replaced_whenever_it_dies_and_none_holds_up_the_end(tmp_path):

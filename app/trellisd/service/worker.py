@@ -9,7 +9,7 @@ from trellisd.compiled import warm
 from trellisd.service import metrics
 from trellisd.service.config import Config
 from trellisd.service.gate import Keys
-from trellisd.service.http.context import Context
+from trellisd.service.http.call import CallContext
 from trellisd.service.jobs.pool import Jobs
 from trellisd.service.jobs.process import Template
 from trellisd.service.limits import Budget
@@ -21,7 +21,7 @@ class Worker:
     def __init__(self, config: Config, template: Template) -> None:
         self.config = config
         self.keys = Keys(config.api_keys)
-        self.context = Context(config)
+        self.context = CallContext(config)
         self.jobs = Jobs(config, template)
         self.ready = asyncio.Event()
         self.buffers = Budget(

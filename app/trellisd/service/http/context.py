@@ -1,49 +1,6 @@
-"""What a call may use and what it gives back, in the server or in a job process."""
+"""The names under which `modelling` imports these."""
 
-import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from trellisd.service.http.call import AdmittedCall, CallContext
 
-from trellisd.hmm import HMM
-from trellisd.service.config import Config
-from trellisd.service.tally import Tally
-
-if TYPE_CHECKING:
-    from trellisd.store import ModelStore
-
-
-class Plan(NamedTuple):
-    """A call that is within the limits, and has not run yet."""
-
-    work: float  # rough nanoseconds
-    run: Callable[[], Any]
-
-
-class Context:
-    def __init__(
-        self, config: Config, report: Callable[[dict[str, Any]], None] = lambda progress: None
-    ) -> None:
-        self.limits = config
-        self.report = report
-        self.tally = Tally()
-        self._store: ModelStore | None = None
-        self._lock = threading.Lock()
-
-    @property
-    def store(self) -> "ModelStore":
-        from trellisd.store import ModelStore  # SQLAlchemy is slow to import
-
-        with self._lock:
-            if self._store is None:
-                config = self.limits
-                self._store = ModelStore(
-                    config.database_url,
-                    max_models=config.max_models,
-                    max_versions=config.max_model_versions,
-                    max_bytes=config.max_model_bytes,
-                    timeout=config.database_seconds,
-                )
-            return self._store
-
-    def find_model(self, reference: str) -> HMM:
-        return self.store.get(reference).model
+Context = CallContext
+Plan = AdmittedCall

@@ -4,7 +4,7 @@ from typing import Any
 
 from trellisd import hmm, trellis
 from trellisd.errors import InvalidRequest, TrellisError, shown
-from trellisd.service.http.context import Context, Plan
+from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model, read_settings, take_steps
 from trellisd.service.sizes import (
     VALUE_BYTES,
@@ -22,14 +22,14 @@ _SEQUENCE_BYTES = 1000
 _DECODE_WORK = 100_000  # and for each point of a tuning grid
 
 
-def decode(document: dict[str, Any], context: Context) -> Plan:
+def decode(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     form, data = take_steps(document)
     settings = read_settings(document, context.find_model)
     work = _admit(settings, [(form, data)], context)
-    return Plan(work, lambda: _result(trellis.decode(settings, data, form), context))
+    return AdmittedCall(work, lambda: _result(trellis.decode(settings, data, form), context))
 
 
-def decode_batch(document: dict[str, Any], context: Context) -> Plan:
+def decode_batch(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     given = document.pop("sequences", None)
     if not isinstance(given, list):
         raise InvalidRequest(
@@ -43,10 +43,10 @@ def decode_batch(document: dict[str, Any], context: Context) -> Plan:
         paths = trellis.decode_many(settings, list(sequences))
         return {"results": [_result(path, context) for path in paths]}
 
-    return Plan(work, run)
+    return AdmittedCall(work, run)
 
 
-def tune(document: dict[str, Any], context: Context) -> Plan:
+def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     from trellisd import tuning  # only job processes need it
 
     request = TuneRequest.read(document)
@@ -63,12 +63,12 @@ def tune(document: dict[str, Any], context: Context) -> Plan:
     def report(done: int, total: int) -> None:
         context.report({"done": done, "total": total})
 
-    return Plan(
+    return AdmittedCall(
         cost.work, lambda: tuning.tune(data, form, progress=report, **options, **document).to_dict()
     )
 
 
-def posterior(document: dict[str, Any], context: Context) -> Plan:
+def posterior(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     ahead = PosteriorRequest.read(document).forecast
     document.pop("forecast", None)
     form, data = take_steps(document)
@@ -84,7 +84,9 @@ def posterior(document: dict[str, Any], context: Context) -> Plan:
         memory=cost.memory + VALUE_BYTES * values,
     )
     work = _check(settings, cost, context)
-    return Plan(work, lambda: hmm.posterior(data, form, forecast=ahead, **document).to_dict())
+    return AdmittedCall(
+        work, lambda: hmm.posterior(data, form, forecast=ahead, **document).to_dict()
+    )
 
 
 def _read_sequence(number: int, sequence: Any) -> tuple[Form, Any]:
@@ -101,7 +103,7 @@ def _read_sequence(number: int, sequence: Any) -> tuple[Form, Any]:
     return steps
 
 
-def _look_up_model(document: dict[str, Any], context: Context) -> hmm.HMM | None:
+def _look_up_model(document: dict[str, Any], context: CallContext) -> hmm.HMM | None:
     """Put the model itself in place of its name or document."""
     if document.get("model") is None:
         return None
@@ -109,7 +111,7 @@ def _look_up_model(document: dict[str, Any], context: Context) -> hmm.HMM | None
     return model
 
 
-def _admit(settings: Settings, sequences: list[tuple[Form, Any]], context: Context) -> float:
+def _admit(settings: Settings, sequences: list[tuple[Form, Any]], context: CallContext) -> float:
     """The most work that decoding `sequences` can be, if the limits allow it."""
     steps = states = cells = memory = 0
     work = worst = 0.0
@@ -128,7 +130,7 @@ def _admit(settings: Settings, sequences: list[tuple[Form, Any]], context: Conte
     return max(_check(settings, total, context), worst / 5)
 
 
-def _check(settings: Settings, cost: Estimate, context: Context) -> float:
+def _check(settings: Settings, cost: Estimate, context: CallContext) -> float:
     """The work, with that of building the settings' tables, if the limits allow it."""
     tables = held_bytes(settings, cost.states)
     context.limits.check("max_states", cost.states)
@@ -138,7 +140,7 @@ def _check(settings: Settings, cost: Estimate, context: Context) -> float:
     return cost.work + tables
 
 
-def _result(path: Path, context: Context) -> dict[str, Any]:
+def _result(path: Path, context: CallContext) -> dict[str, Any]:
     result = path.to_dict()
     steps = len(result["state_ids"])
     context.tally.add(steps, steps, len(result["breaks"]))

@@ -110,8 +110,8 @@ class Endpoint:
         return self._if_quick(document)
 
     def _if_quick(self, document: dict[str, Any]) -> bytes | None:
-        plan = self._call.plan(document, self._worker.context)
-        return write_json(plan.run()) if plan.work <= QUICK_WORK else None
+        admitted = self._call.admit(document, self._worker.context)
+        return write_json(admitted.run()) if admitted.work <= QUICK_WORK else None
 
 
 async def _while_connected(work: Coroutine[Any, Any, Result], receive: Receive) -> Result:

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from trellisd.service.http import decoding, modelling
-from trellisd.service.http.context import Context, Plan
+from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.wire.codec import read_request
 
 
@@ -28,7 +28,7 @@ def _raw(name: str, body: bytes) -> dict[str, Any]:
 class Call(NamedTuple):
     method: str
     path: str
-    plan: Callable[[dict[str, Any], Context], Plan]
+    admit: Callable[[dict[str, Any], CallContext], AdmittedCall]
     place: Place = Place.LOOP
     read: Callable[[str, bytes], dict[str, Any]] = _document
     reports: bool = False  # its progress

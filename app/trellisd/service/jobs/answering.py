@@ -17,7 +17,7 @@ from trellisd import cores
 from trellisd.errors import TooLarge, TrellisError
 from trellisd.service.children import frame, read_exactly, read_frame
 from trellisd.service.config import Config
-from trellisd.service.http.context import Context
+from trellisd.service.http.call import CallContext
 from trellisd.service.http.routes import CALLS
 from trellisd.service.logs import logger
 from trellisd.service.tally import Tally
@@ -41,18 +41,18 @@ def answer_orders(channel: socket, config: Config) -> NoReturn:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     gc.disable()  # a large document would set off many collections that find nothing
-    context = Context(config, _Reporter(channel))
+    context = CallContext(config, _Reporter(channel))
     while True:
         channel.sendall(frame(_answer(read_frame(channel), context, channel)))
         gc.collect()
 
 
-def _answer(order: Order, context: Context, channel: socket) -> Tally | Exception:
+def _answer(order: Order, context: CallContext, channel: socket) -> Tally | Exception:
     body = read_exactly(channel, order.size)
     context.tally = Tally()
     try:
         call = CALLS[order.call]
-        reply = write_json(call.plan(call.read(order.name, body), context).run())
+        reply = write_json(call.admit(call.read(order.name, body), context).run())
         for start in range(0, len(reply), _PIECE_BYTES):
             channel.sendall(frame(reply[start : start + _PIECE_BYTES]))
     except TrellisError as error:
