@@ -69,6 +69,6 @@ def running_server(env=None, workers=1, port=None, wait=True):
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(30)
-            with suppress(ProcessLookupError):  # workers outlive a parent that a test has killed
+            with suppress(ProcessLookupError):  # whatever a test has left stopped or stuck
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -13,7 +13,17 @@ import psutil
 import pytest
 
 from tests.servers import running_server
-from tests.service.talk import PADDING, WEATHER, client, is_running, metric, post, raw, stream, wait_for
+from tests.service.talk import (
+    PADDING,
+    WEATHER,
+    client,
+    is_running,
+    metric,
+    post,
+    raw,
+    stream,
+    wait_for,
+)
 from trellisd.errors import Busy, TooLarge
 from trellisd.service.config import Config
 from trellisd.service.documents.examples import BODIES
@@ -40,6 +50,16 @@ SILENT = {
     "transition": {"type": "distance", "metric": "euclidean"},
     "confidence": True,
 }
+KILL_AT_FIRST_FORK = """
+import os, pathlib, sys
+
+def kill(mark=pathlib.Path(__file__).with_name("killed")):
+    if "template" in " ".join(sys.argv) and not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), 9)
+
+os.register_at_fork(after_in_{victim}=kill)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -194,6 +214,14 @@ def test_a_killed_template_is_replaced_and_its_jobs_can_still_be_cancelled(small
     assert ends_soon(job)
 
 
+@pytest.mark.parametrize("victim", ["parent", "child"])
+def test_a_kill_in_the_midst_of_a_fork_holds_up_no_call(tmp_path, victim):
+    (tmp_path / "sitecustomize.py").write_text(KILL_AT_FIRST_FORK.format(victim=victim))
+    with running_server({"PYTHONPATH": str(tmp_path)}) as server, client(server) as http:
+        post(http, "/v1/decode", SMALL, padding=PADDING)
+    assert (tmp_path / "killed").exists()
+
+
 def test_a_job_ends_with_a_killed_server():
     with running_server(PATIENT) as server, unanswered(server, "decode", SILENT):
         job = busy_job(server)
@@ -220,8 +248,7 @@ def test_a_job_is_stopped_for_the_memory_that_it_really_takes(monkeypatch):
         with pytest.raises(Busy, match="for want of memory"):
             asyncio.run(sample())
     finally:
-        template._child.channel.close()
-        assert template._child.process.wait(60) == 0
+        template.stop()
 
 
 @pytest.mark.parametrize(

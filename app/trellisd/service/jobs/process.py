@@ -63,14 +63,19 @@ class Template:
         """One at a time. Waits for the kernels, and raises `OSError` if the system lacks room."""
         if job := await self._fork():
             return job
-        log("job template replaced", logging.WARNING, status=self._child.process.wait())
-        self._child.channel.close()
+        log("job template replaced", logging.WARNING, status=self.stop())
         self._start()
         if job := await self._fork():
             return job
-        if (status := self._child.process.wait()) != -signal.SIGKILL:
+        if (status := self.stop()) != -signal.SIGKILL:
             give_up(RuntimeError(f"The job template cannot start: it ended with status {status}."))
         raise ChildProcessError("The job template was killed.")
+
+    def stop(self) -> int:
+        """Gives its exit status. Its jobs go on."""
+        self._child.process.kill()
+        self._child.channel.close()
+        return self._child.process.wait()
 
     def _start(self) -> None:
         # Jobs spread their own work over their share of the cores, which BLAS knows nothing of.
@@ -78,7 +83,7 @@ class Template:
         self._child.channel.setblocking(False)
 
     async def _fork(self) -> JobProcess | None:
-        """Gives `None` if the template has ended."""
+        """Gives `None` if the template has ended, or its fork did before it had answered."""
         if self._child.process.poll() is not None:
             return None
         with suppress(EOFError, ConnectionError):

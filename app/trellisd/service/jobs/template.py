@@ -38,27 +38,26 @@ def main(server: socket.socket, config: Config) -> None:
         if not request:
             os._exit(0)
         (pid,) = REQUEST.unpack(request)
-        with socket.socket(fileno=descriptors[0]) as channel:
-            answer: int | OSError
+        with socket.socket(fileno=descriptors[0]) as channel, suppress(ConnectionError):
             if pid == FORK:
-                answer = _fork(server, channel, config)
+                _fork(server, channel, config)
             else:
                 os.kill(pid, signal.SIGKILL)
-                answer = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            with suppress(ConnectionError):
-                channel.sendall(frame(answer))
+                channel.sendall(frame(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
 
-def _fork(server: socket.socket, channel: socket.socket, config: Config) -> int | OSError:
+def _fork(server: socket.socket, channel: socket.socket, config: Config) -> None:
     from trellisd.service.jobs.answering import answer_orders
 
     try:
-        if pid := os.fork():
-            return pid
+        if os.fork():
+            return
     except OSError as error:
-        return error
+        channel.sendall(frame(error))
+        return
     try:
         server.close()
+        channel.sendall(frame(os.getpid()))  # not left to the template, which may be killed now
         end_with_parent()  # which is still the server: the lifeline is inherited
         answer_orders(channel, config)
     except (EOFError, ConnectionError):
