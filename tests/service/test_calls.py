@@ -105,6 +105,8 @@ BAD = [
     ("tune", {"scores": [[1]], "progress": 1}, None, "progress"),
     ("fit", {"labels": [["a"]], "max_work": 1e30}, None, "max_work"),
     ("fit", {"labels": [["a"]], "smoothing": NAN}, None, "smoothing"),
+    ("fit", {"labels": [["a"]], "method": "guess"}, None, "bayes"),
+    ("fit", {"labels": [["a"]], "method": "bayes", "initial": "guess"}, None, "stationary"),
     ("fit", {"sequences": 3, "emission": "gaussian", "states": 2}, None, "sequences"),
 ]
 
@@ -164,3 +166,12 @@ def test_a_fit_takes_packed_sequences_and_a_stored_start(http):
     http.put("/v1/models/levels", json=fitted["model"])
     again = post(http, "/v1/fit", {"sequences": body["sequences"], "start": "levels"})
     assert again["log_likelihood"] == pytest.approx(fitted["log_likelihood"], abs=0.01)
+
+
+def test_a_bayesian_fit_starts_as_it_is_told(http):
+    body = {"labels": [list("aaabbbaaabbb")] * 50, "method": "bayes", "chains": 2, "draws": 50}
+    learnt, stationary = (
+        post(http, "/v1/fit", body | {"initial": choice})["model"]
+        for choice in ("learn", "stationary")
+    )
+    assert learnt["initial"][0] > 0.9 > stationary["initial"][0]

@@ -77,6 +77,13 @@ class FitRequest(Request):
     states: Annotated[Any, described(Positive | list[Id] | StateRange | None)] = None
     method: Annotated[Any, described(Literal["em", "bayes"])] = "em"
     start: Annotated[Any, described(ModelOrName | None)] = None
+    initial: Annotated[
+        Any,
+        described(
+            Literal["learn", "stationary"] | None,
+            "For `bayes`: learn how sequences start, or take the stationary distribution.",
+        ),
+    ] = None
     smoothing: Annotated[Weight | None, about("A pseudo-count; 0.01 by default.")] = None
     priors: Annotated[
         Any, described(dict[str, Any] | None, "For `bayes`: `transitions` and `emission`.")
