@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from trellisd.hmm import HMM
-from trellisd.service.http.context import Context, Plan
+from trellisd.service.http.context import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model
 from trellisd.service.sizes import VALUE_BYTES, VALUE_WORK, sample_text_bytes
 from trellisd.wire.codec import read_request
@@ -15,7 +15,7 @@ from trellisd.wire.replies import ModelList, ModelVersion, Sample, Stationary
 from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
 
 
-def sample(document: dict[str, Any], context: Context) -> Plan:
+def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     request = SampleRequest.read(document)
     model = read_model(request.model, context.find_model)
     emission = model.emission
@@ -30,10 +30,10 @@ def sample(document: dict[str, Any], context: Context) -> Plan:
         drawn = model.sample(request.length, request.seed)
         return Sample(drawn.state_ids, drawn.observations)
 
-    return Plan(work + memory + model.nbytes, draw)
+    return AdmittedCall(work + memory + model.nbytes, draw)
 
 
-def stationary(document: dict[str, Any], context: Context) -> Plan:
+def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     given = StationaryRequest.read(document).model
     rows = given.get("transitions") if isinstance(given, dict) else None
     if rows and isinstance(rows, list) and given.get("initial") is None:
@@ -42,10 +42,10 @@ def stationary(document: dict[str, Any], context: Context) -> Plan:
     model = read_model(given, context.find_model)
     work = len(model.states) ** 3
     context.limits.check("max_work_seconds", work / 1e9)
-    return Plan(work, lambda: Stationary(model.states, model.stationary()))
+    return AdmittedCall(work, lambda: Stationary(model.states, model.stationary()))
 
 
-def fit(document: dict[str, Any], context: Context) -> Plan:
+def fit(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     from trellisd import learning  # only job processes load its kernels
 
     given = asdict(FitRequest.read(document))
@@ -63,30 +63,30 @@ def fit(document: dict[str, Any], context: Context) -> Plan:
         "max_memory": context.limits.free_job_bytes,
         "progress": lambda progress: context.report(progress.to_dict()),
     }
-    return Plan(work, lambda: learning.fit(**options).to_dict())
+    return AdmittedCall(work, lambda: learning.fit(**options).to_dict())
 
 
-def table(request: dict[str, Any], context: Context) -> Plan:
+def table(request: dict[str, Any], context: CallContext) -> AdmittedCall:
     from trellisd.tables import read_table
 
-    return Plan(len(request["body"]), lambda: read_table(request["body"]).to_dict())
+    return AdmittedCall(len(request["body"]), lambda: read_table(request["body"]).to_dict())
 
 
-def list_models(request: dict[str, Any], context: Context) -> Plan:
+def list_models(request: dict[str, Any], context: CallContext) -> AdmittedCall:
     models = [ModelVersion(name, version) for name, version in context.store.list()]
-    return Plan(0, lambda: ModelList(models))
+    return AdmittedCall(0, lambda: ModelList(models))
 
 
-def put_model(request: dict[str, Any], context: Context) -> Plan:
+def put_model(request: dict[str, Any], context: CallContext) -> AdmittedCall:
     document = read_request(request["body"], partial(context.limits.check, "max_job_bytes"))
     model = HMM.from_dict(document)
-    return Plan(0, lambda: context.store.put(request["name"], model).to_dict())
+    return AdmittedCall(0, lambda: context.store.put(request["name"], model).to_dict())
 
 
-def get_model(request: dict[str, Any], context: Context) -> Plan:
+def get_model(request: dict[str, Any], context: CallContext) -> AdmittedCall:
     stored = context.store.get(request["name"])
-    return Plan(stored.model.nbytes / 8 * VALUE_WORK, stored.to_dict)
+    return AdmittedCall(stored.model.nbytes / 8 * VALUE_WORK, stored.to_dict)
 
 
-def delete_model(request: dict[str, Any], context: Context) -> Plan:
-    return Plan(0, lambda: context.store.delete(request["name"]))
+def delete_model(request: dict[str, Any], context: CallContext) -> AdmittedCall:
+    return AdmittedCall(0, lambda: context.store.delete(request["name"]))
