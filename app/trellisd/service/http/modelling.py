@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from trellisd.hmm import HMM
-from trellisd.service.http.context import AdmittedCall, CallContext
+from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model
 from trellisd.service.sizes import VALUE_BYTES, VALUE_WORK, sample_text_bytes
 from trellisd.wire.codec import read_request
