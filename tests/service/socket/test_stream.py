@@ -100,6 +100,18 @@ def test_whatever_is_admitted_can_be_resumed(shape):
     assert longest > 20_000
 
 
+def test_so_can_a_stream_at_the_very_edge():
+    shared = host(max_message_bytes=1000)
+    for length in range(900, 0, -1):
+        settings = {"lag": 0, "min_duration": 100, "states": ["x" * length]}
+        if ask(stream := Stream(shared), "start", **settings)["type"] == "ready":
+            break
+    assert length < 900
+    ask(stream, "step", scores=[0])
+    token = ask(stream, "checkpoint")["checkpoint"]["token"]
+    assert ask(Stream(shared), "start", checkpoint=token, **settings)["next_index"] == 1
+
+
 def test_only_a_checkpoint_lets_a_start_pass_the_size_limit():
     stream = Stream(host(max_message_bytes=1000))
     assert ask(stream, "start", lag=0, checkpoint=None, states=["x" * 1000])["code"] == "too_large"

@@ -39,7 +39,7 @@ def check_size(limits: Limits, size: int, may_resume: bool, lists: int) -> None:
 
 
 class Admission:
-    """One stream's account. `start_bytes` is the size of its `start`, less any token."""
+    """One stream's account. `start_bytes` is the size of a resuming `start`, less its token."""
 
     def __init__(
         self, limits: Limits, budget: Budget, settings: Settings, start_bytes: int

@@ -37,6 +37,7 @@ from trellisd.wire.schema import Reply
 
 _QUICK_STEPS_BYTES = 128 * 1024
 _QUICK_START_BYTES = 32 * 1024
+_RESUME_FIELD_BYTES = 100  # what resuming adds beside the token: its name, and a model's version
 _KEY = re.compile(rb'"api_key"\s*:\s*("(?:[^"\\]|\\.){0,1000}")')
 
 _logger = logging.getLogger(__name__)
@@ -217,7 +218,8 @@ class Stream:
         self._place.resize(1)
 
         def begin(settings: Settings, stored: str | None = None) -> Reply:
-            self._admission = Admission(host.limits, host.memory, settings, size - len(token or ""))
+            start_bytes = size + _RESUME_FIELD_BYTES if token is None else size - len(token)
+            self._admission = Admission(host.limits, host.memory, settings, start_bytes)
             session = Session(settings, token, now)
             self._admission.hold(session.decoder.nbytes)
             self.session, self._is_starting = session, False
