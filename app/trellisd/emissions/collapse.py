@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Floats, Matrix
-from trellisd.emissions.scales import Spread
+from trellisd.emissions.scales import Spread, rounding_step
 
 
 class VarianceGuard:
@@ -30,6 +30,19 @@ class VarianceGuard:
     def pool(self, variances: Floats) -> Floats:
         return np.full(len(variances), variances.min()) if self.pooled else variances
 
+    def inspect(
+        self, centres: Matrix, variances: Matrix, marginals: Matrix, usage: Floats, needed: int
+    ) -> "Collapse | None":
+        """Check the `variances` (C x D) of C components, each given the features before it.
+
+        `usage` counts each component's readings, of which it takes `needed` to trust a variance.
+        `marginals` are the plain variances, beside which a conditional one can be mere rounding.
+        """
+        lowest = np.maximum(self.lowest, 1e-11 * marginals)
+        if usage.min() >= needed and (variances > 2 * np.maximum(lowest, self.floors)).all():
+            return None
+        return Collapse(self, centres.copy(), variances, lowest, usage, needed)
+
     def variance_at(self, column: int, centre: float, usual: float, most: float) -> tuple[Any, ...]:
         """The variance of a state on one repeated value, and whether that value is a mere heap.
 
@@ -44,7 +57,7 @@ class VarianceGuard:
             centre = values[counts.argmax()]
         distances = np.abs(readings - centre)
         same, differs = distances <= tolerance, distances > tolerance
-        gap, step = distances[differs].min(initial=np.inf), self.spread.rounding_steps[column]
+        gap, step = distances[differs].min(initial=np.inf), rounding_step(readings)
         narrow = max(min((gap / 6) ** 2, usual), 10 * self.lowest[column])
         if self.exact:
             return narrow, False
@@ -61,24 +74,19 @@ class VarianceGuard:
 
 
 class Collapse:
-    """What is wrong with the `variances` (C x D) of C components, each given the features before.
-
-    `usage` counts each component's readings, of which it takes `needed` to trust a variance.
-    `marginals` are the plain variances, beside which a conditional one can be mere rounding.
-    """
+    """`cells` marks the variances that collapsed, and `repeats` those on a repeated value."""
 
     def __init__(
         self,
         guard: VarianceGuard,
         centres: Matrix,
         variances: Matrix,
-        marginals: Matrix,
+        lowest: Matrix,
         usage: Floats,
         needed: int,
     ) -> None:
-        self._guard, self._centres, self._variances = guard, centres.copy(), variances
+        self._guard, self._centres, self._variances = guard, centres, variances
         self._few, self._readings = (usage < needed)[:, None], np.maximum(usage, 1)[:, None]
-        lowest = np.maximum(guard.lowest, 1e-11 * marginals)
         floored = variances <= 2 * lowest
         self._sound = ~(floored | self._few)
         self._varies = self._sound.any(axis=0)

@@ -68,9 +68,9 @@ def _distinct(column: Floats) -> Floats:
     return ordered[np.diff(ordered, prepend=-np.inf) > 1e-10]
 
 
-def _rounding_step(distinct: Floats) -> float:
+def rounding_step(column: Floats) -> float:
     """The step that values seem to be rounded to. A few distinct levels show none."""
-    gaps = np.sort(np.diff(distinct))
+    gaps = np.sort(np.diff(_distinct(column[~np.isnan(column)])))
     return float(gaps[len(gaps) // 4]) if len(gaps) > 3 else 0.0
 
 
@@ -96,7 +96,6 @@ class Spread:
 
     deviations: Floats
     scatter: Matrix
-    rounding_steps: Floats
 
     @classmethod
     def of(
@@ -105,8 +104,7 @@ class Spread:
         """`rows` is a sample of complete [1, lagged readings, reading], if features are linked."""
         width = readings.shape[1]
         columns = [column[~np.isnan(column)] for column in readings.T]
-        distinct = list(map(_distinct, columns))
-        deviations = np.array([_finest_spread(values, parts) for values in distinct])
+        deviations = np.array([_finest_spread(_distinct(column), parts) for column in columns])
         links = np.diag([float(column.any()) for column in columns])
         if rows is not None and len(rows) > rows.shape[1] + 1:
             inputs = rows.shape[1] - width
@@ -116,7 +114,7 @@ class Spread:
                 else:
                     links[i] = slopes[inputs:] @ links
         root = links * deviations
-        return cls(deviations, root @ root.T, np.array(list(map(_rounding_step, distinct))))
+        return cls(deviations, root @ root.T)
 
 
 def _regressions(rows: Matrix, inputs: int, correlated: bool) -> Iterator[tuple[Floats, Floats]]:

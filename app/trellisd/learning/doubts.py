@@ -6,7 +6,6 @@ import numpy as np
 
 from trellisd.compiled import Floats
 from trellisd.data import Series
-from trellisd.emissions.scales import thinned
 from trellisd.errors import shown
 from trellisd.learning.task import Task
 
@@ -40,15 +39,15 @@ def far_outliers(task: Task) -> list[str]:
 def _outliers(series: Series) -> Iterator[str]:
     """Readings far outside the range of the others, unless three in a row show a real event."""
     for column, values in enumerate(series.values.T):
-        sample = thinned(values)
+        sample = values[:: len(values) // 512 + 1]
         sample = np.sort(sample[~np.isnan(sample)])
         if len(sample) < 20:
             continue
-        tail = max(len(sample) // 200, min(len(sample) // 20, 3))
+        tail = min(len(sample) // 20, 3)
         bulk = sample[tail:-tail]
         low, high = bulk[0], bulk[-1]
         # Among many readings, it takes more to move a variance.
-        far = np.clip(bulk.std() * (len(values) / 10) ** 0.5, 2.5 * (high - low), 8 * (high - low))
+        far = min(max(bulk.std() * (len(values) / 10) ** 0.5, 2.5 * (high - low)), 8 * (high - low))
         rows = np.flatnonzero(np.abs(values - (low + high) / 2) > far)
         if high > low and len(rows) and not (rows[2:] - rows[:-2] == 2).any():
             sequence, step = series.locate(int(rows[0]))

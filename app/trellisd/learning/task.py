@@ -103,7 +103,7 @@ class Task:
             exposures=exposures,
         )
         self.jumps = Jumps(axes=np.empty(0))
-        self._idle: list[_Thread] = []
+        self._idle = [self._new_thread()]  # now, so that threads find the learners' data made
 
     def _starts_stationary(self) -> bool:
         """By default only a lone sequence does, as it could teach little about `initial`."""

@@ -150,7 +150,7 @@ class NormalLearner(Learner):
         slopes = draws["slopes"].reshape(*means.shape[:-1], self.order * self.width**2)
         return np.concatenate([means, np.log(deviations), correlations, slopes], axis=-1)
 
-    def collapse(self, parameters: Parameters) -> Collapse:
+    def collapse(self, parameters: Parameters) -> Collapse | None:
         width, usage = self.width, parameters["usage"].reshape(-1)
         covariances = parameters["covariances"].reshape(-1, width, width)
         if self.kind == "tied":
@@ -160,7 +160,7 @@ class NormalLearner(Learner):
         centres = parameters["means"].reshape(-1, width)[: len(usage)]
         needed = 0 if self.request.labelled else self._least_readings + 5
         marginals = np.diagonal(covariances, axis1=1, axis2=2)
-        return Collapse(self.guard, centres, variances, marginals, usage, needed)
+        return self.guard.inspect(centres, variances, marginals, usage, needed)
 
     def widen(self, parameters: Parameters, extra: Matrix) -> None:
         covariances = parameters["covariances"].reshape(-1, self.width, self.width)

@@ -155,7 +155,7 @@ class _Learner(Learner):
         centres = (self.family.mean(*arrays) - standard.centres) / standard.scales
         variances = (arrays[self._scale] / standard.scales) ** 2
         needed = 0 if self.request.labelled else len(arrays) + 5
-        return Collapse(self._guard, centres, variances, variances, parameters["usage"], needed)
+        return self._guard.inspect(centres, variances, variances, parameters["usage"], needed)
 
     def widen(self, parameters: Parameters, extra: Matrix) -> None:
         scales = parameters[self._names[self._scale]]
