@@ -50,7 +50,7 @@ def test_thousands_of_messages_in_one_write(server):
         assert next_indices(opened, 20_000) == list(range(1, 20_001))
 
 
-@pytest.mark.parametrize("size", [125, 126, 127, 32_768, 32_769, 65_535, 65_536, 300_000])
+@pytest.mark.parametrize("size", [125, 126, 127, 32_768, 32_769, 65_535, 65_536, 65_537, 300_000])
 def test_a_frame_may_be_cut_anywhere_in_its_head(server, size):
     message = frame(STEP.ljust(size))
     with stream(server, lag=0) as opened:

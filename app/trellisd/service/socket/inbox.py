@@ -8,8 +8,7 @@ from trellisd.errors import Busy
 from trellisd.service.http.problems import count_error
 from trellisd.service.limits import Budget, Share
 
-SMALL_BYTES = 32 * 1024  # a message of this size may arrive without counting
-
+_SMALL_BYTES = 32 * 1024  # a message of this size may arrive without counting
 _ENTRY_BYTES = 64
 
 
@@ -47,7 +46,7 @@ class Inbox:
 
     def grow(self, size: int) -> None:
         self.arrived += size
-        if self.arrived <= SMALL_BYTES:
+        if self.arrived <= _SMALL_BYTES:
             return
         if self._expiry is None:
             self._expiry = asyncio.get_running_loop().call_later(self._seconds, self._expire)

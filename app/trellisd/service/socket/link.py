@@ -22,7 +22,7 @@ from websockets.frames import apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Request
 
 from trellisd.service.limits import Budget
-from trellisd.service.socket.inbox import SMALL_BYTES, Inbox
+from trellisd.service.socket.inbox import Inbox
 from trellisd.service.threads import TURN_SECONDS
 
 Later = TypeVar("Later")
@@ -30,6 +30,7 @@ Later = TypeVar("Later")
 EXTENSION = "trellisd.link"
 
 _HEARTBEAT_SECONDS = 0.5
+_PLAIN_BYTES = 64 * 1024  # under any size limit that uvicorn is given
 # RFC 6455, section 5.2. A length over 125 announces a longer one.
 _WHOLE_TEXT, _PONG, _CONTROL, _MASKED = 0x81, 0x8A, 0x08, 0x80
 _LONG = {126: Struct("!2xH"), 127: Struct("!2xQ")}
@@ -214,7 +215,7 @@ class Link(WebSocketsSansIOProtocol):
         masked = data[at + 1] >= _MASKED
         end = mask + 4 * masked + length
         plain = data[at] == _WHOLE_TEXT and masked and not self.frames
-        if plain and length <= SMALL_BYTES and end <= len(data):
+        if plain and length <= _PLAIN_BYTES and end <= len(data):
             message = apply_mask(data[mask + 4 : end], data[mask : mask + 4])
             if self._may_deliver(message):
                 if self._hear:
