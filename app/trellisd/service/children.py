@@ -30,14 +30,19 @@ class Child(NamedTuple):
     channel: socket.socket
 
 
-def spawn(module: str, argument: object, keep: tuple[int, ...] = (), **defaults: str) -> Child:
+def spawn(
+    module: str,
+    argument: object,
+    keep: tuple[int, ...] = (),
+    defaults: dict[str, str] | None = None,
+) -> Child:
     """Run `main(channel, argument)` of `module` in a new interpreter.
 
     It shares the descriptors in `keep`, and `defaults` fill its environment. The stop signals are
     blocked in it, as a terminal or systemd sends them to every process, and the parent decides.
     """
     # It imports what this interpreter does, and not whatever lies in the current folder.
-    env = {**defaults, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    env = {**(defaults or {}), **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-P", "-m", __name__, module, str(theirs.fileno())]
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

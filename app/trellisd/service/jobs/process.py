@@ -78,8 +78,9 @@ class Template:
         return self._child.process.wait()
 
     def _start(self) -> None:
-        # Jobs spread their own work over their share of the cores, which BLAS knows nothing of.
-        self._child = spawn(template.__name__, self._config, OMP_NUM_THREADS="1")
+        # Jobs spread their own work over their share of the cores, which libraries know nothing of.
+        one_thread = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
+        self._child = spawn(template.__name__, self._config, defaults=one_thread)
         self._child.channel.setblocking(False)
 
     async def _fork(self) -> JobProcess | None:
