@@ -87,6 +87,7 @@ def test_totals_are_known_in_any_language(first, footer):
         ("day,heat\nMon,1\nTue,2\nTotal,3\n", [1, 2]),
         ("heat\n" + "\n".join(map(str, [*HEAT, 233])), HEAT),
         ("day,heat\nMon,1\nTue,2\nWed,3\n", [1, 2, 3]),
+        ("id,n,heat\np0,0,0\np1,1,1\np2,2,2\np3,3,3\n", [0, 1, 2, 3]),
         ("room,heat\nhall,1\nhall,2\nlab,3\n", [1, 2, 3]),
         ("name,heat\nSum,7\nMean,9\nTotal,8\n", [7, 9, 8]),
         ("heat\n1\n2\n3\n6\n", [1, 2, 3, 6]),

@@ -99,6 +99,11 @@ def test_every_form_gives_the_clean_result(form, names):
         ("x,y\n" * 200 + "a,b\n1,2\n", {"header_line": 201}, [1]),
         ("Log, 1 May\n\na;in, out\n7,5;1\n", {"names": ["a", "in, out"]}, [7.5]),
         ("a,A\n1,2\n", {}, [1]),
+        ("Office, March\n\na,m\n1,on\n2,off\n", {}, [1, 2]),
+        ("Office,North\na,s\n1,2\n", {}, [1]),
+        ("a,id\nNA,x\n,y\n16,z\n", {}, [math.nan, math.nan, 16]),
+        ("Log, May\na;b\n2,5;1,5\nNA;3,5\n1,5;2,5\n", {}, [2.5, math.nan, 1.5]),
+        ("a\n\uff14\uff10\uff0e\uff16\n", {}, [40.6]),
         ("PAR1,a\n1,2\n", {}, [2]),
         ("b,a\nx^2,1\n", {}, [1]),
         ('b,a\n5" disk,1\n3" disk,2\n', {}, [1, 2]),
@@ -115,6 +120,10 @@ def test_column(text, hints, expected):
 
 def test_a_missing_first_reading_is_no_header():
     np.testing.assert_array_equal(numbers("NA\n1.5\n", "column1"), [math.nan, 1.5])
+
+
+def test_a_first_reading_is_no_header_though_the_rest_are_missing():
+    assert numbers("1.5\n" + "NA\n" * 50, "column1")[0] == 1.5
 
 
 @pytest.mark.parametrize("text", ["1.5,2\n3,4\n", "[1.5, 2]\n[3, 4]\n"])
@@ -141,6 +150,7 @@ def test_a_file_with_no_header_keeps_its_first_row(text):
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 has 2 cells"),
         ("a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "Line 3 has 4 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 .* stray quote"),
+        (",0\n0,1.5\n1,2.5\n", "Line 1 could hold column names or readings"),
         ("0,1,2\n0.1,0.2,0.7\n", "Line 1 could hold column names or readings"),
         ("a,b\nx,1\ny,2\n3,3\n", "Line 2, column 'a': 'x' is not a number"),
         ("PAR1\x15 and no more", "Parquet file is damaged"),
@@ -244,6 +254,12 @@ def test_a_parquet_upload_that_unpacks_past_the_limits_is_refused(cell, rows):
     pq.write_table(pa.table({"a": column}), data := io.BytesIO(), store_schema=False)
     with pytest.raises(TooLarge):
         read_table(data.getvalue())
+
+
+def test_a_time_past_any_calendar_is_missing():
+    times = pa.array([0, 2**63 - 1], pa.timestamp("us"))
+    pq.write_table(pa.table({"at": times}), data := io.BytesIO())
+    assert read_table(data.getvalue()).ids(0) == ["1970-01-01 00:00:00.000000", None]
 
 
 def test_the_process_that_jobs_are_forked_from_has_not_started_polars():

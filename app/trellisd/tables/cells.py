@@ -14,6 +14,7 @@ _TIME = re.compile(
     r"\d+([-/.])\d+\1\d+|\d+:\d\d|\d{4}-\w?\d|\d\d?[- ][^\W\d]{3,9}[- ]\d\d|\w{3,9} \d\d?, \d{4}"
 )
 _SPACES = " '\u00a0\u202f"
+_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e\uff0c", "--+.,")  # typeset and full-width
 _SPELLINGS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d?\d?(?:[{other}{_SPACES}]\d\d\d)+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -36,7 +37,7 @@ def fold(name: str) -> str:
 
 def values_of(cell: str) -> dict[str, float]:
     """The number that `cell` spells under each decimal mark. Empty if it is no number."""
-    text = cell.strip().lower().replace("\u2212", "-")
+    text = cell.strip().lower().translate(_SIGNS)
     marks = (mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text))
     return {mark: float(text.translate(_PLAIN[mark])) for mark in marks}
 
@@ -84,7 +85,7 @@ class Decimals:
             return None
         if len(set(values.values())) == 1:
             return values.popitem()[1]
-        if self.stated or self.mark in cell:
+        if self.stated or self.mark in cell.translate(_SIGNS):
             return values[self.mark]
         raise ValueError(
             f"could be {values['.']:g} or {values[',']:g}. "

@@ -79,7 +79,7 @@ def _sums_up(above: Table, cells: Sequence[str], label: int | None) -> bool:
         if timed and cells[label]:
             return True
         stands_out = len(set(labels)) == len(labels) and len(cells[label]) not in map(len, labels)
-        enough = 2 if stands_out else 4
+        enough = 2 if stands_out else 4 if is_word(cells[label]) else enough
     addends, chance = 0, 1.0
     for column, cell in enumerate(cells):
         if not (values := values_of(cell)):

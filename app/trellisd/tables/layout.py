@@ -72,7 +72,15 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
 
 
 def looks_like_units(cells: Sequence[str]) -> bool:
-    return not any(map(is_value, cells)) and mostly(lambda cell: _UNIT.fullmatch(tidy(cell)), cells)
+    """A lone letter is as likely a name, so it counts only where all the cells are units."""
+    filled = [tidy(cell) for cell in cells if cell.strip()]
+    units = [cell for cell in filled if _UNIT.fullmatch(cell)]
+    plain = sum(len(unit) > 1 or not unit.isalpha() for unit in units)
+    return (
+        bool(units)
+        and not any(map(is_value, filled))
+        and (units == filled or 2 * plain >= len(filled))
+    )
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:
@@ -94,34 +102,37 @@ def _merit(separator: str, head: list[str], hints: Hints) -> tuple[int, int, boo
     first = next((at for at, line in enumerate(head) if hints.mentioned_in(line)), 0)
     rows = _split(head[hints.header_line - 1 if hints.header_line else first :], separator)
     width = median_high([len(cells) for _, cells in rows] or [1])
-    even = [cells for _, cells in rows if len(cells) == width > 1]
-    values = sum(is_value(cell) for cells in even[-10:] for cell in cells[:100])
-    return values, len(even), not even and separator == ","
+    even = sum(len(cells) == width > 1 for _, cells in rows)
+    values = sum(is_value(cell) for _, cells in rows[-10:] for cell in cells[:100]) if even else 0
+    return values, even, not even and separator == ","
 
 
 class _Shape:
     """What rows of data look like, judged by the later half of a file's first rows."""
 
     def __init__(self, rows: list[Row]) -> None:
-        later = [cells for _, cells in rows[len(rows) // 2 :][-20:]]
+        later = [cells for _, cells in rows[-min(max(len(rows) // 2, 1), 20) :]]
         self.width = median_high([len(cells) for cells in later] or [0])
         self.filled = median_high([_filled(row) for row in rows] or [0])
         self.columns = list(zip_longest(*later, fillvalue=""))
-        self.measured = [at for at, cells in enumerate(self.columns) if mostly(is_value, cells)]
+        self.measured = []  # the columns of numbers or times
+        for at, cells in enumerate(self.columns):
+            earlier = (row[at] for _, row in rows if at < len(row))  # if its sensor has gone silent
+            self.measured += [at] * mostly(is_value, earlier if all(map(is_gap, cells)) else cells)
 
     def _words(self, cells: list[str]) -> list[str]:
         """Those that stand where rows of data have numbers or times."""
         measured = (cells[at] for at in self.measured if at < len(cells))
         return [cell for cell in measured if not (is_value(cell) or is_gap(cell))]
 
+    def fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.width and not self._words(cells)
+
     def holds_data(self, cells: list[str]) -> bool:
-        readings = any(map(is_value, cells)) or all(map(is_gap, cells))
-        return readings and len(cells) >= self.width and not self._words(cells)
+        return self.fits(cells) and any(is_value(cell) or (cell and is_gap(cell)) for cell in cells)
 
     def holds_names(self, cells: list[str]) -> bool:
-        return not (
-            any(map(is_value, cells)) or all(map(is_gap, cells)) or any(cells[self.width :])
-        )
+        return not (any(map(is_value, cells)) or self.holds_data(cells) or any(cells[self.width :]))
 
     def shares_a_label(self, cells: list[str]) -> bool:
         return any(cell and cell in below for cell, below in zip(cells, self.columns, strict=False))
@@ -151,10 +162,10 @@ def _find_header(rows: list[Row], hints: Hints) -> int | None:
     def joined(at: int) -> bool:  # an empty line sets a title apart
         return at + 1 == len(rows) or rows[at + 1][0] == rows[at][0] + 1
 
-    def rank(at: int) -> tuple[int, bool, int, bool, int]:
+    def rank(at: int) -> tuple[int, bool, bool, int, int]:
         cells = rows[at][1]
         unlike = looks_like_units(cells) or shape.shares_a_label(cells)
-        return _filled(rows[at]), not unlike, len(set(cells)), joined(at), at
+        return _filled(rows[at]), joined(at), not unlike, len(set(cells)), at
 
     if not shape.measured:  # rows of words look like names, so take the first of the fullest
         return max(range(len(rows)), key=lambda at: (_filled(rows[at]), joined(at)))
@@ -162,7 +173,7 @@ def _find_header(rows: list[Row], hints: Hints) -> int | None:
     for at, (_, cells) in enumerate(rows):
         # A lone row like data, with no header above it, is an export's details.
         if shape.holds_data(cells) and (
-            all(shape.holds_data(following) for _, following in rows[at + 1 : at + 2])
+            all(shape.fits(following) for _, following in rows[at + 1 : at + 2])
             or (joined(at) and any(_filled(rows[above]) >= shape.filled for above in named))
         ):
             break
@@ -176,7 +187,9 @@ def _find_header(rows: list[Row], hints: Hints) -> int | None:
 
 def _refuse_doubtful_start(rows: list[Row], shape: _Shape) -> None:
     """Whole numbers that rise along a row may well name states, as pandas's 0,1,2 do."""
-    line, cells = next(row for row in rows if _filled(row) >= shape.filled)
+    line, cells = next(
+        (row for row in rows if len(row[1]) >= shape.width and any(map(is_value, row[1]))), rows[0]
+    )
     numbers = [cell for cell in cells if values_of(cell)]
     rising = all(map(str.isdecimal, numbers)) and all(
         float(a) < float(b) for a, b in pairwise(numbers)

@@ -213,6 +213,8 @@ def as_text(cells: pl.Series) -> pl.Series:
     """A column of any type as text, with "" for an empty cell."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
         cells = pl.Series([None if cell is None else str(cell) for cell in cells.to_list()])
+    elif cells.dtype in (pl.Date, pl.Datetime):  # Polars cannot write a database's "infinity"
+        cells = pl.select(pl.when(cells.dt.year().is_not_null()).then(cells)).to_series()
     text = cells.cast(pl.String)
     return text.fill_null("") if text.has_nulls() else text
 
