@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from trellisd.trellis.checkpoint import Snapshot
 from trellisd.trellis.kernels.commit import FINISH, PREVIEW, TAKE, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
-from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, SCORE, SLOT, Ledger
+from trellisd.trellis.kernels.records import COLUMNS, CONFIDENCE, SCORE, SLOT, PathTip
 from trellisd.trellis.kernels.window import Window
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.path import Path
@@ -30,11 +30,11 @@ _ALWAYS: _Arrays = [
     ("detour", _STEP, np.int32),
 ]
 _EARLY: _Arrays = [
-    ("parents", _NODE, np.int32),
+    ("backpointers", _NODE, np.int32),
     ("children", _NODE, np.int32),
     ("alive", _STEP, np.int32),
 ]
-_CONFIDENT: _Arrays = [("sums", _NODE, np.float64), ("backs", _NODE, np.float64)]
+_CONFIDENT: _Arrays = [("alpha", _NODE, np.float64), ("beta", _NODE, np.float64)]
 
 
 class Committer:
@@ -43,7 +43,7 @@ class Committer:
     def __init__(self, settings: Settings, layout: Layout) -> None:
         self.layout = layout
         self.origin = 0  # the step at place 0 of the window
-        self.ledger = Ledger(node=-1)
+        self.tip = PathTip(node=-1)
         self.window = Window(
             lag=settings.lag,
             restart=settings.restarts,
@@ -63,16 +63,16 @@ class Committer:
         return self._room[2]
 
     def restore(
-        self, snapshot: Snapshot, row: NDArray[np.float64], sums: NDArray[np.float64]
+        self, snapshot: Snapshot, row: NDArray[np.float64], alpha: NDArray[np.float64]
     ) -> None:
         """Begin just after a commit, whose step is the only one that the layout holds."""
-        window, ledger = self.window, self.ledger
+        window, tip = self.window, self.tip
         self.slide(1)
         window.rows[: len(row)] = row
         if window.confident:
-            window.sums[: len(sums)] = sums
+            window.alpha[: len(alpha)] = alpha
         window.first = window.end = 1
-        ledger.node, ledger.total, ledger.carry = snapshot.node, snapshot.total, snapshot.carry
+        tip.node, tip.total, tip.carry = snapshot.node, snapshot.total, snapshot.carry
         self.origin = snapshot.next_index - 1
 
     def take(
@@ -101,8 +101,8 @@ class Committer:
     ) -> NDArray[np.float64]:
         window, table = self.window, np.empty((rows, COLUMNS))
         first = window.first
-        moves, ledger = self.layout.moves, self.ledger
-        t, outcome = run(action, moves, window, ledger, scores, steps, allowance, table)
+        moves, tip = self.layout.moves, self.tip
+        t, outcome = run(action, moves, window, tip, scores, steps, allowance, table)
         if outcome > HUGE:
             raise failure(outcome, self.origin + t)
         return table[: window.first - first] if window.early and action == TAKE else table
@@ -145,7 +145,10 @@ class Committer:
             setattr(window, name, array)
         layout.drop(drop)
         window.first, window.end = window.first - drop, end - drop
-        window.traced, window.backed = max(window.traced - drop, 0), max(window.backed - drop, 0)
+        window.traced, window.smoothed = (
+            max(window.traced - drop, 0),
+            max(window.smoothed - drop, 0),
+        )
         self.origin += drop
         if resized:
             self._room = room_steps, room_cells, widest

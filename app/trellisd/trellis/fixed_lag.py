@@ -13,7 +13,7 @@ from trellisd.trellis.checkpoint import Checkpoint, Snapshot
 from trellisd.trellis.committer import UNLIMITED, Committer
 from trellisd.trellis.estimate import Estimate, estimate
 from trellisd.trellis.history import History
-from trellisd.trellis.kernels.ledger import SLOT
+from trellisd.trellis.kernels.records import SLOT
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import fixed_layout
 from trellisd.trellis.path import NO_RECORDS, Commits, Record, read_breaks, read_records
@@ -48,7 +48,7 @@ class FixedLagDecoder:
         self._width = len(settings.state_set.ids) if settings.state_set else 0
         emission = settings.model and settings.model.emission
         self._history = History(emission) if emission and emission.history else None
-        self._last_count = 1
+        self._last_taken = 1
         self._finished = False
         if checkpoint is not None:
             self._resume(tokens.read_token(checkpoint))
@@ -56,8 +56,8 @@ class FixedLagDecoder:
     @property
     def total_score(self) -> float:
         """Of the commits so far."""
-        ledger = self._committer and self._committer.ledger
-        return ledger.total + ledger.carry if ledger else 0.0
+        tip = self._committer and self._committer.tip
+        return tip.total + tip.carry if tip else 0.0
 
     @property
     def nbytes(self) -> int:
@@ -92,7 +92,7 @@ class FixedLagDecoder:
         if self._finished:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
         given, steps = steps, steps if type(steps) is list else as_steps(steps)
-        if not (count := len(steps)):
+        if not (taken := len(steps)):
             return self._report(NO_RECORDS, False)
         settings, readings, width = self.settings, None, self._width
         form = form or guess_form(settings, steps)
@@ -116,19 +116,19 @@ class FixedLagDecoder:
             if not committer.layout.moves.width:
                 raise self._wrong_form("candidates", form)
 
-        breaks = committer.ledger.breaks
+        breaks = committer.tip.breaks
         try:
-            table = committer.take(scores.ravel(), count, max_redone)
+            table = committer.take(scores.ravel(), taken, max_redone)
             self._committer, self._width = committer, width
-            self.next_index += count
-            commits = self._report(table, committer.ledger.breaks > breaks)
+            self.next_index += taken
+            commits = self._report(table, committer.tip.breaks > breaks)
         finally:
             # Keep the room for a message only while the client sends more of that size.
-            if count != self._last_count or (count > 1 and committer.nbytes > _KEPT_BYTES):
+            if taken != self._last_taken or (taken > 1 and committer.nbytes > _KEPT_BYTES):
                 committer.shrink()
-            self._last_count = count
+            self._last_taken = taken
         if self._history:
-            self._history.add(readings, count, self.next_index - self.first_index)
+            self._history.add(readings, taken, self.next_index - self.first_index)
         return commits
 
     def finish(self) -> Commits:
@@ -165,14 +165,14 @@ class FixedLagDecoder:
         """A token from which any process, under the same settings, continues bit for bit."""
         snapshot, committer = tokens.blank_snapshot(self.settings), self._committer
         if committer and self.first_index:
-            layout, window, ledger = committer.layout, committer.window, committer.ledger
+            layout, window, tip = committer.layout, committer.window, committer.tip
             layers, t = layout.moves.layers, window.first - 1
             nodes = slice(layout.start(t) * layers, layout.start(t + 1) * layers)
-            snapshot.next_index, snapshot.node = self.first_index, ledger.node
-            snapshot.total, snapshot.carry = ledger.total, ledger.carry
+            snapshot.next_index, snapshot.node = self.first_index, tip.node
+            snapshot.total, snapshot.carry = tip.total, tip.carry
             snapshot.row = tokens.pack(window.rows[nodes])
             if window.confident:
-                snapshot.sums = tokens.pack(window.sums[nodes])
+                snapshot.sums = tokens.pack(window.alpha[nodes])
             if self._history:
                 snapshot.readings = tokens.pack(
                     self._history.before(self.next_index - self.first_index)
@@ -190,14 +190,14 @@ class FixedLagDecoder:
             )
         if not snapshot.next_index:
             return
-        row, sums = tokens.unpack(snapshot.row), tokens.unpack(snapshot.sums)
+        row, alpha = tokens.unpack(snapshot.row), tokens.unpack(snapshot.sums)
         width, uneven = divmod(len(row), settings.min_duration)
         listed = snapshot.candidates
         if (
             uneven
             or snapshot.node >= len(row)
-            or len(sums) != len(row) * settings.confidence
-            or any(len(each) and each.max() != 0 for each in (row, sums))
+            or len(alpha) != len(row) * settings.confidence
+            or any(len(each) and each.max() != 0 for each in (row, alpha))
             or not math.isfinite(snapshot.total + snapshot.carry)
             or width != (self._width or width if listed is None else len(listed))
             or (listed is None and callable(settings.transition))
@@ -213,6 +213,6 @@ class FixedLagDecoder:
             raise tokens.damaged() from None
         if self._history and not self._history.restore(tokens.unpack(snapshot.readings)):
             raise tokens.damaged()
-        committer.restore(snapshot, row, sums)
+        committer.restore(snapshot, row, alpha)
         self._committer = committer
         self.first_index = self.next_index = snapshot.next_index

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trellisd.trellis.forward_backward import confidences
 from trellisd.trellis.kernels.forward import HUGE, advance, scratch_size
-from trellisd.trellis.kernels.rivals import rank_paths
+from trellisd.trellis.kernels.n_best import rank_paths
 from trellisd.trellis.kernels.search import best_paths
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.path import Path
@@ -39,8 +39,9 @@ def full_paths(
     ends = list(accumulate(lengths))
     indices, picked, huge = _search(settings, layout, scores, ends[-1], np.array(ends[:-1]))
     paths = [Path(settings, layout, indices[a:b], picked, a) for a, b in pairwise([0, *ends])]
-    for path in paths if huge else ():
-        path.check_total()
+    if huge:
+        for path in paths:
+            path.check_total()
     return paths
 
 
@@ -76,9 +77,9 @@ def _ranked_paths(
         raise failure(outcome, t)
     wanted = paths_wanted(settings.n_best, widest, steps)
     found = np.empty((wanted, steps), np.int32)
-    count = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
+    ranked = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
     found.setflags(write=False)
     starts = layout.starts(steps)
-    paths = [Path(settings, layout, each, scores[starts + each]) for each in found[:count]]
+    paths = [Path(settings, layout, each, scores[starts + each]) for each in found[:ranked]]
     paths[0].check_total()
     return paths

@@ -111,7 +111,7 @@ class Lattice(Layout):
 
     def drop(self, steps: int) -> None:
         moves, cut, end = self.moves, self._starts[steps], self._starts[-1]
-        kept = {"same": (cut, end), "keys": (cut, end), "order": (cut, end)}
+        kept = dict.fromkeys(["same", "keys", "order", "places"], (cut, end))
         kept["values"] = cut * moves.parts, end * moves.parts
         kept["starts"] = steps, len(self._starts)
         if moves.kind == kinds.EDGES:
@@ -207,7 +207,9 @@ class Lattice(Layout):
         self._put("values", first * moves.parts, places.ravel(), np.float64)
         if moves.kind == kinds.LINE:
             starts = np.repeat(bounds[:-1], np.diff(bounds))
-            self._put("order", first, np.lexsort((places[:, 0], starts)) - starts, np.int32)
+            order = np.lexsort((places[:, 0], starts))
+            self._put("order", first, order - starts, np.int32)
+            self._put("places", first, places.take(order), np.float64)
 
 
 def _all_text(ids: list[Any]) -> bool:

@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.trellis.kernels.forward import OVERFLOW
-from trellisd.trellis.kernels.ledger import COLUMNS, CONFIDENCE, COST, SCORE, SLOT, Ledger, account
+from trellisd.trellis.kernels.records import (
+    COLUMNS,
+    CONFIDENCE,
+    COST,
+    SCORE,
+    SLOT,
+    PathTip,
+    score_path,
+)
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
@@ -91,30 +99,30 @@ class Path:
     def __repr__(self) -> str:
         return f"<Path of {len(self)} steps, total_score={self.total_score!r}>"
 
-    def _account(self, table: NDArray[np.float64]) -> Ledger:
-        ledger = Ledger(node=-1)
-        t = account(self._layout.moves, ledger, self.indices, self._scores[self._first :], table)
+    def _score(self, table: NDArray[np.float64]) -> PathTip:
+        tip = PathTip(node=-1)
+        t = score_path(self._layout.moves, tip, self.indices, self._scores[self._first :], table)
         if t >= 0:
             raise failure(OVERFLOW, t)
-        return ledger
+        return tip
 
     @cached_property
-    def _ledger(self) -> Ledger:
-        return self._account(NO_RECORDS)
+    def _tip(self) -> PathTip:
+        return self._score(NO_RECORDS)
 
     def _table(self) -> NDArray[np.float64]:
         table = np.empty((len(self), COLUMNS))
         table[:, CONFIDENCE] = 0.0 if self.confidences is None else self.confidences
-        self._ledger = self._account(table)
+        self._tip = self._score(table)
         return table
 
     def check_total(self) -> None:
         """Raise now if the total overflows."""
-        self._ledger = self._account(NO_RECORDS)
+        self._tip = self._score(NO_RECORDS)
 
     @property
     def total_score(self) -> float:
-        return self._ledger.total + self._ledger.carry
+        return self._tip.total + self._tip.carry
 
     @cached_property
     def state_ids(self) -> list[str]:
@@ -123,7 +131,7 @@ class Path:
     @cached_property
     def breaks(self) -> list[int]:
         """The steps where a new segment starts."""
-        return read_breaks(self._table(), 0) if self._ledger.breaks else []
+        return read_breaks(self._table(), 0) if self._tip.breaks else []
 
     @cached_property
     def steps(self) -> list[Record]:

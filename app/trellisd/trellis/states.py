@@ -51,8 +51,8 @@ class States:
         self.ids, self.values = ids, values
 
     @classmethod
-    def numbered(cls, count: int) -> "States":
-        return cls(tuple(map(str, range(count))))
+    def numbered(cls, states: int) -> "States":
+        return cls(tuple(map(str, range(states))))
 
     @classmethod
     def read(cls, states: Any) -> "States":

@@ -73,11 +73,13 @@ def _list_back_offers(moves: Moves, t: int, after: Floats, i: int, offers: OutFl
 @routine
 def _log_sum(terms: Floats) -> float:
     top, mass = top_of(terms), simd.splat(0.0)
-    for i in range(0, len(terms) if top > -INF else 0, LANES):
+    if top == -INF:
+        return top
+    for i in range(0, len(terms), LANES):
         gaps = simd.load(terms, i, simd.splat(-INF)) - top
         if simd.lanes_above(gaps, -50.0):
             mass = mass + simd_math.exp(gaps)
-    return top + math.log(simd.total(mass)) if top > -INF else -INF
+    return top + math.log(simd.total(mass))
 
 
 @routine
@@ -203,12 +205,15 @@ def _cross(
         _spread(moves, t, source[last * size :], out[:earlier], scratch, backward)
     else:
         _spread(moves, t, source[:earlier], out[last * size :], scratch, backward)
-    for j in range(size if last else 0):
+    if not last:
+        return
+    for j in range(size):
         i, stay = same(moves, t, j), stay_cost(moves, t, j)
-        for wait in range(moves.layers if stay < INF else 0):
-            a, b = wait * earlier + i, max(wait - 1, 0) * size + j
-            origin, target = (b, a) if backward else (a, b)
-            out[target] = _log_add(out[target], source[origin] - stay)
+        if stay < INF:
+            for wait in range(moves.layers):
+                a, b = wait * earlier + i, max(wait - 1, 0) * size + j
+                origin, target = (b, a) if backward else (a, b)
+                out[target] = _log_add(out[target], source[origin] - stay)
 
 
 @routine

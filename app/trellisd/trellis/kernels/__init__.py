@@ -1,7 +1,14 @@
-"""The compiled core. Nothing here checks bounds, so its callers validate first.
+"""The compiled Viterbi algorithm. Nothing here checks bounds, so its callers validate first.
 
-A *row* holds, for each node of a step, the score of the best path that ends there, less the
-row's maximum. A *node* is a candidate together with the steps it must still wait before a path may
-leave it: `wait * width + candidate`. Without `min_duration` nothing waits, and nodes are
-candidates. Rows are all that the forward pass keeps; predecessors are found on the way back.
+Read `forward` first, then `search` for the full path or `commit` for fixed lag. The words:
+
+    candidate     a state as one step offers it; with fixed states, every step offers them all
+    node          a candidate and the steps it must still wait before a path may leave it, numbered
+                  `wait * width + candidate`; without `min_duration`, nodes are candidates
+    row           Viterbi's delta for one step: for each node, the score of the best path that ends
+                  there, less the row's maximum
+    offer         a node's score in the row before, less the weighted cost of a move from it
+    entry         the best offer to a node
+    backpointer   the node that made that offer
+    slot          where a candidate's id and value are kept: by state, or one after another
 """

@@ -1,13 +1,23 @@
-"""The rules of the fixed-lag decoder: when a step is committed, and to which candidate."""
+"""The fixed-lag decoder: when a step is committed, and to which candidate.
+
+When step t arrives, extend the rows by one step, and then:
+
+1. Trace the best path back from step t, and commit its node at step t - lag.
+2. That path need not pass through the last commit. If the move from there is forbidden, commit the
+   first node of a *bridge*: the best path from the last commit to the same end.
+
+With pins, only the paths through the last commit count. With early commits, a step is committed as
+soon as all surviving paths agree on it. Each commit fills one row of `out`; see `records`.
+"""
 
 import math
 
 from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
 from trellisd.trellis.forward_backward import confidence_of, extend_alpha, update_beta
 from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, TOO_SLOW, advance
-from trellisd.trellis.kernels.ledger import CONFIDENCE, SLOT, Ledger, book
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
 from trellisd.trellis.kernels.nodes import follow
+from trellisd.trellis.kernels.records import CONFIDENCE, SLOT, PathTip, extend_path
 from trellisd.trellis.kernels.rows import copy
 from trellisd.trellis.kernels.survivors import first_node, grow, sole_survivor
 from trellisd.trellis.kernels.window import Window, bridge, forbidden, search_from, trace_window
@@ -21,64 +31,63 @@ FINISH = 2  # commit the rest
 
 
 @routine
-def _commit(
-    moves: Moves, window: Window, ledger: Ledger, node: int, out: OutMatrix, at: int
-) -> bool:
+def _commit(moves: Moves, window: Window, tip: PathTip, node: int, out: OutMatrix, at: int) -> bool:
     t = window.first
     j = candidate_of(moves, t, node)
     if window.confident:
-        sums, backs, end = window.sums, window.backs, window.end
-        if window.backed < end:
+        alpha, beta, end = window.alpha, window.beta, window.end
+        if window.smoothed < end:
             scores, scratch = window.scores, window.scratch
-            met = update_beta(moves, scores, sums, backs, t, window.backed, end, scratch)
+            met = update_beta(moves, scores, alpha, beta, t, window.smoothed, end, scratch)
             window.allowance -= end - met
-            window.backed = end
-        out[at, CONFIDENCE] = confidence_of(moves, sums, backs, t, j)
+            window.smoothed = end
+        out[at, CONFIDENCE] = confidence_of(moves, alpha, beta, t, j)
     window.first += 1
-    return book(moves, ledger, t, j, window.scores[start(moves, t) + j], out, at)
+    return extend_path(moves, tip, t, j, window.scores[start(moves, t) + j], out, at)
 
 
 @routine
-def _pin(moves: Moves, window: Window, ledger: Ledger) -> tuple[int, int]:
+def _pin(moves: Moves, window: Window, tip: PathTip) -> tuple[int, int]:
     """Search the window again, among the paths through the last commit only."""
-    t, outcome = search_from(moves, window, window.rows, ledger.node, window.end, window.restart)
+    t, outcome = search_from(moves, window, window.rows, tip.node, window.end, window.restart)
     window.traced = 0
-    for step in range(window.first, t if window.early else 0):
-        grow(moves, window, step)
+    if window.early:
+        for step in range(window.first, t):
+            grow(moves, window, step)
     return t, outcome
 
 
 @inline
-def _find_path(moves: Moves, window: Window, ledger: Ledger) -> tuple[int, int]:
+def _find_path(moves: Moves, window: Window, tip: PathTip) -> tuple[int, int]:
     """Rule 1. The best of all paths is the best pinned path too, unless it misses the pin."""
     t, outcome = window.end, DONE
     trace_window(moves, window)
-    if window.pinned and window.first and window.path[window.first - 1] != ledger.node:
-        t, outcome = _pin(moves, window, ledger)
+    if window.pinned and window.first and window.path[window.first - 1] != tip.node:
+        t, outcome = _pin(moves, window, tip)
         if outcome <= HUGE:
             trace_window(moves, window)
     return t, outcome
 
 
 @inline
-def _settled(moves: Moves, window: Window, ledger: Ledger) -> int:
+def _settled(moves: Moves, window: Window, tip: PathTip) -> int:
     """The node that the first open step is certain to get, or -1."""
     t = window.first
     if window.alive[t] > 1:
         return -1
     node = sole_survivor(moves, window, t)
-    if forbidden(moves, t, ledger.node, node):
+    if forbidden(moves, t, tip.node, node):
         # A bridge depends on steps still to come. But no bridge crosses a restart.
-        parent = window.parents[first_node(moves, t) + node]
+        parent = window.backpointers[first_node(moves, t) + node]
         return node if forbidden(moves, t, parent, node) else -1
     return node
 
 
 @routine
-def _would_overflow(moves: Moves, window: Window, ledger: Ledger) -> bool:
+def _would_overflow(moves: Moves, window: Window, tip: PathTip) -> bool:
     trace_window(moves, window)
     window.allowance -= window.end - window.first
-    node, total = ledger.node, ledger.total
+    node, total = tip.node, tip.total
     for t in range(window.first, window.end):
         j = candidate_of(moves, t, window.path[t])
         cost, node = follow(moves, t, node, j)
@@ -88,7 +97,7 @@ def _would_overflow(moves: Moves, window: Window, ledger: Ledger) -> bool:
 
 @routine
 def _take(
-    moves: Moves, window: Window, ledger: Ledger, end: int, out: OutMatrix, committing: bool
+    moves: Moves, window: Window, tip: PathTip, end: int, out: OutMatrix, committing: bool
 ) -> tuple[int, int]:
     origin, ready, outcome = window.first, window.end, DONE
     scores, scratch = window.scores, window.scratch
@@ -101,7 +110,7 @@ def _take(
         window.end = t + 1
         if (
             window.confident
-            and extend_alpha(moves, scores, window.sums, t, scratch, True)[0] > HUGE
+            and extend_alpha(moves, scores, window.alpha, t, scratch, True)[0] > HUGE
         ):
             return t, OVERFLOW
         if window.early:
@@ -111,28 +120,28 @@ def _take(
         if window.allowance < 0:
             return t, TOO_SLOW
         # Refuse the step that is at fault, or the stream could never get past its commit.
-        if outcome == HUGE and _would_overflow(moves, window, ledger):
+        if outcome == HUGE and _would_overflow(moves, window, tip):
             return t, OVERFLOW
 
         if t - window.first >= window.lag:
-            step, found = _find_path(moves, window, ledger)
+            step, found = _find_path(moves, window, tip)
             if found > HUGE:
                 return step, found
             k = window.first
             node = window.path[k]
-            if forbidden(moves, k, ledger.node, node) and bridge(moves, window, ledger.node):
+            if forbidden(moves, k, tip.node, node) and bridge(moves, window, tip.node):
                 node = window.detour[k]
-            if not _commit(moves, window, ledger, node, out, k - origin):
+            if not _commit(moves, window, tip, node, out, k - origin):
                 return t, OVERFLOW
             if window.pinned and window.early and window.alive[k] > 1:
-                step, found = _pin(moves, window, ledger)  # the paths that miss it must not count
+                step, found = _pin(moves, window, tip)  # the paths that miss it must not count
                 if found > HUGE:
                     return step, found
         while window.early and window.first <= t:
-            settled = _settled(moves, window, ledger)
+            settled = _settled(moves, window, tip)
             if settled < 0:
                 break
-            if not _commit(moves, window, ledger, settled, out, window.first - origin):
+            if not _commit(moves, window, tip, settled, out, window.first - origin):
                 return t, OVERFLOW
     return end, DONE
 
@@ -140,8 +149,10 @@ def _take(
 @inline
 def _needs_bridge(moves: Moves, window: Window, node: int) -> bool:
     """Whether `path`, taken from committed `node`, makes a forbidden move before it restarts."""
+    if node < 0:
+        return False
     path = window.path
-    for t in range(window.first, window.end if node >= 0 else 0):
+    for t in range(window.first, window.end):
         cost, node = follow(moves, t, node, candidate_of(moves, t, path[t]))
         if cost == INF:
             return not forbidden(moves, t, path[t - 1], path[t])
@@ -150,21 +161,21 @@ def _needs_bridge(moves: Moves, window: Window, node: int) -> bool:
 
 @inline
 def _close(
-    moves: Moves, window: Window, ledger: Ledger, out: OutMatrix, committing: bool
+    moves: Moves, window: Window, tip: PathTip, out: OutMatrix, committing: bool
 ) -> tuple[int, int]:
     origin = window.first
     if origin == window.end:
         return origin, DONE
     if committing:
-        t, outcome = _find_path(moves, window, ledger)
+        t, outcome = _find_path(moves, window, tip)
         if outcome > HUGE:
             return t, outcome
     trace_window(moves, window)
-    bridged = _needs_bridge(moves, window, ledger.node) and bridge(moves, window, ledger.node)
+    bridged = _needs_bridge(moves, window, tip.node) and bridge(moves, window, tip.node)
     path = window.detour if bridged else window.path
     for t in range(origin, window.end):
         out[t - origin, SLOT] = slot(moves, t, candidate_of(moves, t, path[t]))
-        if committing and not _commit(moves, window, ledger, path[t], out, t - origin):
+        if committing and not _commit(moves, window, tip, path[t], out, t - origin):
             return t, OVERFLOW
     return window.end, DONE
 
@@ -174,7 +185,7 @@ def run(
     action: int,
     moves: Moves,
     window: Window,
-    ledger: Ledger,
+    tip: PathTip,
     scores: Floats,
     steps: int,
     allowance: int,
@@ -185,20 +196,20 @@ def run(
     Records go to `out`. Gives the step it stopped at, and why. A failure changes nothing.
     """
     first, end, window.allowance = window.first, window.end, allowance
-    booked = ledger.node, ledger.total, ledger.carry, ledger.breaks
+    old_tip = tip.node, tip.total, tip.carry, tip.breaks
     if window.pinned and first:
         copy(window.rows[nodes_of(moves, first - 1)], window.anchor)
     if action == TAKE:
         copy(scores, window.scores[start(moves, end) :])
-        t, outcome = _take(moves, window, ledger, end + steps, out, True)
+        t, outcome = _take(moves, window, tip, end + steps, out, True)
     else:
-        t, outcome = _close(moves, window, ledger, out, action == FINISH)
+        t, outcome = _close(moves, window, tip, out, action == FINISH)
     if outcome > HUGE:
-        ledger.node, ledger.total, ledger.carry, ledger.breaks = booked
+        tip.node, tip.total, tip.carry, tip.breaks = old_tip
         if window.pinned and first:
             row = window.rows[nodes_of(moves, first - 1)]
             copy(window.anchor[: len(row)], row)
         window.first = window.end = first
-        window.traced = window.backed = 0
-        _take(moves, window, ledger, end, out, False)
+        window.traced = window.smoothed = 0
+        _take(moves, window, tip, end, out, False)
     return t, outcome

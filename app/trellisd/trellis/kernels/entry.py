@@ -1,7 +1,11 @@
 """What each kind of transition supplies: the best entry into each candidate, and its source.
 
-`before` holds the scores of the candidates of step `t - 1`, none of them above 0. An *offer* is
-such a score less the weighted cost of a move.
+    offer(i, j) = before[i] - weight * cost(i, j)
+    entry[j] = max_i offer(i, j)        source[j] = the first i with that offer
+
+`before` holds the scores of the candidates of step `t - 1`, none of them above 0. Trying every pair
+takes K x K time, and most kinds do better. With a switch cost, a candidate is best entered from
+itself or from the best one. A graph tries only its edges. `table` and `line` have the others.
 """
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd

@@ -1,4 +1,6 @@
-"""Up to 32 states, the commonest case, where a whole row is one vector.
+"""The forward pass and traceback for up to 32 states, where a whole row is one vector.
+
+    row[t] = max_i(row[t-1, i] - table[i, :]) + scores[t], less its maximum
 
 Each row waits for the one before, which would leave most of the CPU idle. So a long run of steps is
 cut into strands that advance together, each from a guessed row. The recursion soon forgets where it
@@ -125,8 +127,8 @@ def _tracer(lanes: int) -> Callable[..., int]:
         stays, entries = simd.raw(moves.stay), simd.raw(moves.cheapest_entry)
         while t > 0:
             # Staying wins outright when it beats what a score of 0 could offer from elsewhere.
-            stay, rival, at = stays[state], -entries[state], (t - 1) * size + state
-            while at >= 0 and cells[at] - stay > rival:
+            stay, elsewhere, at = stays[state], -entries[state], (t - 1) * size + state
+            while at >= 0 and cells[at] - stay > elsewhere:
                 t, at = t - 1, at - size
                 states[t] = state
             if t > 0:

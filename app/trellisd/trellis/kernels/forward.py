@@ -1,4 +1,16 @@
-"""The forward pass of every decoder: enter a step, add its scores, subtract the maximum."""
+"""Viterbi's forward pass, which every decoder shares.
+
+Of all the paths that end at node j of step t, only the best can begin the best whole path. So:
+
+    entry[j] = max_i(row[t-1, i] - weight * cost(i, j))       `enter`, by the kind of transition
+    row[t, j] = entry[j] + scores[t, j] - top                 `settle`; top makes the maximum 0
+
+Scores are T x K and rows T x nodes, both flat. Taking `top` off keeps precision at any length.
+Backpointers are not stored: a plain maximum is far quicker than one that also says where it was,
+and a traceback needs only one a step, which it works out again from the row before.
+
+See Forney, "The Viterbi Algorithm" (Proceedings of the IEEE, 1973).
+"""
 
 import math
 from collections.abc import Callable

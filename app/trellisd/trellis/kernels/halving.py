@@ -1,8 +1,11 @@
 """Convex distances on a line, by halving the range of sources that each target needs to try.
 
-The best source never moves left as the target moves right. So it is found for one target of each
-block, between those found for its neighbours, and a block tries only the sources between its own
-and the next block's. Unlike an envelope's, these loops are vectors whatever the scores look like.
+    entry[j] = max_i(scores[i] - weight * distance(places[i], targets[j]))
+
+Places and targets are sorted, and the best source never moves left as the target moves right. So
+find it for the middle target: those to its left need only try the sources up to that one, and those
+to its right the sources from it on. Halve again, down to blocks of 32 targets, which try their few
+sources together. Unlike an envelope's, these loops are vectors whatever the scores look like.
 """
 
 from typing import Annotated, Any
@@ -11,8 +14,8 @@ import numpy as np
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd_math import store_padded, where_above
-from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slot
-from trellisd.trellis.kernels.rows import arrange, lowest_finite, put_back, top_of
+from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slots_of
+from trellisd.trellis.kernels.rows import arrange, lowest_finite, top_of
 
 _BLOCK = 32
 _ROUNDING = 2e-15  # of an offer, at most
@@ -119,22 +122,8 @@ def _best_offers(
     return tops
 
 
-@inline
-def _line_up(
-    moves: Moves, t: int, before: Floats, size: int, scratch: OutFloats
-) -> tuple[slice, slice, slice]:
-    """Write the sources' places and scores, and the targets' places, from left to right."""
-    was, now, earlier = slot(moves, t - 1, 0), slot(moves, t, 0), len(before)
-    places, scores = slice(0, earlier), slice(earlier, 2 * earlier)
-    targets = slice(2 * earlier, 2 * earlier + size)
-    arrange(moves.values[was:], moves.order[was:], scratch[places])
-    arrange(before, moves.order[was:], scratch[scores])
-    arrange(moves.values[now:], moves.order[now:], scratch[targets])
-    return places, scores, targets
-
-
 @routine
-def _raise(
+def raise_by_halving(
     moves: Moves,
     weight: float,
     places: Floats,
@@ -143,6 +132,10 @@ def _raise(
     entry: OutFloats,
     scratch: OutFloats,
 ) -> bool:
+    """Raise each entry to the offer of the source that is best there, were `weight` the weight.
+
+    Gives False, with nothing done, if ties are too many.
+    """
     if not _find_ranges(moves, weight, 0.0, places, scores, targets, scratch):
         return False
     for j in range(0, len(targets), _BLOCK):
@@ -154,43 +147,22 @@ def _raise(
 
 
 @routine
-def raise_by_halving(
-    moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
-) -> bool:
-    """Raise each entry to the offer of the source that is best there, were `weight` the weight.
-
-    Gives False, with nothing done, if ties are too many.
-    """
-    if moves.in_order:
-        return _raise(moves, weight, moves.values, before, moves.values, entry, scratch)
-    size, order = len(entry), moves.order[slot(moves, t, 0) :]
-    entries, rest = scratch[:size], scratch[size:]
-    places, scores, targets = _line_up(moves, t, before, size, rest)
-    arrange(entry, order, entries)
-    done = _raise(
-        moves, weight, rest[places], rest[scores], rest[targets], entries, rest[targets.stop :]
-    )
-    put_back(entries, order, entry)
-    return done
-
-
-@routine
 def sources_by_halving(
     moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
 ) -> bool:
     """The first best source of every candidate, or -1, were there no cap. False as above."""
     squared, weight, reach = moves.metric == SQUARED, moves.weight, moves.max_jump
-    size = len(sources)
-    parts = _line_up(moves, t, before, size, scratch)
-    places, scores, targets = scratch[parts[0]], scratch[parts[1]], scratch[parts[2]]
-    rest = scratch[parts[2].stop :]
+    was, now, size = slots_of(moves, t - 1), slots_of(moves, t), len(sources)
+    places, targets = moves.places[was], moves.places[now]
+    names, order = moves.order[was], moves.order[now]
+    scores, rest = scratch[: len(before)], scratch[len(before) :]
+    arrange(before, names, scores)
     # A range must hold every source that rounding may tie with the best for any target.
     gap = min(max(places[-1] - targets[0], targets[-1] - places[0]), reach)
     score = lowest_finite(scores) if reach < INF else top_of(scores)
     lowest = score - weight * (gap * gap if squared else gap)
     if not _find_ranges(moves, weight, _ROUNDING * abs(lowest), places, scores, targets, rest):
         return False
-    names, order = moves.order[slot(moves, t - 1, 0) :], moves.order[slot(moves, t, 0) :]
     for j in range(0, size, _BLOCK):
         own = simd.load(targets, j, _splat(targets[j]))
         first, end = _between(rest, j // _BLOCK, j // _BLOCK + 1)

@@ -1,13 +1,28 @@
-"""Distances between plain numbers in O(K) a step, by the distance transform.
+"""Distances between plain numbers, in about K time a step.
 
-See Felzenszwalb and Huttenlocher, "Distance Transforms of Sampled Functions" (2012).
+    entry[j] = max_i(before[i] - weight * distance(place[i], place[j]))
+
+Seen from the targets, each source's offers form a parabola or a cone with its peak at the source.
+All have the same shape, so two cross at most once, and their upper envelope is built in one pass
+from left to right. That is the distance transform of Felzenszwalb and Huttenlocher, "Distance
+Transforms of Sampled Functions" (Theory of Computing, 2012). `sweep` and `halving` find the same
+entries a vector at a time, so they are tried first. All three take candidates sorted by place.
 """
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.halving import raise_by_halving, sources_by_halving
-from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, cost_of, line_cost, slot, weigh
-from trellisd.trellis.kernels.rows import fill, top_before
+from trellisd.trellis.kernels.moves import (
+    INF,
+    SQUARED,
+    Moves,
+    cost_of,
+    line_cost,
+    slot,
+    slots_of,
+    weigh,
+)
+from trellisd.trellis.kernels.rows import arrange, fill, put_back, top_before
 from trellisd.trellis.kernels.sweep import raise_by_sweeping
 
 _NEARBY = 24  # sources on each side of a target that are worth trying one by one
@@ -26,12 +41,16 @@ def _crossing(squared: bool, weight: float, left: float, right: float, lead: flo
 
 @routine
 def _envelope(
-    moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
+    moves: Moves,
+    weight: float,
+    source_places: Floats,
+    before: Floats,
+    target_places: Floats,
+    entry: OutFloats,
+    scratch: OutFloats,
 ) -> None:
     """Raise each entry to the offer of the source that is best there, were `weight` the weight."""
-    was, now, size = slot(moves, t - 1, 0), slot(moves, t, 0), len(entry)
-    sources, source_places = simd.raw(moves.order[was:]), simd.raw(moves.values[was:])
-    targets, places = simd.raw(moves.order[now:]), simd.raw(moves.values[now:])
+    sources, places, size = simd.raw(source_places), simd.raw(target_places), len(entry)
     scores, best, hull = simd.raw(before), simd.raw(entry), simd.raw(scratch)
     squared, reach, cap, price = moves.metric == SQUARED, moves.max_jump, moves.cap, moves.weight
 
@@ -39,18 +58,18 @@ def _envelope(
     # the line, its score, where it takes over, and the first target that is beyond its reach.
     top, near, far = -4, 0, 0
     for k in range(len(before)):
-        place, score = source_places[sources[k]], scores[sources[k]]
+        place, score = sources[k], scores[k]
         if score == -INF:
             continue
         earliest, beyond = -INF, INF
         if reach < INF:
-            while near < size and place - places[targets[near]] > reach:
+            while near < size and place - places[near] > reach:
                 near += 1
-            while far < size and places[targets[far]] - place <= reach:
+            while far < size and places[far] - place <= reach:
                 far += 1
             if near >= far:
                 continue
-            earliest, beyond = places[targets[near]], places[targets[far]] if far < size else INF
+            earliest, beyond = places[near], places[far] if far < size else INF
         takeover = -INF
         while top >= 0:
             crossing = _crossing(squared, weight, hull[top], place, hull[top + 1] - score)
@@ -62,9 +81,10 @@ def _envelope(
         top += 4
         hull[top], hull[top + 1], hull[top + 2], hull[top + 3] = place, score, takeover, beyond
 
+    if top < 0:
+        return
     at, hull[top + 6] = 0, INF
-    for k in range(size if top >= 0 else 0):
-        j = targets[k]
+    for j in range(size):
         while hull[at + 6] <= places[j]:
             at += 4
         cost = line_cost(squared, cap, reach, hull[at], places[j])
@@ -72,25 +92,35 @@ def _envelope(
             best[j] = max(best[j], hull[at + 1] - price * cost)
 
 
-@inline
-def _transform(
-    moves: Moves, t: int, weight: float, before: Floats, entry: OutFloats, scratch: OutFloats
-) -> None:
-    if not raise_by_halving(moves, t, weight, before, entry, scratch):
-        _envelope(moves, t, weight, before, entry, scratch)
-
-
 @routine
-def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
+def _enter_in_order(
+    moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats
+) -> None:
+    """`enter_line`, with the candidates of both steps running from left to right."""
+    places, targets = moves.places[slots_of(moves, t - 1)], moves.places[slots_of(moves, t)]
     limited = moves.max_jump < INF
     # With a cap, the best source within reach offers its score less the cap.
     fill(entry, -INF if limited else top_before(moves, before) - weigh(moves, moves.cap))
-    if limited and moves.cap < INF:
-        _transform(moves, t, 0.0, before, entry, scratch)
     if moves.width and moves.metric != SQUARED and not limited:
-        raise_by_sweeping(moves, before, entry, scratch)
+        raise_by_sweeping(moves.weight, places, before, entry)
+        return
+    for weight in (moves.weight, 0.0):  # at no weight, the best source is the best within reach
+        if not raise_by_halving(moves, weight, places, before, targets, entry, scratch):
+            _envelope(moves, weight, places, before, targets, entry, scratch)
+        if not (limited and moves.cap < INF):
+            break
+
+
+@inline
+def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
+    if moves.in_order:
+        _enter_in_order(moves, t, before, entry, scratch)
     else:
-        _transform(moves, t, moves.weight, before, entry, scratch)
+        both = len(before) + len(entry)
+        scores, entries = scratch[: len(before)], scratch[len(before) : both]
+        arrange(before, moves.order[slots_of(moves, t - 1)], scores)
+        _enter_in_order(moves, t, scores, entries, scratch[both:])
+        put_back(entries, moves.order[slots_of(moves, t)], entry)
 
 
 @inline
@@ -116,11 +146,13 @@ def line_sources(
         moves, t, before, sources, scratch
     ):
         return False
+    if not capped:
+        return True
     lead, flat = -1, -INF  # the best offer at the cap, which is open to every candidate
-    for i in range(len(before) if capped else 0):
+    for i in range(len(before)):
         if before[i] - weigh(moves, moves.cap) > flat:
             lead, flat = i, before[i] - weigh(moves, moves.cap)
-    for j in range(len(sources) if lead >= 0 else 0):
+    for j in range(len(sources)):
         i = sources[j]
         offer = before[i] - weigh(moves, cost_of(moves, t, i, j)) if i >= 0 else -INF
         if offer < flat or (offer == flat and lead < i):
@@ -132,16 +164,16 @@ def line_sources(
 def nearby_source(moves: Moves, t: int, before: Floats, j: int) -> tuple[bool, int]:
     """The best source near candidate `j`, and whether those further off are sure to be worse."""
     was, place = slot(moves, t - 1, 0), moves.values[slot(moves, t, j)]
-    order, places = simd.raw(moves.order[was:]), simd.raw(moves.values[was:])
+    order, places = simd.raw(moves.order[was:]), simd.raw(moves.places[was:])
     low, high = 0, len(before)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if places[order[middle]] < place else (low, middle)
+        low, high = (middle + 1, high) if places[middle] < place else (low, middle)
     best, top = -1, -INF
     for k, way in ((low, 1), (low - 1, -1)):
         while 0 <= k < len(before):
             i = int(order[k])
-            cost = line_cost(moves.metric == SQUARED, moves.cap, moves.max_jump, places[i], place)
+            cost = line_cost(moves.metric == SQUARED, moves.cap, moves.max_jump, places[k], place)
             cost = weigh(moves, cost)
             if cost == INF or -cost < top:  # no score is above 0
                 break

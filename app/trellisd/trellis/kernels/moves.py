@@ -75,7 +75,7 @@ class Moves(Struct):
     values: Floats  # by slot
     order: Ints  # LINE, by slot: each step's candidates by rising value
     in_order: bool  # fixed states are listed that way already
-    places: Floats  # the values of fixed states, in that order
+    places: Floats  # LINE, by slot: the values in that order
 
     # For sums over paths: exp(least - weighted cost), or empty. [from, to] and [to, from].
     factors: Floats
@@ -97,6 +97,12 @@ def width(moves: Moves, t: int) -> int:
 @inline
 def slot(moves: Moves, t: int, candidate: int) -> int:
     return candidate if moves.width else moves.starts[t] + candidate
+
+
+@inline
+def slots_of(moves: Moves, t: int) -> slice:
+    """Step `t` in an array that is by slot."""
+    return slice(slot(moves, t, 0), slot(moves, t, 0) + width(moves, t))
 
 
 @inline

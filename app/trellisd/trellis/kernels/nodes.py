@@ -1,7 +1,11 @@
 """Moves between nodes, which add `min_duration` to the moves between candidates.
 
-A path enters a candidate in the last layer, sinks one layer each step that it stays, and may
-leave only from layer 0.
+For a minimum duration D, a row has D layers of K nodes. A path enters a candidate in the last
+layer, sinks one layer each step that it stays, and may leave only from layer 0:
+
+    entry[D-1, j] = max_i(before[0, i] - cost(i, j))
+    entry[wait, j] = before[wait + 1, j] - cost(j, j)
+    entry[0, j] = max(before[0, j], before[1, j]) - cost(j, j)
 """
 
 from trellisd.compiled import Floats, OutFloats, inline, routine, simd
@@ -63,14 +67,15 @@ def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: 
                 new[wait * size + j] = (
                     old[(wait + 1) * earlier + max(same(moves, t, j), 0)] - stays[j]
                 )
-    for j in range(size if moves.distinct else 0):
-        if row[last * size + j] > -INF:
-            list_node_offers(moves, t, before, last * size + j, scratch[: len(before)])
-            row[last * size + j] = top_of(scratch[:earlier])
+    if moves.distinct:
+        for j in range(size):
+            if row[last * size + j] > -INF:
+                list_node_offers(moves, t, before, last * size + j, scratch[: len(before)])
+                row[last * size + j] = top_of(scratch[:earlier])
 
 
 @routine
-def previous(moves: Moves, t: int, before: Floats, node: int, scratch: OutFloats) -> int:
+def backpointer(moves: Moves, t: int, before: Floats, node: int, scratch: OutFloats) -> int:
     """The node of step `t - 1` on the best path to `node`, which some path reaches."""
     if moves.layers == 1:
         source = best_source(moves, t, before, node, scratch)

@@ -52,10 +52,11 @@ def top_before(moves: Moves, before: Floats) -> float:
 @inline
 def first_equal(row: Floats, top: float) -> int:
     """The first place of `top`; -1 if it is impossible."""
-    for i in range(0, len(row) if top > -INF else 0, LANES):
-        found = simd.lanes_equal(simd.load(row, i, simd.splat(-INF)), top)
-        if found:
-            return i + int(simd.first_lane(found))
+    if top > -INF:
+        for i in range(0, len(row), LANES):
+            found = simd.lanes_equal(simd.load(row, i, simd.splat(-INF)), top)
+            if found:
+                return i + int(simd.first_lane(found))
     return -1
 
 

@@ -1,7 +1,11 @@
-"""The full path, in blocks that stay in cache, so that its memory hardly grows with the steps.
+"""The full path: the forward pass, and then the traceback.
 
-Each block is traced back at once, from the best node a little past its end. That guess is nearly
-always on the final path. A block where it was not is run again from its saved first row.
+    path[T-1] = the best node of row[T-1]        path[t-1] = backpointer(t, path[t])
+
+Keeping all T rows would take as much memory as the scores, so the steps go in blocks that stay in
+cache. Each block is traced back at once, from the best node a little past its end. Best paths soon
+merge, so that guess is nearly always on the final path. A block where it was not is run again from
+its saved first row.
 """
 
 import numpy as np
@@ -11,7 +15,7 @@ from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.few import is_few, trace_few
 from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
 from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
-from trellisd.trellis.kernels.nodes import previous
+from trellisd.trellis.kernels.nodes import backpointer
 from trellisd.trellis.kernels.rows import copy, first_best
 
 BLOCK_NODES = 1 << 15
@@ -28,7 +32,7 @@ def trace(moves: Moves, rows: OutFloats, path: OutInts, last: int, scratch: OutF
             t = trace_few(moves, rows, path, t)
             if t == 0:
                 break
-        path[t - 1] = previous(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
+        path[t - 1] = backpointer(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
         t -= 1
 
 
@@ -84,8 +88,9 @@ def _search(
             copy(rows[block * nodes : (last + 1) * nodes], rows)
             ready = last + 1 - block
         worst = max(worst, outcome)
-    for t in range(len(path) if moves.layers > 1 else 0):
-        path[t] = candidate_of(moves, t, path[t])
+    if moves.layers > 1:
+        for t in range(len(path)):
+            path[t] = candidate_of(moves, t, path[t])
     return len(path), worst
 
 
@@ -94,8 +99,9 @@ def _search_all(
     moves: Moves, scores: Floats, cuts: Sizes, restart: bool, path: OutInts, picked: OutFloats
 ) -> tuple[int, int]:
     steps, widest = len(path), moves.width
-    for t in range(0 if widest else steps):
-        widest = max(widest, width(moves, t))
+    if not widest:
+        for t in range(steps):
+            widest = max(widest, width(moves, t))
     nodes = widest * moves.layers
     block = max(LEAST_BLOCK, BLOCK_NODES // nodes) if moves.width else steps
     held = start(moves, min(steps, block + MOST_AHEAD + 1)) * moves.layers

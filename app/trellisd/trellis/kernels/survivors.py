@@ -1,13 +1,16 @@
-"""Which nodes still lie on the best path to some node of the newest step.
+"""Early commits: which nodes still lie on the best path to some node of the newest step.
 
-A step with one such node is settled for good. Each node dies once, so the cost of a step does not
-grow with the lag. See Sramek, Brejova and Vinar, "On-line Viterbi Algorithm" (WABI 2007).
+Backpointers make those *survivors* a tree. Each node counts its children. One with none is pruned,
+which may leave its parent with none. A step with one survivor is settled for good, as every later
+path must pass through it. Each node dies once, so the cost of a step does not grow with the lag.
+
+See Sramek, Brejova and Vinar, "On-line Viterbi Algorithm" (WABI 2007).
 """
 
 from trellisd.compiled import inline, routine
 from trellisd.trellis.kernels.entry import best_sources
 from trellisd.trellis.kernels.moves import INF, Moves, nodes_of, start, width
-from trellisd.trellis.kernels.nodes import previous
+from trellisd.trellis.kernels.nodes import backpointer
 from trellisd.trellis.kernels.rows import first_best
 from trellisd.trellis.kernels.window import Window
 
@@ -22,7 +25,7 @@ def _prune(moves: Moves, window: Window, t: int, node: int) -> None:
     """Remove a node with no children, and each ancestor that had no other."""
     window.alive[t] -= 1
     while t > window.first:
-        t, node = t - 1, window.parents[first_node(moves, t) + node]
+        t, node = t - 1, window.backpointers[first_node(moves, t) + node]
         window.children[first_node(moves, t) + node] -= 1
         if window.children[first_node(moves, t) + node]:
             break
@@ -32,7 +35,7 @@ def _prune(moves: Moves, window: Window, t: int, node: int) -> None:
 @routine
 def grow(moves: Moves, window: Window, t: int) -> None:
     """Add step `t` to the tree."""
-    row, parents = window.rows[nodes_of(moves, t)], window.parents[first_node(moves, t) :]
+    row, backpointers = window.rows[nodes_of(moves, t)], window.backpointers[first_node(moves, t) :]
     window.alive[t] = 0
     for node in range(len(row)):
         window.alive[t] += row[node] > -INF
@@ -43,18 +46,19 @@ def grow(moves: Moves, window: Window, t: int) -> None:
     for node in range(len(before)):
         children[node] = 0
     free = before[: width(moves, t - 1)]
-    best_sources(moves, t, free, parents[entering : len(row)], window.scratch)
+    best_sources(moves, t, free, backpointers[entering : len(row)], window.scratch)
     best = first_best(before)
     for node in range(len(row)):
         if row[node] > -INF:
             if node < entering:
-                parents[node] = previous(moves, t, before, node, window.scratch)
-            elif parents[node] < 0:  # a restart
-                parents[node] = best
-            children[parents[node]] += 1
-    for node in range(len(before) if t > window.first else 0):
-        if before[node] > -INF and children[node] == 0:
-            _prune(moves, window, t - 1, node)
+                backpointers[node] = backpointer(moves, t, before, node, window.scratch)
+            elif backpointers[node] < 0:  # a restart
+                backpointers[node] = best
+            children[backpointers[node]] += 1
+    if t > window.first:
+        for node in range(len(before)):
+            if before[node] > -INF and children[node] == 0:
+                _prune(moves, window, t - 1, node)
 
 
 @inline

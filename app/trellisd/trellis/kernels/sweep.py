@@ -1,15 +1,17 @@
 """Absolute distance between fixed states: carry the best offer rightward, and then leftward.
 
-A vector takes the offers from 1, 2 and 4 places back, each time on top of the last, which covers
-7 places. Everything further back is in the vector before it.
+    best[j] = max(scores[j], best[j-1] - weight * (places[j] - places[j-1]))
+
+Places are sorted. That recurrence would go one state at a time, so a vector takes the offers from
+1, 2 and 4 places back, each time on top of the last, which covers 7 places. Everything further back
+is in the vector before it.
 """
 
 from collections.abc import Callable
 
 from trellisd.compiled import Floats, OutFloats, inline, routine, simd
 from trellisd.compiled.simd import LANES
-from trellisd.trellis.kernels.moves import INF, Moves
-from trellisd.trellis.kernels.rows import arrange, put_back
+from trellisd.trellis.kernels.moves import INF
 
 
 def _carrier(way: int) -> Callable[..., None]:
@@ -37,19 +39,7 @@ _rightward, _leftward = _carrier(1), _carrier(-1)
 
 
 @routine
-def _sweep(weight: float, places: Floats, scores: Floats, entry: OutFloats) -> None:
+def raise_by_sweeping(weight: float, places: Floats, scores: Floats, entry: OutFloats) -> None:
+    """Raise each entry to its best offer, were there no cap."""
     _rightward(weight, places, scores, entry)
     _leftward(weight, places, scores, entry)
-
-
-@inline
-def raise_by_sweeping(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
-    """Raise each entry to its best offer, were there no cap."""
-    if moves.in_order:
-        _sweep(moves.weight, moves.places, before, entry)
-        return
-    scores, entries = scratch[: len(entry)], scratch[len(entry) : 2 * len(entry)]
-    arrange(before, moves.order, scores)
-    arrange(entry, moves.order, entries)
-    _sweep(moves.weight, moves.places, scores, entries)
-    put_back(entries, moves.order, entry)

@@ -1,11 +1,17 @@
-"""Dense transitions between many states, skipping the moves that cannot win.
+"""A dense K x K table of costs, skipping the moves that cannot win.
 
-Where few states can beat staying put or coming from the best one, only those are tried. Where many
-can, a best move nearly always comes from a leading state or is among its target's cheapest, and a
-bound proves when it does: any other move has both a lower score and a higher cost than those.
+    entry[j] = max_i(before[i] - costs[i, j])
 
-A state that lasts long tends to lead, and to be dear to leave. So for that bound, each state has a
-*toll*, the going cost of a good move from it, which is taken off both its score and its costs.
+1. Seed each entry with the better of two offers: staying put, and coming from the best state.
+2. A state is *active* if its cheapest move could beat the worst seed. No other state can raise any
+   entry, so only the active ones are tried. With sticky states there are few.
+3. If there are many, try only the highest-scoring states (the *leaders*), and the cheapest few
+   moves into each target. Any other move scores less than a leader and costs more than those few,
+   which bounds its offer. Only a target whose entry is below that bound tries all its sources.
+
+A state that lasts long tends to lead, and to be dear to leave, which would loosen the bound. So in
+3 each state has a *toll*, the going cost of a good move from it, which is taken off both its score
+and its costs. All of this is exact.
 """
 
 from collections.abc import Callable
@@ -34,8 +40,8 @@ def _seed(moves: Moves, before: Floats, best: int, j: int) -> Any:
 
 
 @inline
-def _rivals(moves: Moves, before: Floats, i: int, floor: float) -> int:
-    """One bit for each state from `i` on whose cheapest move beats `floor`."""
+def _active(moves: Moves, before: Floats, i: int, floor: float) -> int:
+    """One bit for each state from `i` on that is active: its cheapest move beats `floor`."""
     none = _splat(-INF)
     offers = simd.load(before, i, none) - simd.load_padded(moves.cheapest_exit, i, none)
     return int(simd.lanes_above(offers, floor))
@@ -49,7 +55,8 @@ def _raiser(lanes: int) -> Callable[..., None]:
         size, table, scores = len(before), moves.table, simd.raw(before)
         entries, minus = simd.load(entry, j, splat(INF)), splat(moves.minus_one)
         listed, span = len(states) < size, simd.raw(moves.panel_spans[2 * (j // PANEL) :])
-        for k in range(0 if listed else span[0], len(states) if listed else span[1]):
+        first, end = 0 if listed else span[0], len(states) if listed else span[1]
+        for k in range(first, end):
             i = simd.raw(states)[k] if listed else k
             if listed and size > _CACHED:
                 for lane in range(0, lanes, LANES):
@@ -119,16 +126,16 @@ def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, scratch: Out
 
 
 @inline
-def _list_rivals(moves: Moves, before: Floats, floor: float, best: int, rivals: OutSizes) -> int:
-    """List the rivals other than `best`, and give their count."""
-    count = 0
+def _list_active(moves: Moves, before: Floats, floor: float, best: int, states: OutSizes) -> int:
+    """List the active states other than `best`, and give their number."""
+    listed = 0
     for i in range(0, len(before), PANEL):
-        found = _rivals(moves, before, i, floor)
+        found = _active(moves, before, i, floor)
         while found:
-            rivals[count] = i + simd.first_lane(found)
-            count += rivals[count] != best
+            states[listed] = i + simd.first_lane(found)
+            listed += states[listed] != best
             found &= found - 1
-    return count
+    return listed
 
 
 @routine
@@ -142,17 +149,17 @@ def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloa
         lows = simd.minimum(lows, seeds)
 
     # Any other state matters only if it can beat the worst of those seeds.
-    floor, rivals, states, first = float(simd.smallest(lows)), 0, scratch.view(np.int64), 0
+    floor, active, states, first = float(simd.smallest(lows)), 0, scratch.view(np.int64), 0
     for i in range(0, size, PANEL):
-        rivals += simd.count_lanes(_rivals(moves, before, i, floor))
-    if moves.leaders and rivals > 2 * moves.leaders:
+        active += simd.count_lanes(_active(moves, before, i, floor))
+    if moves.leaders and active > 2 * moves.leaders:
         first = _enter_by_bound(moves, before, entry, scratch)
     if first < size:
-        crowded = 3 * rivals > 2 * size  # so that going through all states is quicker than a list
-        count = size if crowded else _list_rivals(moves, before, floor, best, states)
-        if count:
+        crowded = 3 * active > 2 * size  # so that going through all states is quicker than a list
+        listed = size if crowded else _list_active(moves, before, floor, best, states)
+        if listed:
             for j in range(first, size, PANEL):
-                _raise(moves, before, entry, j, states[:count])
+                _raise(moves, before, entry, j, states[:listed])
     return floor
 
 
@@ -171,13 +178,13 @@ def _first_source(moves: Moves, before: Floats, j: int, entry: float) -> int:
 def table_sources(moves: Moves, before: Floats, sources: OutInts, scratch: OutFloats) -> None:
     """The first best predecessor of every state, or -1."""
     size, entry, never = len(before), scratch[: len(before)], _splat(INF)
-    floor, count = enter_table(moves, before, entry, scratch[size:]), 0
+    floor, active = enter_table(moves, before, entry, scratch[size:]), 0
     for j in range(size):
         if entry[j] == -INF:
             entry[j] = INF  # so that no offer equals it
         sources[j] = -1
-        count += before[j] > -INF and before[j] - moves.cheapest_exit[j] >= floor
-    if 4 * count > size > PANEL:  # a column is in one piece, and its search ends early
+        active += before[j] > -INF and before[j] - moves.cheapest_exit[j] >= floor
+    if 4 * active > size > PANEL:  # a column is in one piece, and its search ends early
         for j in range(size):
             sources[j] = _first_source(moves, before, j, entry[j])
         return

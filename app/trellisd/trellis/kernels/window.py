@@ -10,7 +10,7 @@ from trellisd.compiled import OutFloats, OutInts, inline, routine
 from trellisd.compiled.struct import Struct
 from trellisd.trellis.kernels.forward import HUGE, advance
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, width
-from trellisd.trellis.kernels.nodes import follow, previous
+from trellisd.trellis.kernels.nodes import backpointer, follow
 from trellisd.trellis.kernels.rows import fill, first_best
 
 
@@ -24,7 +24,7 @@ class Window(Struct):
     first: int  # the first step not committed
     end: int  # one past the last step taken in
     traced: int  # `path` is a chain of best predecessors below this step
-    backed: int  # `backs` is filled below this step
+    smoothed: int  # `beta` is filled below this step
     allowance: int  # how many more steps this call may go over again
 
     scores: OutFloats  # by candidate
@@ -35,13 +35,13 @@ class Window(Struct):
     scratch: OutFloats
 
     # For early commits: the tree of surviving paths.
-    parents: OutInts  # by node
+    backpointers: OutInts  # by node
     children: OutInts  # by node: how many survive
     alive: OutInts  # by step: how many nodes survive
 
     # For confidence, by node.
-    sums: OutFloats
-    backs: OutFloats
+    alpha: OutFloats
+    beta: OutFloats
 
 
 @routine
@@ -53,7 +53,7 @@ def trace_window(moves: Moves, window: Window) -> None:
         path[t] = node
         if t < window.first or t == 0:
             break
-        node = previous(moves, t, rows[nodes_of(moves, t - 1)], node, window.scratch)
+        node = backpointer(moves, t, rows[nodes_of(moves, t - 1)], node, window.scratch)
         t -= 1
     window.allowance -= window.end - 1 - t
     window.traced = window.end
@@ -92,7 +92,9 @@ def _bridge(moves: Moves, window: Window, node: int, spare: OutFloats) -> bool:
         return False
     detour[end - 1] = goal
     for t in range(end - 1, window.first, -1):
-        detour[t - 1] = previous(moves, t, spare[nodes_of(moves, t - 1)], detour[t], window.scratch)
+        detour[t - 1] = backpointer(
+            moves, t, spare[nodes_of(moves, t - 1)], detour[t], window.scratch
+        )
     for t in range(end, window.end):
         detour[t] = path[t]
     return True

@@ -1,13 +1,16 @@
-"""The n best paths.
+"""The n best paths, from all T rows of the forward pass.
 
-Read backward, every path follows best predecessors except at some *turns*, each of which loses a
-known amount. A path's children add one turn before all of its own. So each path has one parent,
-which is no worse, and taking the least loss each time lists them in order, none twice.
+Read backward, every path follows backpointers except at some *turns*. Coming to node j from i, in
+place of its backpointer, loses entry[j] - offer(i, j), and a path's score is the best score less
+its losses. A path's children add one turn before all of its own. So each path has one parent, which
+is no worse, and taking the least loss from a queue each time lists them in order, none twice.
+
+Turns are the sidetracks of Eppstein, "Finding the k Shortest Paths" (SIAM J. Computing, 1998).
 """
 
 from trellisd.compiled import OutFloats, OutInts, OutMatrix, inline, kernel
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of
-from trellisd.trellis.kernels.nodes import list_node_offers, previous
+from trellisd.trellis.kernels.nodes import backpointer, list_node_offers
 from trellisd.trellis.kernels.rows import copy, first_best
 
 # The columns of the queue: a path that leaves its parent by going to NODE at STEP.
@@ -38,9 +41,13 @@ def rank_paths(
             path[t] = parent[t]
         path[turn] = queue[found, NODE]
         for t in range(turn, 0, -1):
-            path[t - 1] = previous(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
+            path[t - 1] = backpointer(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
 
-        for t in range(turn if found else steps, 0 if found + 1 < len(queue) else steps, -1):
+        if found + 1 == len(queue):  # no child is wanted
+            found += 1
+            break
+        latest = turn if found else steps  # only the best path's children may end elsewhere
+        for t in range(latest, 0, -1):
             offers = rows[nodes_of(moves, t - 1)]
             if t < steps:
                 list_node_offers(moves, t, offers, path[t], scratch[: len(offers)])
