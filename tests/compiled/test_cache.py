@@ -59,7 +59,10 @@ def test_a_constant_from_another_module_is_part_of_the_key(run):
 def test_a_damaged_file_is_a_miss_and_is_mended(run, tmp_path):
     run()
     files = sorted(f for f in (tmp_path / "cache").rglob("*") if f.is_file() and f.stat().st_size)
-    files[0].write_bytes(b"")
+    for file in files:
+        file.write_bytes(b"")
+    assert run() == (-1.5, 2)
+    files[0].unlink()
     assert run() == (-1.5, 1)  # the cached caller finds a callee that was compiled anew
     for file in files:
         whole = file.read_bytes()

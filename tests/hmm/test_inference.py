@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 from tests.hmm.random_models import ALL_FAMILIES, FAMILIES, hmmlearn_twin, random_model
 from tests.hmm.test_autoregressive import joint_law, joint_score
 from tests.hmm.test_emissions import marginal_score, readings_with_gaps
+from tests.trellis.oracle import KINDS, random_problem
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm import HMM, Categorical, Gaussian, posterior
 from trellisd.trellis import FixedLagDecoder, MatrixCost, SwitchCost, decode_path
@@ -193,7 +194,13 @@ def test_impossible_readings_name_their_step_unless_breaks_are_allowed():
         ([0], {"lag": 1}, "lag does not apply"),
         ([0], {"forecast": -1}, "forecast is -1"),
         ([0], {"forcast": 1}, "no field 'forcast'"),
-        ([[{"id": "a", "score": 0}]], {"model": None}, "fixed states"),
+        ([[{"id": "a", "score": 0}]], {"model": None}, "Set states"),
+        ([[0]], {"model": None, "transition": {"type": "given"}}, "Send candidates"),
+        (
+            [[{"id": "a", "score": 0}]],
+            {"model": None, "states": ["a"], "transition": {"type": "given"}, "forecast": 1},
+            "no forecast",
+        ),
         (np.array([[0, np.nan]]), {"form": "scores"}, "NaN"),
         ([[1e308, 0]] * 2, {"form": "scores"}, "overflows"),
     ],
@@ -201,3 +208,38 @@ def test_impossible_readings_name_their_step_unless_breaks_are_allowed():
 def test_a_bad_request_is_refused(data, settings, message):
     with pytest.raises(InvalidRequest, match=message):
         posterior(data, **{"model": STUCK, **settings})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_candidates_among_fixed_states_agree_with_enumeration(kind):
+    def shares(problem, ids, end):
+        totals, paths = zip(*problem.all_paths(end), strict=True)
+        found = np.zeros((end, len(ids)))
+        for share, path in zip(softmax(totals), paths, strict=True):
+            found[range(end), [ids.index(each) for each in problem.ids(path)]] += share
+        return logsumexp(totals), found
+
+    problems = [random_problem(seed, kind, True, 4, 4) for seed in range(12)]
+    problems = [problem for problem in problems if problem.all_paths()]
+    assert len(problems) > 3
+    for problem in problems:
+        found = posterior(problem.data, **{"states": ["s3", "s0", "s2", "s1"]} | problem.settings)
+        total, smoothed = shares(problem, found.states, 4)
+        filtered = [shares(problem, found.states, end)[1][-1] for end in range(1, 5)]
+        assert found.log_likelihood == pytest.approx(total)
+        np.testing.assert_allclose(found.smoothed, smoothed, atol=1e-12)
+        np.testing.assert_allclose(found.filtered, filtered, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"states": [0, 1], "transition": SwitchCost(1)},
+        {"model": HMM(None, [[0.9, 0.1], [0.3, 0.7]])},
+    ],
+)
+def test_candidates_forecast_as_their_scores_do(settings):
+    steps = [[{"id": 1, "score": 2}, {"id": 0, "score": 1}], [{"id": 1, "score": 0}]]
+    listed = posterior(steps, forecast=3, **settings)
+    rows = posterior([[1, 2], [None, 0]], forecast=3, **settings)
+    np.testing.assert_allclose(listed.forecast.states, rows.forecast.states)

@@ -1,6 +1,7 @@
 """The limits on estimated work and memory: refused just past the edge, and affordable up to it."""
 
 import json
+import math
 
 import pytest
 
@@ -104,3 +105,12 @@ def test_a_message(tight, limit, settings, steps):
         return reply.get("detail")
 
     assert limit in first_refusal(attempt)
+
+
+def test_a_posterior_of_given_costs_is_answered(tight):
+    first = [{"id": "a", "score": 0}, {"id": "b", "score": 0}]
+    second = [{"id": "c", "score": 0, "costs_from": {"a": 0, "b": math.log(3)}}]
+    body = {"states": ["a", "b", "c"], "transition": {"type": "given"}, "steps": [first, second]}
+    reply = tight.http.post("/v1/posterior", json=body).json()
+    assert reply["smoothed"] == [pytest.approx([0.75, 0.25, 0]), [0, 0, 1]]
+    assert reply["log_likelihood"] == pytest.approx(math.log(4 / 3))

@@ -1,7 +1,7 @@
 """State probabilities, the likelihood and forecasts."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from trellisd.compiled import Floats, Matrix
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm.chain import advance
 from trellisd.hmm.model import HMM
-from trellisd.trellis import Form, Settings, forward_backward
+from trellisd.trellis import Candidate, Form, GivenCost, Settings, forward_backward
 from trellisd.trellis.scores import as_steps, guess_form, read_scores, scorer_of
 
 _PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}
@@ -53,48 +53,63 @@ def posterior(
 ) -> Posterior:
     """The probability of each state at each step, and for `forecast` steps after the last.
 
-    `data` is the readings of a `model`, or T x K scores. The keywords are fields of `Settings`.
-    Scores and weighted costs are read as log-weights.
+    `data` is the readings of a `model`, T x K scores, or lists of candidates from among `states`.
+    The keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
     """
     checked, forecast = Settings.from_dict(settings), read_count(forecast, "forecast")
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
-    scores, readings = _read(checked, data, form)
-    result = forward_backward(checked, scores)
-    ahead = (
-        _forecast(checked, scores, readings, result.filtered[-1], forecast) if forecast else None
-    )
-    ids = checked.state_set.ids if checked.state_set else map(str, range(scores.shape[1]))
+    steps, form, readings = _read(checked, data, form)
+    result, ahead = forward_backward(checked, steps, form), None
+    if forecast and checked.model:
+        ahead = _forecast(cast(HMM, checked.model), readings, result.filtered[-1], forecast)
+    elif forecast:
+        ahead = _forecast_by_costs(checked, steps, form, forecast)
+    ids = checked.state_set.ids if checked.state_set else map(str, range(result.filtered.shape[1]))
     return Posterior(tuple(ids), *result, ahead)
 
 
-def _read(settings: Settings, data: Any, form: Form | None) -> tuple[Matrix, Matrix | None]:
-    """The scores, and the readings that they came from, if any."""
-    steps = as_steps(data)
+def _read(settings: Settings, data: Any, form: Form | None) -> tuple[Any, Form, Matrix | None]:
+    """The scores or candidate lists, which of those they are, and any readings behind them."""
+    steps, states = as_steps(data), settings.state_set
     if not len(steps):
         raise InvalidRequest("There are no steps. Send at least one.")
     form = form or guess_form(settings, steps)
-    if form == "steps":
-        raise InvalidRequest("A posterior needs fixed states. Send scores, or a model's readings.")
+    if form == "observations":
+        readings = scorer_of(settings).read(data)
+        return scorer_of(settings).score(readings), "scores", readings
     if form == "scores":
-        return read_scores(steps, len(settings.state_set.ids) if settings.state_set else 0, 0), None
-    readings = scorer_of(settings).read(data)
-    return scorer_of(settings).score(readings), readings
+        return read_scores(steps, len(states.ids) if states else 0, 0), form, None
+    if not states:
+        raise InvalidRequest(
+            "A posterior has a column for each of the fixed states. "
+            "Set states to all the ids that the candidates use."
+        )
+    return steps, form, None
 
 
-def _forecast(
-    settings: Settings, scores: Matrix, readings: Matrix | None, now: Floats, steps: int
-) -> Forecast:
-    model, ahead = settings.model, np.zeros((steps, len(now)))
-    if not isinstance(model, HMM):  # costs say where paths go when steps bring no evidence
-        try:
-            extended = forward_backward(settings, np.vstack([scores, ahead]))
-            return Forecast(extended.filtered[-steps:], None)
-        except NoPath:
-            raise NoPath(
-                f"No path goes on for {steps} steps past the last one. Shorten the forecast."
-            ) from None
+def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -> Forecast:
+    """Costs say where paths go when steps bring no evidence."""
+    if isinstance(settings.transition, GivenCost):
+        raise InvalidRequest(
+            "given costs say nothing of steps to come, so there is no forecast. "
+            "Leave forecast out, and add those steps with scores of 0."
+        )
+    if form == "steps" and settings.state_set:
+        steps = [*steps, *[[Candidate(state, 0.0) for state in settings.state_set.ids]] * ahead]
+    else:
+        steps = np.vstack([steps, np.zeros((ahead, steps.shape[1]))])
+    try:
+        return Forecast(forward_backward(settings, steps, form).filtered[-ahead:], None)
+    except NoPath:
+        raise NoPath(
+            f"No path goes on for {ahead} steps past the last one. Shorten the forecast."
+        ) from None
+
+
+def _forecast(model: HMM, readings: Matrix | None, now: Floats, steps: int) -> Forecast:
+    ahead = np.zeros((steps, len(now)))
     advance(model.transitions, now, ahead)
     if not (emission := model.emission):
         return Forecast(ahead, None)

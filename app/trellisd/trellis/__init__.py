@@ -9,9 +9,11 @@ from trellisd.trellis.api import (
 )
 from trellisd.trellis.candidates import Candidate
 from trellisd.trellis.checkpoint import Checkpoint, checkpoint_model_version
-from trellisd.trellis.estimate import Estimate, estimate, table_bytes
+from trellisd.trellis.cost import Estimate
+from trellisd.trellis.estimate import estimate
 from trellisd.trellis.fixed_lag import FixedLagDecoder
-from trellisd.trellis.forward_backward import Smoothing, forward_backward
+from trellisd.trellis.forward_backward import Smoothing, estimate_smoothing, forward_backward
+from trellisd.trellis.layout import table_bytes
 from trellisd.trellis.path import Commits, Path, Record
 from trellisd.trellis.scores import Form
 from trellisd.trellis.settings import Settings
@@ -40,6 +42,7 @@ __all__ = [
     "decode_path",
     "decode_path_fixed_lag",
     "estimate",
+    "estimate_smoothing",
     "forward_backward",
     "table_bytes",
 ]

@@ -11,9 +11,9 @@ import numpy as np
 from trellisd.cores import available_cores, map_on_cores
 from trellisd.errors import InvalidRequest, TrellisError
 from trellisd.trellis.committer import fixed_lag_path
-from trellisd.trellis.estimate import estimate, reply_work
+from trellisd.trellis.estimate import estimate
 from trellisd.trellis.full_path import full_path, full_paths
-from trellisd.trellis.path import Path
+from trellisd.trellis.path import Path, reply_cost
 from trellisd.trellis.scores import Form, guess_form
 from trellisd.trellis.sequence import read_sequence
 from trellisd.trellis.settings import Settings
@@ -73,7 +73,7 @@ def _decode_all(settings: Settings, forms: list[Form | None], sequences: list[An
         raise InvalidRequest("There are no sequences. Send at least one.")
     size, middle = len(sequences), len(sequences) // 2
     typical = estimate(settings, sequences[middle], forms[middle])
-    if (typical.work - typical.steps * reply_work(settings)) * size > _WORTH_THREADS:
+    if (typical.work - reply_cost(settings, typical.steps).work) * size > _WORTH_THREADS:
         size = -(-size // (4 * available_cores()))  # several groups a core, as lengths differ
 
     def decode_group(first: int) -> list[Path]:

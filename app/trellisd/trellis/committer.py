@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.trellis.checkpoint import Snapshot
+from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.kernels.commit import FINISH, PREVIEW, TAKE, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
 from trellisd.trellis.kernels.records import COLUMNS, CONFIDENCE, SCORE, SLOT, PathTip
@@ -18,6 +19,7 @@ from trellisd.trellis.settings import Settings
 UNLIMITED = 2**62
 _NO_SCORES = np.empty(0)
 _SLACK = 256  # spare nodes, so that a short window need not slide at every step
+_EARLY_WAIT = 200  # steps that are still open after an early commit, on weak evidence
 _CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
 
 # The window's arrays, and what each has one entry for.
@@ -180,3 +182,19 @@ def fixed_lag_path(
     if settings.confidence:
         path.confidences = confidences
     return path
+
+
+def fixed_lag_cost(
+    settings: Settings, shape: Shape, step_work: float, pass_work: float, held: int
+) -> Cost:
+    """As `full_path_cost`, with `held` steps in the window already."""
+    steps, nodes, lag = shape.steps, shape.states * settings.min_duration, settings.lag or 0
+    window = min(lag, held + steps) + 1
+    by_node = 20 + 8 * settings.early_commit + 16 * settings.confidence
+    memory = (2 * held + steps + 6) * (nodes * by_node + 12)
+    # Each step that commits may go over the window again, and the end does so once. For a path that
+    # is rare. For beta it is usual, unless the evidence is strong and the states are few.
+    redone = (max(held + steps - lag, 0) + 1) * window
+    passes = max(redone, steps * min(window, _EARLY_WAIT) * settings.early_commit) + 2 * steps
+    work = steps * step_work + passes * pass_work + 40 * window * settings.preview
+    return Cost(work, memory, redone * step_work)

@@ -11,7 +11,8 @@ from trellisd.trellis import checkpoint as tokens
 from trellisd.trellis.candidates import Candidate
 from trellisd.trellis.checkpoint import Checkpoint, Snapshot
 from trellisd.trellis.committer import UNLIMITED, Committer
-from trellisd.trellis.estimate import Estimate, estimate
+from trellisd.trellis.cost import Estimate
+from trellisd.trellis.estimate import estimate
 from trellisd.trellis.history import History
 from trellisd.trellis.kernels.records import SLOT
 from trellisd.trellis.lattice import Lattice, as_candidates

@@ -6,10 +6,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.forward_backward import confidences
-from trellisd.trellis.kernels.forward import HUGE, advance, scratch_size
+from trellisd.trellis.kernels.forward import HUGE, IMPRECISE, advance, scratch_size
 from trellisd.trellis.kernels.n_best import rank_paths
-from trellisd.trellis.kernels.search import best_paths
+from trellisd.trellis.kernels.search import BLOCK_NODES, LEAST_BLOCK, MOST_AHEAD, best_paths
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
@@ -77,9 +78,25 @@ def _ranked_paths(
         raise failure(outcome, t)
     wanted = paths_wanted(settings.n_best, widest, steps)
     found = np.empty((wanted, steps), np.int32)
-    ranked = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
+    ranked, doubt = rank_paths(moves, rows, np.full((wanted, 4), math.inf), found.ravel(), scratch)
+    if doubt:
+        raise failure(IMPRECISE, doubt)
     found.setflags(write=False)
     starts = layout.starts(steps)
     paths = [Path(settings, layout, each, scores[starts + each]) for each in found[:ranked]]
     paths[0].check_total()
     return paths
+
+
+def full_path_cost(settings: Settings, shape: Shape, step_work: float, pass_work: float) -> Cost:
+    """Given the work of one step forward, and of one step of a pass for confidence."""
+    steps, nodes = shape.steps, shape.states * settings.min_duration
+    rows = min(steps, LEAST_BLOCK + MOST_AHEAD + BLOCK_NODES // max(nodes, 1))
+    if shape.listed or settings.n_best > 1 or settings.confidence:
+        rows = steps
+    rows += steps // LEAST_BLOCK + 2 * steps * settings.confidence + 4
+    work, memory = steps * (step_work + 3 * pass_work), 8 * nodes * rows
+    if (paths := paths_wanted(settings.n_best, shape.states, steps)) > 1:
+        work += paths * (steps * (100 + 3 * nodes + step_work / max(shape.states, 1)) + 50 * paths)
+        memory += paths * (600 + 30 * steps)
+    return Cost(work, memory)

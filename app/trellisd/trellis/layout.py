@@ -15,11 +15,14 @@ from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of
-from trellisd.trellis.transitions import DistanceCost, GraphCost, MatrixCost, SwitchCost
+from trellisd.trellis.transitions import (
+    MOST_TABULATED,
+    DistanceCost,
+    GraphCost,
+    MatrixCost,
+    SwitchCost,
+)
 
-# Up to this many states, distances are worked out once into a table where the kernel needs all
-# K x K of them at every step anyway.
-MOST_TABULATED = 2048
 _LEAST_BOUNDED = 96  # states, from which a bound on dear moves saves more than it costs
 _SPARSE = 0.06  # the share of allowed moves below which a list of edges beats a table
 
@@ -243,3 +246,15 @@ def fixed_layout(settings: Settings, width: int) -> FixedLayout:
         settings.layouts.clear()
         settings.layouts[width] = layout
     return layout
+
+
+def table_bytes(settings: Settings, width: int = 0) -> int:
+    """The memory that settings hold once they have decoded `width` states."""
+    states, transition, tables = settings.state_set, settings.transition, 0
+    size = len(states.ids) if states else width
+    if settings.model or isinstance(transition, MatrixCost) or size <= few.MOST_STATES:
+        tables = 3 + 3 * settings.confidence
+    elif isinstance(transition, DistanceCost) and size <= MOST_TABULATED:
+        tables = 3 * (states is not None and states.parts > 1) + 3 * settings.confidence
+    edges = len(transition.edges) if isinstance(transition, GraphCost) else 0
+    return 2000 + 150 * size + 300 * edges + 8 * tables * size * size

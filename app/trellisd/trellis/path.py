@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.trellis.cost import Cost
 from trellisd.trellis.kernels.forward import OVERFLOW
 from trellisd.trellis.kernels.records import (
     COLUMNS,
@@ -70,6 +71,10 @@ def read_records(
     for t in breaks:
         records[t - first].transition_cost, records[t - first].is_break = 0.0, True
     return ids, records
+
+
+def reply_cost(settings: Settings, steps: int) -> Cost:
+    return Cost(500 * steps, 400 * steps) if settings.explain else Cost(60 * steps, 40 * steps)
 
 
 class Path:

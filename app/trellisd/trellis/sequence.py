@@ -1,16 +1,21 @@
 """Reading a whole sequence, in any form, into a layout and flat scores."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
+from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import Layout, fixed_layout
 from trellisd.trellis.scores import FLOAT64, Form, as_steps, guess_form, read_scores, scorer_of
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.transitions import GivenCost, GraphCost
+
+_SIZED = (list, tuple, dict)
 
 
 def read_sequence(
@@ -52,6 +57,13 @@ def failure(outcome: int, t: int) -> TrellisError:
         return InvalidRequest(
             f"The total score overflows at step {t}. Scale the scores and costs down.", t
         )
+    if outcome == forward.IMPRECISE:
+        return InvalidRequest(
+            f"Precision is lost at step {t}: the paths that now lead were behind by over 1e12, and "
+            "rounding hides which is best. Rule states and moves out with null rather than a huge "
+            "number, and send a wild reading as null.",
+            t,
+        )
     if outcome == forward.TOO_SLOW:
         return TooLarge(
             f"The message ran out of time at step {t}, as its steps keep overturning the paths "
@@ -75,3 +87,45 @@ def failure(outcome: int, t: int) -> TrellisError:
         "Allow such a move, or set on_break to 'restart' to begin a new segment there.",
         t,
     )
+
+
+def measure(settings: Settings, data: Any, form: Form | None, width: int = 0) -> tuple[Shape, Cost]:
+    """The shape of unchecked steps, after ones `width` wide, and the cost of reading them."""
+    steps, form, states = _length(data), form or guess_form(settings, data), settings.state_set
+    parts = states.parts if states else 1
+    if form == "steps" and steps and isinstance(data, list | tuple):
+        return _measure_lists(settings, data, width, parts)
+    size = len(states.ids) if states else width
+    if not size and steps and not isinstance(data, dict):
+        size = _length(next((row for row in data if row is not None), None))
+    cells = steps * size
+    work, memory = 0.0, 8 * cells
+    if form == "observations" and settings.model and (emission := settings.model.emission):
+        work, memory = steps * emission.work, memory + 8 * steps * emission.width
+    if isinstance(data, list):
+        work, memory = work + 30 * (steps if work else cells), memory + 8 * cells
+    return Shape(steps, size, cells, False, parts), Cost(work, memory)
+
+
+def _measure_lists(settings: Settings, steps: Any, width: int, parts: int) -> tuple[Shape, Cost]:
+    widths, transition, edges = list(map(_length, steps)), settings.transition, 0
+    size, cells = max(width, *widths), sum(widths)
+    if isinstance(steps[0], list) and steps[0]:  # a candidate may also inherit its state's vector
+        parts = max(parts, _length(_field(steps[0][0], "value")))
+    if isinstance(transition, GraphCost):
+        edges = len(steps) * min(len(transition.edges), size * size)
+    elif isinstance(transition, GivenCost):
+        candidates = chain.from_iterable(step for step in steps if isinstance(step, list))
+        edges = sum(_length(_field(each, "costs_from")) for each in candidates)
+    work = (400.0 + 30 * parts) * cells + 100 * edges + 3000 * len(steps)
+    memory = (300 + 24 * parts) * cells + 60 * edges
+    return Shape(len(steps), size, cells, True, parts, edges / len(steps)), Cost(work, memory)
+
+
+def _field(candidate: Any, name: str) -> Any:
+    return candidate.get(name) if isinstance(candidate, dict) else getattr(candidate, name, None)
+
+
+def _length(value: Any) -> int:
+    sized = isinstance(value, _SIZED) or (hasattr(value, "ndim") and value.ndim)
+    return len(value) if sized else 0

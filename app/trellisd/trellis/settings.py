@@ -9,6 +9,7 @@ import numpy as np
 
 from trellisd.checks import read_amount, read_count, read_fields
 from trellisd.errors import InvalidRequest, shown
+from trellisd.trellis.cost import MoveWork, Shape
 from trellisd.trellis.model import Model
 from trellisd.trellis.states import States
 from trellisd.trellis.transitions import (
@@ -16,6 +17,7 @@ from trellisd.trellis.transitions import (
     MatrixCost,
     SwitchCost,
     Transition,
+    edge_work,
     read_transition,
 )
 
@@ -45,8 +47,7 @@ class Settings:
     state_set: States | None = field(init=False, repr=False)
     restarts: bool = field(init=False, repr=False)
     has_emission: bool = field(init=False, repr=False)
-    # The last layout and step estimate worked out for these settings, each under its width.
-    step_works: dict[int, float] = field(init=False, repr=False, default_factory=dict)
+    # The last layout made for these settings, under its width.
     layouts: dict[int, Any] = field(init=False, repr=False, default_factory=dict)
 
     @classmethod
@@ -109,6 +110,13 @@ class Settings:
         if self.model is not None:
             return MatrixCost(self.model.transition_costs)
         return SwitchCost(0.0) if self.transition is None else self.transition
+
+    def move_work(self, shape: Shape) -> MoveWork:
+        if self.model is not None:  # without building its table of costs
+            return MatrixCost.work(shape)
+        if callable(moves := self.moves):  # a call to Python for each pair
+            return edge_work(shape.states**2, 300.0)
+        return moves.work(shape)
 
 
 NAMES = tuple(setting.name for setting in fields(Settings) if setting.init)

@@ -72,6 +72,11 @@ class States:
     def longest_value(self) -> Value:
         return max((v for v in self.values or () if isinstance(v, list)), key=len, default=None)
 
+    @property
+    def parts(self) -> int:
+        """How many numbers the longest value has."""
+        return len(value) if isinstance(value := self.longest_value, list) else 1
+
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return dict(zip(self.ids, range(len(self.ids)), strict=True))

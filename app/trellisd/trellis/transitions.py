@@ -19,7 +19,12 @@ from trellisd.checks import (
 )
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import Candidate
+from trellisd.trellis.cost import MoveWork, Shape
 from trellisd.trellis.kernels.moves import METRICS
+
+# Up to this many states, distances are worked out once into a table where the kernel needs all
+# K x K of them at every step anyway.
+MOST_TABULATED = 2048
 
 
 class _Stated:
@@ -46,6 +51,9 @@ class SwitchCost(_Stated):
     def __post_init__(self) -> None:
         vars(self)["cost"] = float(read_numbers(self.cost, "The switch cost", 0, null=math.inf))
 
+    def work(self, shape: Shape) -> MoveWork:
+        return MoveWork(0.0, 0.0)  # nothing beyond the passes over a row that every kind makes
+
 
 @dataclass(frozen=True)
 class DistanceCost(_Stated):
@@ -69,6 +77,14 @@ class DistanceCost(_Stated):
             unbounded = bound is None or (isinstance(bound, float) and bound == math.inf)
             vars(self)[name] = None if unbounded else read_amount(bound, name)
 
+    def work(self, shape: Shape) -> MoveWork:
+        pairs, tabulated = shape.states**2, not shape.listed and shape.states <= MOST_TABULATED
+        if shape.parts == 1:
+            summed = MatrixCost.work(shape).summed if tabulated else 2.0 * pairs
+            return MoveWork(10.0 * shape.states, summed, 0.3 * pairs)
+        each = 60.0 if self.metric == "haversine" else 3.0 + shape.parts
+        return MatrixCost.work(shape) if tabulated else MoveWork(each * pairs, (each + 4) * pairs)
+
 
 @dataclass(frozen=True, eq=False)
 class MatrixCost(_Stated):
@@ -85,6 +101,13 @@ class MatrixCost(_Stated):
             )
         costs.flags.writeable = False
         vars(self)["costs"] = costs
+
+    @staticmethod
+    def work(shape: Shape) -> MoveWork:
+        pairs = shape.states**2
+        if shape.listed:
+            return MoveWork(3.0 * pairs, 7.0 * pairs)
+        return MoveWork(0.1 * pairs, (0.17 if shape.states < 600 else 0.35) * pairs)  # past a cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,10 +144,20 @@ class GraphCost(_Stated):
     def costs(self) -> NDArray[np.float64]:
         return as_floats([edge[2] for edge in self.edges])
 
+    def work(self, shape: Shape) -> MoveWork:
+        return edge_work(shape.edges if shape.listed else len(self.edges))
+
 
 @dataclass(frozen=True)
 class GivenCost(_Stated):
     """Each candidate's `costs_from` maps the ids of the step before to costs."""
+
+    def work(self, shape: Shape) -> MoveWork:
+        return edge_work(shape.edges)
+
+
+def edge_work(edges: float, each: float = 2.0) -> MoveWork:
+    return MoveWork(each * edges, 20.0 * edges)
 
 
 CostFunction = Callable[[Candidate, Candidate, int], float | None]

@@ -15,7 +15,15 @@ import numpy as np
 from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine, simd, simd_math
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.entry import list_offers
-from trellisd.trellis.kernels.forward import HUGE, UNREACHED, enter_afresh, settle
+from trellisd.trellis.kernels.forward import (
+    COMEBACK,
+    DONE,
+    HUGE,
+    IMPRECISE,
+    UNREACHED,
+    enter_afresh,
+    settle,
+)
 from trellisd.trellis.kernels.line import line_offers
 from trellisd.trellis.kernels.moves import (
     EDGES,
@@ -34,7 +42,8 @@ from trellisd.trellis.kernels.moves import (
 )
 from trellisd.trellis.kernels.nodes import stay_cost
 from trellisd.trellis.kernels.panels import PANEL, panel_row
-from trellisd.trellis.kernels.rows import copy, fill, first_best, top_of
+from trellisd.trellis.kernels.precision import FAR, has_close_second
+from trellisd.trellis.kernels.rows import copy, fill, first_best, lowest_finite, top_of
 
 _NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
 _TINY = 1e-75  # so one that is below this is redone in logarithms
@@ -224,11 +233,22 @@ def extend_alpha(
     row = alpha[nodes_of(moves, t)]
     if t:
         _cross(moves, t, alpha[nodes_of(moves, t - 1)], row, scratch, False)
-        outcome, top = settle(scores[cells_of(moves, t)], row)
+        outcome, top = settle(scores[cells_of(moves, t)], row, scratch)
         if outcome != UNREACHED or not restart:
             return outcome, top
     enter_afresh(moves, t, row)
-    return settle(scores[cells_of(moves, t)], row)
+    return settle(scores[cells_of(moves, t)], row, scratch)
+
+
+@routine
+def _drop_hopeless(alpha: Floats, beta: OutFloats) -> None:
+    """Rule out the nodes through which even the best paths end far behind."""
+    top = -INF
+    for node in range(len(beta)):
+        top = max(top, alpha[node] + beta[node])
+    for node in range(len(beta)):
+        if alpha[node] + beta[node] < top - FAR:
+            beta[node] = -INF
 
 
 @routine
@@ -256,7 +276,9 @@ def update_beta(
         reached = alpha[nodes_of(moves, t)]
         for node in range(len(after)):
             source[node] = after[node] if reached[node] > -INF else -INF
-        settle(scores[cells_of(moves, t)], source)
+        if lowest_finite(reached) < -FAR:
+            _drop_hopeless(reached, source)
+        settle(scores[cells_of(moves, t)], source, scratch[nodes:])
         _cross(moves, t, source, row, scratch[nodes:], True)
 
         reached, linked, changed = alpha[nodes_of(moves, t - 1)], False, t > known
@@ -288,6 +310,16 @@ def confidence_of(moves: Moves, alpha: OutFloats, beta: OutFloats, t: int, j: in
     return min(own / simd.total(whole), 1.0)
 
 
+@routine
+def _is_doubtful(alpha: Floats, beta: Floats, scratch: OutFloats) -> bool:
+    """Whether rounding may have decided how a step's probability is shared out."""
+    both = scratch[: len(alpha)]
+    for node in range(len(alpha)):
+        both[node] = alpha[node] + beta[node]
+    best = first_best(both)
+    return has_close_second(both, both[best], max(abs(alpha[best]), abs(beta[best])))
+
+
 @kernel
 def smooth(
     moves: Moves,
@@ -304,13 +336,17 @@ def smooth(
 
     Gives the step it stopped at, why, and the sum of what it took off the rows of `alpha`.
     """
-    log_scale = 0.0
+    log_scale, worst = 0.0, DONE
     for t in range(steps):
         outcome, top = extend_alpha(moves, scores, alpha, t, scratch, restart)
         if outcome > HUGE:
             return t, outcome, log_scale
-        log_scale += top
+        log_scale, worst = log_scale + top, max(worst, outcome)
     update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
+    if worst >= COMEBACK:
+        for t in range(steps):
+            if _is_doubtful(alpha[nodes_of(moves, t)], beta[nodes_of(moves, t)], scratch):
+                return t, IMPRECISE, log_scale
     for t in range(len(path)):
         confidence[t] = confidence_of(moves, alpha, beta, t, path[t])
-    return steps, 0, log_scale
+    return steps, DONE, log_scale

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Matrix
+from trellisd.compiled import Cube, Floats, Ints, Matrix
+from trellisd.trellis.cost import Cost, Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import _logs
 from trellisd.trellis.forward_backward.chain import filter_states, filtered, smooth
 from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
+from trellisd.trellis.kernels.precision import FAR
 from trellisd.trellis.layout import Layout
-from trellisd.trellis.scores import as_steps, read_scores
-from trellisd.trellis.sequence import failure, read_sequence
+from trellisd.trellis.scores import Form, as_steps, read_scores
+from trellisd.trellis.sequence import failure, measure, read_sequence
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.transitions import MatrixCost
 
@@ -27,9 +29,9 @@ class Smoothing(NamedTuple):
     smoothed: Matrix  # T x K, given all steps
 
 
-def forward_backward(settings: Settings, scores: Any) -> Smoothing:
-    """Exact at any length and scale. `scores` has one row a step and one column a state."""
-    return _as_chain(settings, scores) or _in_logs(settings, scores)
+def forward_backward(settings: Settings, data: Any, form: Form = "scores") -> Smoothing:
+    """Exact at any length. `data` is T x K scores, or candidates that are among fixed `states`."""
+    return (form == "scores" and _as_chain(settings, data)) or _in_logs(settings, data, form)
 
 
 def confidences(layout: Layout, scores: Floats, path: Ints) -> Floats:
@@ -37,20 +39,38 @@ def confidences(layout: Layout, scores: Floats, path: Ints) -> Floats:
     return _run_logs(layout, scores, len(path), True, path)[3]
 
 
+def estimate_smoothing(settings: Settings, data: Any, form: Form | None = None) -> Estimate:
+    """What `forward_backward` would cost at worst, with the scoring of any readings.
+
+    Its `cells` are those of one of the two results, however few candidates the steps list.
+    """
+    shape, reading = measure(settings, data, form)
+    states = len(settings.state_set.ids) if settings.state_set else shape.states
+    each, nodes = pass_work(settings, shape), shape.steps * states * settings.min_duration
+    passes = Cost(2 * shape.steps * each + 30 * nodes, (80 if shape.listed else 48) * nodes)
+    return add_up(Shape(shape.steps, states, shape.steps * states), each, reading, passes)
+
+
+def pass_work(settings: Settings, shape: Shape) -> float:
+    """Of one step of alpha, or of beta, in logarithms."""
+    by_state = 12 if settings.min_duration == 1 else 25 * settings.min_duration
+    return 80 + by_state * shape.states + settings.move_work(shape).summed
+
+
 def _as_chain(settings: Settings, data: Any) -> Smoothing | None:
     """None unless the moves are a Markov chain's and all goes well. `_in_logs` words the errors."""
-    model, transition, weight = settings.model, settings.moves, settings.transition_weight
-    if not isinstance(transition, MatrixCost) or settings.min_duration > 1:
+    model, transition, weight = settings.model, settings.transition, settings.transition_weight
+    if not (model or isinstance(transition, MatrixCost)) or settings.min_duration > 1:
         return None
-    states = len(transition.costs)
+    states = len(model.states if model else transition.costs)
     scores = read_scores(as_steps(data), states, 0)
     if model and weight == 1:
         start, move = (model.initial, 0.0), (model.transitions, 0.0)
     else:
         start = _as_weights(model.initial_costs if model else np.zeros(states), weight)
-        move = _as_weights(transition.costs, weight)
+        move = _as_weights(model.transition_costs if model else transition.costs, weight)
     log_scale = start[1] + (len(scores) - 1) * move[1]
-    if not (len(scores) and math.isfinite(log_scale) and scores.max() < math.inf):
+    if not (len(scores) and math.isfinite(log_scale) and _are_ordinary(scores, move[0])):
         return None
     work = Workspace(states, [0, len(scores)], scores=scores, counting=False)
     log_likelihood = filter_states(work, start[0], move[0].ravel()) + log_scale
@@ -58,6 +78,16 @@ def _as_chain(settings: Settings, data: Any) -> Smoothing | None:
         return None
     smooth(work, move[0].ravel())
     return Smoothing(log_likelihood, filtered(work), work.responsibilities.reshape(scores.shape))
+
+
+def _are_ordinary(scores: Matrix, transitions: Matrix) -> bool:
+    """Whether the scores are valid, and no path can come back from `FAR` behind."""
+    highest = float(scores.max())
+    if not highest < math.inf or transitions.all():
+        return highest < math.inf
+    if (lowest := float(scores.min())) == -math.inf:
+        lowest = float(scores.min(initial=highest, where=scores > lowest))
+    return (highest - lowest) * len(scores) < FAR
 
 
 def _as_weights(costs: Matrix, weight: float) -> tuple[Matrix, float]:
@@ -71,15 +101,14 @@ def _as_weights(costs: Matrix, weight: float) -> tuple[Matrix, float]:
     return weights / scale, math.log(scale) - weight * least
 
 
-def _in_logs(settings: Settings, data: Any) -> Smoothing:
+def _in_logs(settings: Settings, data: Any, form: Form) -> Smoothing:
     if not settings.confidence:
         settings = replace(settings, confidence=True)
-    layout, scores, steps = read_sequence(settings, data, "scores")
+    layout, scores, steps = read_sequence(settings, data, form)
     alpha, beta, log_scale, _ = _run_logs(layout, scores, steps, settings.restarts, _NO_PATH)
     if not math.isfinite(log_scale):
         raise failure(OVERFLOW, steps - 1)
-    shape = steps, settings.min_duration, -1
-    alpha, beta = alpha.reshape(shape), beta.reshape(shape)
+    alpha, beta = (_by_state(settings, layout, steps, each) for each in (alpha, beta))
     with np.errstate(under="ignore", over="ignore"):
         log_likelihood = log_scale + math.log(np.exp(alpha[-1]).sum())
         return Smoothing(log_likelihood, _shares(alpha), _shares(alpha + beta))
@@ -101,7 +130,20 @@ def _run_logs(
     return alpha, beta, log_scale, found
 
 
-def _shares(logs: Floats) -> Matrix:
+def _by_state(settings: Settings, layout: Layout, steps: int, logs: Floats) -> Cube:
+    """Rows of nodes as steps x layers x states. A state that a step does not list is impossible."""
+    moves, layers = layout.moves, settings.min_duration
+    if moves.width or not settings.state_set:
+        return logs.reshape(steps, layers, -1)
+    starts = layout.starts(steps + 1)
+    t = np.arange(steps).repeat(np.diff(starts) * layers)
+    wait, j = np.divmod(np.arange(len(logs)) - starts[t] * layers, np.diff(starts)[t])
+    spread = np.full((steps, layers, len(settings.state_set.ids)), -math.inf)
+    spread[t, wait, moves.keys[starts[t] + j]] = logs
+    return spread
+
+
+def _shares(logs: Cube) -> Matrix:
     weights: Matrix = np.exp(logs - logs.max((1, 2), keepdims=True)).sum(1)
     weights /= weights.sum(1, keepdims=True)
     return weights

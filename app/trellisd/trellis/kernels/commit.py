@@ -14,7 +14,15 @@ import math
 
 from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
 from trellisd.trellis.forward_backward import confidence_of, extend_alpha, update_beta
-from trellisd.trellis.kernels.forward import DONE, HUGE, OVERFLOW, TOO_SLOW, advance
+from trellisd.trellis.kernels.forward import (
+    COMEBACK,
+    DONE,
+    HUGE,
+    IMPRECISE,
+    OVERFLOW,
+    TOO_SLOW,
+    advance,
+)
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
 from trellisd.trellis.kernels.nodes import follow
 from trellisd.trellis.kernels.records import CONFIDENCE, SLOT, PathTip, extend_path
@@ -51,6 +59,7 @@ def _pin(moves: Moves, window: Window, tip: PathTip) -> tuple[int, int]:
     """Search the window again, among the paths through the last commit only."""
     t, outcome = search_from(moves, window, window.rows, tip.node, window.end, window.restart)
     window.traced = 0
+    window.came_back |= outcome >= COMEBACK
     if window.early:
         for step in range(window.first, t):
             grow(moves, window, step)
@@ -64,8 +73,8 @@ def _find_path(moves: Moves, window: Window, tip: PathTip) -> tuple[int, int]:
     trace_window(moves, window)
     if window.pinned and window.first and window.path[window.first - 1] != tip.node:
         t, outcome = _pin(moves, window, tip)
-        if outcome <= HUGE:
-            trace_window(moves, window)
+        if outcome <= HUGE and not trace_window(moves, window):
+            return window.end - 1, IMPRECISE
     return t, outcome
 
 
@@ -107,12 +116,12 @@ def _take(
             ready, outcome = advance(moves, scores, window.rows, t, stop, scratch, window.restart)
             if outcome > HUGE:
                 return ready, outcome
+            window.came_back |= outcome >= COMEBACK
         window.end = t + 1
-        if (
-            window.confident
-            and extend_alpha(moves, scores, window.alpha, t, scratch, True)[0] > HUGE
-        ):
-            return t, OVERFLOW
+        if window.confident:
+            summed, _ = extend_alpha(moves, scores, window.alpha, t, scratch, True)
+            if summed > HUGE:
+                return t, summed
         if window.early:
             grow(moves, window, t)
         if not committing:
@@ -122,6 +131,8 @@ def _take(
         # Refuse the step that is at fault, or the stream could never get past its commit.
         if outcome == HUGE and _would_overflow(moves, window, tip):
             return t, OVERFLOW
+        if window.came_back and not trace_window(moves, window):
+            return t, IMPRECISE
 
         if t - window.first >= window.lag:
             step, found = _find_path(moves, window, tip)

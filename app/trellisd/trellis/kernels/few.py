@@ -18,7 +18,7 @@ from trellisd.trellis.kernels.panels import PANEL
 from trellisd.trellis.kernels.rows import fill
 
 MOST_STATES = PANEL
-# A step that moves the best score by more than this needs care to keep its small differences.
+# A step that moves the best score, or raises any, by more than this needs care with rounding.
 ORDINARY = 2.0**20
 
 # Rows of up to this many lanes stay in registers, those of all strands side by side. Wider ones
@@ -39,7 +39,7 @@ def _stepper(together: int, lanes: int) -> Callable[..., Any]:
         size: int, table: Floats, before: Pack, rows: Floats, at: int, scores: Pack
     ) -> tuple[bool, Any]:
         """Whether the next rows are ordinary, and those rows. A wide `before` is read from `at`."""
-        if simd.lanes_below(scores, INF) != all_lanes:
+        if simd.lanes_below(scores, ORDINARY) != all_lanes:
             return False, scores
         entry = scores
         for i in range(lanes):

@@ -29,16 +29,19 @@ from trellisd.trellis.kernels.moves import (
     width,
 )
 from trellisd.trellis.kernels.nodes import enter_layers
-from trellisd.trellis.kernels.rows import WIDE, fill, top_of
+from trellisd.trellis.kernels.precision import judge_comebacks
+from trellisd.trellis.kernels.rows import WIDE, copy, fill, top_of
 
 # Outcomes. Those above HUGE are failures.
 DONE = 0
-HUGE = 1  # done, but with numbers so large that a total might overflow
-UNREACHED = 2
-NO_CANDIDATE = 3
-BAD_SCORE = 4
-OVERFLOW = 5
-TOO_SLOW = 6
+COMEBACK = 1  # done, but a path came back from far behind; see `precision`
+HUGE = 2  # done, but with numbers so large that a total might overflow, too
+UNREACHED = 3
+NO_CANDIDATE = 4
+BAD_SCORE = 5
+OVERFLOW = 6
+IMPRECISE = 7
+TOO_SLOW = 8
 
 _HARMLESS = 1e280  # no feasible number of steps this large can overflow a total
 
@@ -50,7 +53,7 @@ def scratch_size(nodes: int) -> int:
 
 
 @routine
-def _settle_with_care(scores: Floats, row: OutFloats) -> tuple[int, float]:
+def _settle_with_care(scores: Floats, row: OutFloats, entries: OutFloats) -> tuple[int, float]:
     possible = False
     for score in scores:
         if not score < INF:
@@ -68,6 +71,7 @@ def _settle_with_care(scores: Floats, row: OutFloats) -> tuple[int, float]:
             best = entry / 2 + score / 2
     if best == -INF:
         return UNREACHED, 0.0
+    copy(row, entries)
     for node in range(len(row)):
         own = scores[node % len(scores)]
         if row[node] + own == -INF:
@@ -80,14 +84,19 @@ def _settle_with_care(scores: Floats, row: OutFloats) -> tuple[int, float]:
     for node in range(len(row)):
         row[node] -= top
     top += entry + score
-    return (DONE if abs(top) < _HARMLESS else HUGE if abs(top) < INF else OVERFLOW), top
+    came_back, in_doubt = judge_comebacks(entries, row)
+    if not abs(top) < INF:
+        return OVERFLOW, top
+    if in_doubt:
+        return IMPRECISE, top
+    return (HUGE if abs(top) >= _HARMLESS else COMEBACK if came_back else DONE), top
 
 
 def _settler(lanes: int) -> Callable[..., tuple[int, float]]:
     splat, all_lanes = simd.splatter(lanes), (1 << lanes) - 1
 
     @inline
-    def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
+    def settle(scores: Floats, row: OutFloats, scratch: OutFloats) -> tuple[int, float]:
         none = tops = splat(-INF)
         valid = all_lanes
         for layer in range(0, len(row), len(scores)):
@@ -95,11 +104,11 @@ def _settler(lanes: int) -> Callable[..., tuple[int, float]]:
                 step = simd.load(scores, j, none)
                 for lane in range(0, lanes, LANES):  # the next step's, due once it is entered
                     simd.prefetch(scores, len(scores) + j + lane)
-                valid &= simd.lanes_below(step, INF)
+                valid &= simd.lanes_below(step, ORDINARY)
                 tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
         top = simd.largest(tops)
         if valid != all_lanes or abs(top) > ORDINARY:
-            return _settle_with_care(scores, row)
+            return _settle_with_care(scores, row, scratch)
         for layer in range(0, len(row), len(scores)):
             part = row[layer : layer + len(scores)]
             for j in range(0, len(scores), lanes):
@@ -113,9 +122,11 @@ _settle_narrow, _settle_wide = _settler(LANES), _settler(WIDE)
 
 
 @routine
-def settle(scores: Floats, row: OutFloats) -> tuple[int, float]:
+def settle(scores: Floats, row: OutFloats, scratch: OutFloats) -> tuple[int, float]:
     """Turn the entries in `row` into a row. Gives the outcome and the maximum taken off."""
-    return _settle_wide(scores, row) if len(scores) >= 2 * WIDE else _settle_narrow(scores, row)
+    if len(scores) >= 2 * WIDE:
+        return _settle_wide(scores, row, scratch)
+    return _settle_narrow(scores, row, scratch)
 
 
 @routine
@@ -151,10 +162,10 @@ def advance(
             enter(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
         else:
             enter_layers(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
-        outcome, _ = settle(scores[cells_of(moves, t)], row)
+        outcome, _ = settle(scores[cells_of(moves, t)], row, scratch)
         if outcome == UNREACHED and restart and t:
             enter_afresh(moves, t, row)
-            outcome, _ = settle(scores[cells_of(moves, t)], row)
+            outcome, _ = settle(scores[cells_of(moves, t)], row, scratch)
         if outcome > HUGE:
             return t, outcome
         t, worst = t + 1, max(worst, outcome)

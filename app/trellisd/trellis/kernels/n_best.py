@@ -11,6 +11,7 @@ Turns are the sidetracks of Eppstein, "Finding the k Shortest Paths" (SIAM J. Co
 from trellisd.compiled import OutFloats, OutInts, OutMatrix, inline, kernel
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of
 from trellisd.trellis.kernels.nodes import backpointer, list_node_offers
+from trellisd.trellis.kernels.precision import first_doubt
 from trellisd.trellis.kernels.rows import copy, first_best
 
 # The columns of the queue: a path that leaves its parent by going to NODE at STEP.
@@ -30,8 +31,11 @@ def _enqueue(queue: OutMatrix, first: int, loss: float, parent: int, step: int, 
 @kernel
 def rank_paths(
     moves: Moves, rows: OutFloats, queue: OutMatrix, paths: OutInts, scratch: OutFloats
-) -> int:
-    """Fill `paths` with as many paths as `queue`, all infinite, has rows. Gives how many exist."""
+) -> tuple[int, int]:
+    """Fill `paths` with as many paths as `queue`, all infinite, has rows.
+
+    Gives how many exist, and a step at which rounding may have chosen the best, or 0.
+    """
     steps, found = len(paths) // len(queue), 0
     _enqueue(queue, 0, 0.0, 0, steps - 1, first_best(rows[nodes_of(moves, steps - 1)]))
     while found < len(queue) and queue[found, LOSS] < INF:
@@ -43,6 +47,10 @@ def rank_paths(
         for t in range(turn, 0, -1):
             path[t - 1] = backpointer(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
 
+        if not found:
+            doubt = first_doubt(moves, rows, path, steps - 1, scratch)
+            if doubt:
+                return 0, doubt
         if found + 1 == len(queue):  # no child is wanted
             found += 1
             break
@@ -60,4 +68,4 @@ def rank_paths(
         found += 1
     for at in range(found * steps):
         paths[at] = candidate_of(moves, at % steps, paths[at])
-    return found
+    return found, 0

@@ -13,9 +13,10 @@ import numpy as np
 from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.few import is_few, trace_few
-from trellisd.trellis.kernels.forward import DONE, HUGE, advance, scratch_size
+from trellisd.trellis.kernels.forward import COMEBACK, DONE, HUGE, IMPRECISE, advance, scratch_size
 from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
 from trellisd.trellis.kernels.nodes import backpointer
+from trellisd.trellis.kernels.precision import first_doubt
 from trellisd.trellis.kernels.rows import copy, first_best
 
 BLOCK_NODES = 1 << 15
@@ -79,6 +80,11 @@ def _search(
         if not again:
             own_path[last] = first_best(rows[nodes_of(moves, last)])
         trace(moves, rows, own_path, last, scratch)
+        worst = max(worst, outcome)
+        if worst >= COMEBACK:
+            t = first_doubt(moves, rows, own_path, last, scratch)
+            if t:
+                return origin + t, IMPRECISE
         if 0 < turn < blocks and own_path[0] != saved[index * (nodes + 1) - 1]:
             ahead = min(2 * ahead, MOST_AHEAD)
         _pick(moves, own_scores, own_path, picked[origin:], last)
@@ -87,7 +93,6 @@ def _search(
             kept[nodes] = own_path[block]
             copy(rows[block * nodes : (last + 1) * nodes], rows)
             ready = last + 1 - block
-        worst = max(worst, outcome)
     if moves.layers > 1:
         for t in range(len(path)):
             path[t] = candidate_of(moves, t, path[t])

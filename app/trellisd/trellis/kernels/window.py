@@ -11,6 +11,7 @@ from trellisd.compiled.struct import Struct
 from trellisd.trellis.kernels.forward import HUGE, advance
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, width
 from trellisd.trellis.kernels.nodes import backpointer, follow
+from trellisd.trellis.kernels.precision import is_doubtful
 from trellisd.trellis.kernels.rows import fill, first_best
 
 
@@ -25,6 +26,7 @@ class Window(Struct):
     end: int  # one past the last step taken in
     traced: int  # `path` is a chain of best predecessors below this step
     smoothed: int  # `beta` is filled below this step
+    came_back: bool  # until some path has, no backpointer can be in doubt
     allowance: int  # how many more steps this call may go over again
 
     scores: OutFloats  # by candidate
@@ -45,18 +47,25 @@ class Window(Struct):
 
 
 @routine
-def trace_window(moves: Moves, window: Window) -> None:
-    """Bring `path` up to date. It soon joins the old path, so the cost does not grow with lag."""
-    path, rows, t = window.path, window.rows, window.end - 1
+def trace_window(moves: Moves, window: Window) -> bool:
+    """Bring `path` up to date. Gives False if rounding may have chosen one of its open steps.
+
+    It soon joins the old path, so the cost does not grow with lag.
+    """
+    path, rows, t, sure = window.path, window.rows, window.end - 1, True
     node = first_best(rows[nodes_of(moves, t)])
     while t >= window.traced or path[t] != node:
         path[t] = node
         if t < window.first or t == 0:
             break
-        node = backpointer(moves, t, rows[nodes_of(moves, t - 1)], node, window.scratch)
+        before = rows[nodes_of(moves, t - 1)]
+        node = backpointer(moves, t, before, node, window.scratch)
+        if window.came_back and t > window.first:
+            sure &= not is_doubtful(moves, t, before, node, path[t], window.scratch)
         t -= 1
     window.allowance -= window.end - 1 - t
-    window.traced = window.end
+    window.traced = window.end if sure else 0
+    return sure
 
 
 @inline

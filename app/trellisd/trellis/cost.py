@@ -1,0 +1,44 @@
+"""The terms in which each algorithm states its cost, so that a server can refuse work in time.
+
+Costs are judged from sizes alone. Work is in rough nanoseconds, and memory in rough bytes.
+"""
+
+from typing import NamedTuple
+
+
+class Shape(NamedTuple):
+    steps: int
+    states: int  # in the widest step
+    cells: int  # scores in all
+    listed: bool = False  # whether the steps are candidate lists
+    parts: int = 1  # of each value that distances are measured between
+    edges: float = 0.0  # the moves into a candidate list that are listed one by one
+
+
+class MoveWork(NamedTuple):
+    """Of going over the moves into one step."""
+
+    best: float  # to find the best into each candidate
+    summed: float  # to sum over them all
+    backpointers: float = 0.0  # the extra, if any, to say where each best move came from
+
+
+class Cost(NamedTuple):
+    work: float  # on ordinary data
+    memory: float
+    redoing: float = 0.0  # the most that other data can add to the work
+
+
+class Estimate(NamedTuple):
+    steps: int
+    states: int
+    cells: int
+    work: float
+    memory: int  # with the reply's records but without `table_bytes`
+    worst_work: float  # on data that makes a fixed-lag decoder redo its window at every step
+    step_work: float = 0.0  # of redoing one step
+
+
+def add_up(shape: Shape, step_work: float, *costs: Cost) -> Estimate:
+    work, memory, redoing = map(sum, zip(*costs, strict=True))
+    return Estimate(*shape[:3], work, int(memory), work + redoing, step_work)
