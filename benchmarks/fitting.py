@@ -105,7 +105,9 @@ def _bayes_row(what: str, truth: HMM, steps: int) -> Row:
 
     NUTS starts at the truth, and neither its compiling nor its warm-up is timed.
     """
-    readings = truth.emission.read(truth.sample(steps, seed=2).observations)[:, 0].astype(int)
+    readings = (
+        truth.emission.read(truth.sample(steps, seed=2).observations).values[:, 0].astype(int)
+    )
     settings = {"emission": truth.emission.type, "states": len(truth.states), "method": "bayes"}
     with one_core():
         table = fit([readings], **settings).posterior

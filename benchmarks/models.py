@@ -106,7 +106,7 @@ def _batch() -> Iterator[Row]:
 
 def _family(family: str) -> Iterator[Row]:
     model = random_model(family, 8, WIDTH, stay=0.95)
-    whole = model.emission.read(model.sample(STEPS, seed=0).observations)
+    whole = model.emission.read(model.sample(STEPS, seed=0).observations).values
     gappy = np.where(np.random.default_rng(0).random(whole.shape) < 0.1, np.nan, whole)
     calls = [partial(decode_path, readings, model=model) for readings in (whole, gappy)]
     complete, missing = (duration(seconds / STEPS) for seconds in best_times(*calls))

@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from trellisd.checks import is_list, read_amount, read_count, read_id
 from trellisd.cores import map_on_cores
 from trellisd.errors import InvalidRequest, TooLarge, shown
-from trellisd.trellis import Form, Settings, decode
-from trellisd.trellis.scores import as_steps, guess_form
+from trellisd.trellis import Estimate, Form, Settings, decode, estimate
 from trellisd.trellis.sequence import read_sequence
+from trellisd.trellis.steps import read_some
 from trellisd.wire.replies import Tuning as Tuning
 from trellisd.wire.replies import TuningRow
 
 ENOUGH_AGREEMENT = 0.995
 WEIGHT_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)
 MAX_ROWS = 10_000
+_DECODE_WORK = 100_000  # nanoseconds for each point of the grid, however short the sequence
 _LAGS = (0, 1, 2, 3, 5, *(digit * 10**power for power in range(1, 12) for digit in (1, 2, 5)))
 
 
@@ -92,6 +93,12 @@ def tune(
     return Tuning([row for rows in tables for row in rows[1:]], recommended)
 
 
+def estimate_tuning(settings: Settings, data: Any, form: Form, lags: Any, weights: Any) -> Estimate:
+    """`settings` has the longest of the lags."""
+    cost = estimate(settings, data, form)
+    return cost._replace(work=grid_size(cost.steps, lags, weights) * (cost.work + _DECODE_WORK))
+
+
 def grid_size(steps: int, lags: Any = None, weights: Any = None) -> int:
     """The most decodes that `tune` runs on a sequence of this length."""
     all_lags, all_weights = _read_grid(steps, lags, weights, 1.0)
@@ -118,8 +125,7 @@ class _Sample:
     """The sequence, read and scored once. Its states are numbers if they are fixed, else ids."""
 
     def __init__(self, settings: Settings, data: Any, form: Form | None, labels: Any) -> None:
-        self._data = as_steps(data)
-        self._form = form or guess_form(settings, self._data)
+        self._form, self._data = read_some(settings, data, form)
         layout, scores, self.length = read_sequence(settings, self._data, self._form)
         self._fixed = self._form != "steps" and not callable(settings.transition)
         if self._fixed:

@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from trellisd.emissions import FAMILIES
+
 
 def test_labels_give_each_state_the_mean_of_its_rows(run):
     outcome = run("fit office.csv --emission gaussian --columns LIGHT --labels room --smoothing 0")
@@ -58,9 +60,37 @@ def test_a_starting_model_supplies_states_and_columns(run):
     assert Path("states.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "emission", ["gaussian", "categorical", "poisson", "gaussian_mixture", "autoregressive"]
-)
+def test_the_help_offers_each_family_and_its_options(run):
+    shown = " ".join(run("fit --help").out.split())
+    for name, family in FAMILIES.items():
+        assert name in shown
+        assert all(f"--{o.name}" in shown for o in family.fit_options() if family.parameters)
+
+
+def test_columns_of_different_kinds_are_fitted_decoded_and_streamed(run, server):
+    random, states = np.random.default_rng(0), np.arange(400) // 50 % 2
+    doors = np.where(random.random(400) < 0.1 + 0.8 * states, "open", "shut")
+    rows = map(
+        "{},{},{:.2f},{}".format,
+        random.poisson(1 + 9 * states),
+        doors,
+        random.normal(states),
+        states,
+    )
+    Path("a.csv").write_text("\n".join(["people,door,heat,truth", *rows, "3,,,1"]))
+    kinds = "--emission heat=gaussian_mixture,door=categorical,people=poisson --components 1"
+    assert run(f"fit a.csv {kinds} --states 2 --plot fit.png -o model.json").code == 0
+    assert run("fit a.csv --start model.json --method bayes --plot forest.png").code == 0
+    parts = json.loads(Path("model.json").read_text())["emission"]["parts"]
+    assert [part["features"] for part in parts] == [["heat"], ["door"], ["people"]]
+    assert (len(parts[0]["weights"][0]), parts[1]["symbols"]) == (1, ["open", "shut"])
+    decoded = run("decode a.csv --model model.json --lag 3")
+    assert np.mean(np.equal(decoded.column(), decoded.column("truth"))) > 0.98
+    assert run(f"stream a.csv --model model.json --lag 3 --url {server.url}").out == decoded.out
+    assert run("sample --model model.json").out.startswith("heat,door,people,state_id")
+
+
+@pytest.mark.parametrize("emission", [name for name, each in FAMILIES.items() if each.parameters])
 def test_a_sample_decodes_to_its_own_states(run, emission):
     random = np.random.default_rng(0)
     rows = [f"{random.poisson([2, 40][s])},{'ab'[s]}" for s in np.arange(400) // 50 % 2]

@@ -55,7 +55,7 @@ FILES = {
         (
             "fit office.csv --emission poisson --states 2",
             2,
-            "'sound' is not a count",
+            "but a count is a whole number",
         ),
         ("fit typo.csv --states 2", 2, "'4o'"),
         ("fit years.csv --states 2", 2, "--columns count"),
@@ -80,8 +80,9 @@ def test_names_in_a_file_cannot_steer_the_terminal(run):
     assert "\\x1b[2Ja" in run("fit a.csv --labels s").err
 
 
-def test_help_loads_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", "-m", "trellisd", "fit", "--help"]
+@pytest.mark.parametrize("name", [[], ["decode"]])
+def test_help_loads_no_heavy_library(name):
+    command = [sys.executable, "-X", "importtime", "-m", "trellisd", *name, "--help"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.split("|")[-1].strip() for line in report.splitlines()}
     assert "click" in loaded

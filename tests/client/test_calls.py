@@ -167,11 +167,10 @@ def test_a_value_that_json_cannot_hold(client):
         client.decode(SCORES, transition=lambda a, b, t: 0)
 
 
-def test_a_row_of_a_bayesian_fit_reads_by_attribute_and_by_key(client):
+def test_a_row_of_a_bayesian_fit_reads_by_attribute(client):
     options = {"emission": "gaussian", "states": 2, "method": "bayes", "chains": 2, "draws": 50}
     row = client.fit([READINGS], **options).posterior[0]
-    assert row["low"] == row.low < row.high
-    assert dict(row) == row.to_dict()
+    assert row.low < row.high
 
 
 def test_tuning_is_the_same_here_and_there(client):

@@ -41,7 +41,7 @@ SYMBOLS = Categorical([[0.25] * 4], ["07", 7, "8", "x"], features=["key"])
     ],
 )
 def test_reads_what_sensors_send(emission, observations, expected):
-    readings = emission.read(observations)
+    readings = emission.read(observations).values
     np.testing.assert_array_equal(readings, np.reshape(expected, (-1, emission.width)))
     assert readings.dtype == np.float64
     assert readings.flags.c_contiguous
@@ -105,7 +105,7 @@ def test_a_slip_of_an_absent_feature_is_refused(name, key):
     emission = Gaussian([[0, 0]], [[1, 1]], features=["other", name])
     with pytest.raises(InvalidRequest, match=f"key '{key}', but the feature is spelt '{name}'"):
         emission.read([{"other": 1, key: 2}])
-    assert emission.read([{"other": 1, key: 2, name: 3}]).tolist() == [[1, 3]]
+    assert emission.read([{"other": 1, key: 2, name: 3}]).values.tolist() == [[1, 3]]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_slip_of_an_absent_feature_is_refused(name, key):
 )
 def test_another_sensor_is_no_slip(name, key):
     emission = Gaussian([[0, 0]], [[1, 1]], features=["other", name])
-    np.testing.assert_array_equal(emission.read([{"other": 1, key: 2}]), [[1, NAN]])
+    np.testing.assert_array_equal(emission.read([{"other": 1, key: 2}]).values, [[1, NAN]])
 
 
 FRAMES = [
@@ -136,9 +136,9 @@ FRAMES = [
 @pytest.mark.parametrize("make", FRAMES)
 def test_a_frame_is_read_by_column_name(make):
     frame = make({"t": ["a", "b"], "light": [2, None], "co2": [1.5, 3], "key": [None, "x"]})
-    np.testing.assert_array_equal(AIR.read(frame), [[1.5, 2], [3, NAN]])
-    np.testing.assert_array_equal(SYMBOLS.read(frame), [[NAN], [3]])
-    np.testing.assert_array_equal(LEVEL.read(frame["light"]), [[2], [NAN]])
+    np.testing.assert_array_equal(AIR.read(frame).values, [[1.5, 2], [3, NAN]])
+    np.testing.assert_array_equal(SYMBOLS.read(frame).values, [[NAN], [3]])
+    np.testing.assert_array_equal(LEVEL.read(frame["light"]).values, [[2], [NAN]])
     with pytest.raises(InvalidRequest, match=r"no column named 'level'. They have \['t', 'light'"):
         LEVEL.read(frame)
     with pytest.raises(InvalidRequest, match=r"step 1 \(column 'level'\) holds 'x'"):
@@ -149,11 +149,11 @@ def test_a_frame_is_read_by_column_name(make):
 
 @pytest.mark.parametrize("make", FRAMES)
 def test_without_features_a_frame_is_read_in_order(make):
-    assert COUNTS.read(make({"b": [2], "a": [1]})).tolist() == [[2, 1]]
+    assert COUNTS.read(make({"b": [2], "a": [1]})).values.tolist() == [[2, 1]]
 
 
 def test_a_row_of_a_frame_is_read_by_name():
-    assert AIR.read([pandas.Series({"light": 2, "co2": 1})]).tolist() == [[1, 2]]
+    assert AIR.read([pandas.Series({"light": 2, "co2": 1})]).values.tolist() == [[1, 2]]
 
 
 def test_a_frame_that_cannot_be_read_is_refused():

@@ -27,14 +27,14 @@ def flat(emission):
 
 def test_the_density_is_scipy_s(family):
     model = example(family)
-    readings = model.emission.read(model.sample(200, seed=1).observations)
+    readings = model.emission.read(model.sample(200, seed=1).observations).values
     expected = np.column_stack([log_density(model.emission, k, readings) for k in range(2)])
     assert_allclose(model.emission.score(readings), expected, rtol=1e-11, atol=1e-13)
 
 
 def test_a_missing_reading_is_no_evidence_and_a_wild_one_is_not_impossible(family):
     emission = example(family).emission
-    assert_allclose(emission.score(emission.read([None] * 3)), 0, atol=1e-15)
+    assert_allclose(emission.score(emission.read([None] * 3).values), 0, atol=1e-15)
     extremes = [np.nan, 0, 1, 5e-324, 1e19, 1e160, 1.7e308, -1.7e308]
     readings = np.random.default_rng(0).choice(extremes, (500, emission.width))
     assert np.isfinite(emission.score(readings)).all()
@@ -63,7 +63,7 @@ def test_a_stream_with_gaps_resumes_to_the_same_commits(family):
 
 def test_a_long_forecast_is_the_mean_of_a_long_sample(family):
     model = example(family)
-    readings = model.emission.read(model.sample(200_000, seed=1).observations)
+    readings = model.emission.read(model.sample(200_000, seed=1).observations).values
     columns = zip(readings.T, model.emission.columns.symbols, strict=True)
     means = [np.bincount(x.astype(int)) / len(x) if symbols else x.mean() for x, symbols in columns]
     ahead = posterior(model.sample(9, 1).observations, model=model, forecast=200).forecast

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.service.talk import SWITCH, WEATHER, packed, post, socket, stream
-from trellisd.service.limits import Limits
+from trellisd.service.admission.limits import Limits
 
 LIMITS = Limits()
 PLANE = {"type": "distance", "metric": "euclidean"}
@@ -77,3 +77,9 @@ def test_a_stream(capped, limit):
     assert f"TRELLISD_{limit.upper()}" in reply["detail"]
     with stream(capped, lag=0) as opened:
         assert opened.ask("step", scores=[0, 1])["state_ids"] == ["1"]
+
+
+@pytest.mark.parametrize("row", ["[0]", "[[[[]]]]", "{}"])
+def test_a_body_of_small_lists_is_refused_before_it_is_parsed(capped, row):
+    body = '{"explain":false,"scores":[null' + f",{row}" * (76 * 2**20 // (len(row) + 1)) + "]}"
+    assert "estimated memory" in post(capped.http, "/v1/decode", body, 413)["detail"]

@@ -75,7 +75,7 @@ def test_after_a_long_outage_the_first_readings_are_conditioned_on():
 
 def test_a_random_walk_far_from_zero_crosses_a_gap():
     emission = Autoregressive([[1.0]], [0], [4])
-    scores = emission.score(emission.read([1e6, None, None, 1e6 + 3]))
+    scores = emission.score(emission.read([1e6, None, None, 1e6 + 3]).values)
     assert scores.ravel() == pytest.approx([0, 0, 0, stats.norm.logpdf(3, scale=12**0.5)])
 
 

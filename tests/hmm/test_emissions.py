@@ -8,7 +8,7 @@ from trellisd.hmm import Gaussian, Poisson
 
 
 def readings_with_gaps(model, length, share=0.3):
-    readings = model.emission.read(model.sample(length, seed=1).observations).copy()
+    readings = model.emission.read(model.sample(length, seed=1).observations).values.copy()
     readings[np.random.default_rng(2).random(readings.shape) < share] = np.nan
     return readings
 
@@ -77,7 +77,9 @@ def test_any_reading_gets_a_finite_score(family):
 def test_a_rate_of_zero_is_a_hard_zero():
     emission = Poisson([0, 2000])
     expected = stats.poisson.logpmf([[0], [1], [2100]], [0, 2000])
-    np.testing.assert_allclose(emission.score(emission.read([0, 1, 2100])), expected, rtol=1e-11)
+    np.testing.assert_allclose(
+        emission.score(emission.read([0, 1, 2100]).values), expected, rtol=1e-11
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-120, 1e-5, 1e120])

@@ -84,7 +84,7 @@ def test_occupancy(data_dir, file, alone, together, switches):
         return fit([training[:, :5]], labels=[training[:, 5]], emission=emission, smoothing=0).model
 
     tied, shares = learn("tied").emission, np.bincount(training[:, 5].astype(int))
-    guesses = (tied.score(tied.read(readings)) + np.log(shares)).argmax(axis=1)
+    guesses = (tied.score(tied.read(readings).values) + np.log(shares)).argmax(axis=1)
     assert 100 * np.mean(guesses == truth) == pytest.approx(alone, abs=0.005)
     model = learn("full")
     path = decode_path(readings, model=model).indices

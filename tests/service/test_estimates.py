@@ -7,7 +7,7 @@ import pytest
 
 from tests.servers import running_server
 from tests.service.talk import SWITCH, WEATHER, cap, client, socket
-from trellisd.service.limits import MIB
+from trellisd.service.admission.limits import MIB
 
 LIMITS = {
     "max_job_bytes": 48 * MIB,

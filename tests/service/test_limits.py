@@ -22,7 +22,7 @@ from tests.service.talk import (
     stream,
     wait_for,
 )
-from trellisd.service.limits import MIB
+from trellisd.service.admission.limits import MIB
 
 LIMITS = {
     "max_body_bytes": 200_000,

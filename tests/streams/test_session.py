@@ -8,7 +8,7 @@ from trellisd import HMM, InvalidRequest
 from trellisd.errors import OutOfOrder
 from trellisd.streams import Pace, Session
 from trellisd.trellis import Settings
-from trellisd.trellis.scores import guess_form
+from trellisd.trellis.steps import guess_form
 from trellisd.wire.messages import StepMessage, StepsMessage
 
 

@@ -1,4 +1,4 @@
-"""The `trellisd` command. Commands import what they need when they run, so `--help` is quick."""
+"""The `trellisd` command. Commands import what they need when they run, so it starts quickly."""
 
 import io
 import sys

@@ -111,17 +111,23 @@ def refuse_cells(table: Table, columns: Sequence[int], faulty: Any, fault: str) 
 
 
 def read_readings(
-    table: Table, columns: Sequence[int], symbols: bool, any_text: bool = False
-) -> Any:
-    if not symbols:
-        notes: list[str] = []
-        readings = table.numbers(columns, notes, any_text)
-        refuse_cells(table, columns, np.isinf(readings), "is infinite. Leave it empty if it failed")
-        say(*notes)
-        return readings
-    if len(columns) > 1:
-        raise InvalidRequest(f"Symbols are read from one column, not {len(columns)}.")
-    return table.ids(columns[0])
+    table: Table, columns: Sequence[int], symbolic: Sequence[bool], any_text: bool = False
+) -> list[Any]:
+    """An array for each column of numbers, and a list for each that is `symbolic`."""
+    numeric = [column for column, words in zip(columns, symbolic, strict=True) if not words]
+    notes: list[str] = []
+    numbers = table.numbers(numeric, notes, any_text)
+    refuse_cells(table, numeric, np.isinf(numbers), "is infinite. Leave it empty if it failed")
+    say(*notes)
+    arrays = dict(zip(numeric, numbers.T, strict=True))
+    return [arrays[column] if column in arrays else table.ids(column) for column in columns]
+
+
+def as_rows(readings: list[Any]) -> Any:
+    """The columns of `read_readings` as steps."""
+    if all(isinstance(column, np.ndarray) for column in readings):
+        return np.column_stack(readings)
+    return readings[0] if len(readings) == 1 else list(zip(*readings, strict=True))
 
 
 def read_labels(table: Table, column: int) -> list[str | None]:

@@ -2,7 +2,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click import Choice
@@ -14,23 +14,27 @@ from trellisd.cli.outputs import check_outputs, write_json
 from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
 
-_FAMILIES = ["gaussian", "categorical", "gaussian_mixture", "poisson", "autoregressive", "none"]
-_COVARIANCES = ["full", "diagonal", "tied", "spherical"]
+if TYPE_CHECKING:
+    from trellisd.cli.families import Asked
+
 _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
 
-@click.command()
+class _WithFamilies(click.Command):
+    """Adds the options that the emission families declare. Only then is Numba loaded."""
+
+    def get_params(self, context: click.Context) -> list[click.Parameter]:
+        if self.params[1].name != "emission":
+            from trellisd.cli.families import family_options
+
+            self.params[1:1] = family_options()
+        return super().get_params(context)
+
+
+@click.command(cls=_WithFamilies)
 @click.argument("files", type=options.INPUT, nargs=-1, required=True)
-@click.option("--emission", type=Choice(_FAMILIES), help="Default: gaussian. none: a plain chain.")
 @options.labels
 @click.option("--states", metavar="N", help="A count, a range to choose from (2-5), or ids (A,B).")
-@group(
-    "shape",
-    value("--covariance", None, "For Gaussian readings.", type=Choice(_COVARIANCES)),
-    value("--components", "N", "For gaussian_mixture.", type=int),
-    value("--order", "N", "For autoregressive.", type=int),
-    value("--symbols", "A,B", "For categorical. Default: those in the files."),
-)
 @group(
     "method",
     value("--method", None, "Default: em.", type=Choice(["em", "bayes"])),
@@ -56,10 +60,9 @@ _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": 
 @options.layout
 def fit(
     files: Sequence[Path],
-    emission: str | None,
+    emission: str | dict[str, str] | None,
     labels: str | None,
     states: str | None,
-    shape: dict[str, Any],
     method: dict[str, Any],
     seed: int | None,
     start: Path | None,
@@ -67,6 +70,7 @@ def fit(
     report: Path | None,
     plot: Path | None,
     layout: dict[str, Any],
+    **shape: Any,
 ) -> None:
     """Fit a model to readings, with or without true states.
 
@@ -74,27 +78,21 @@ def fit(
     model is written as JSON, with the columns' names as its features.
     """
     from trellisd import learning
+    from trellisd.cli.families import Asked
     from trellisd.hmm import HMM
 
     check_outputs([output, report, plot], [*files, start, method["priors"]])
     if not (labels or states or start):
         raise InvalidRequest("Give the column of true states as --labels, or a number of --states.")
     first = HMM.from_dict(read_model(start)) if start else None
-    if first and not emission:
-        emission = first.emission.type if first.emission else "none"
-    emission = emission or "gaussian"
-    expected = first.features if first else None
-    features, sequences, known = _read_files(files, layout, emission, labels, expected or ())
-    shape |= {"symbols": split_list(shape["symbols"]) or None, "features": features or None}
-    given = {name: option for name, option in shape.items() if option is not None}
+    asked = Asked(emission, shape, first)
+    features, sequences, known = _read_files(files, layout, asked, labels)
     priors = method.pop("priors")
-    if method["initial"] is None:
-        del method["initial"]
     with progress_bar("Fitting") as show:
         result = learning.fit(
             sequences or None,
             labels=known or None,
-            emission={"type": emission, **given} if sequences else None,
+            emission=asked.request(features) if sequences else None,
             states=_read_states(states) if states else None,
             start=first,
             priors=read_document(priors, "the priors") if priors else None,
@@ -120,16 +118,12 @@ def _read_states(text: str) -> Any:
 
 
 def _read_files(
-    files: Sequence[Path],
-    layout: dict[str, Any],
-    family: str,
-    labels: str | None,
-    expected: Sequence[str],
+    files: Sequence[Path], layout: dict[str, Any], asked: "Asked", labels: str | None
 ) -> tuple[list[str], list[Any], list[Any]]:
     """The features' names, and each file's readings and labels. The first file names them."""
     from trellisd.cli import columns
 
-    hints = columns.hints_from(layout, expected)
+    hints = columns.hints_from(layout, asked.features)
     features = list(hints.names)
     sequences: list[Any] = []
     known: list[Any] = []
@@ -138,22 +132,23 @@ def _read_files(
             table = columns.load_table(file, hints)
             taken = table.find([labels] if labels else [])
             known += [columns.read_labels(table, column) for column in taken]
-            if family == "none":
+            if not asked.parts:
                 continue
-            symbols = family == "categorical"
             if features:
                 chosen = columns.find_columns(table, features)
             else:
-                chosen = columns.choose_columns(table, symbols, taken)
+                chosen = columns.choose_columns(table, asked.supports(1)[0].symbolic, taken)
             columns.mention_blank_rows(table, chosen)
             if table.headed and not sequences:
                 features = [table.names[column] for column in chosen]
-            sequences.append(columns.read_readings(table, chosen, symbols))
-            if symbols:
-                columns.check_header(table, hints, sequences[-1])
-            elif family == "poisson":
-                odd = (sequences[-1] < 0) | (sequences[-1] % 1 > 0)
-                columns.refuse_cells(table, chosen, odd, "is not a count: 0, 1, 2 and so on")
+            supports = asked.supports(len(chosen))
+            readings = columns.read_readings(table, chosen, [each.symbolic for each in supports])
+            for column, cells, support in zip(chosen, readings, supports, strict=True):
+                if support.symbolic:
+                    columns.check_header(table, hints, cells)
+                elif (row := support.first_outside(cells.reshape(-1, 1).copy())) >= 0:
+                    raise table.bad_cell(row, column, f" holds {cells[row]:g}, but {support.rule}")
+            sequences.append(columns.as_rows(readings))
         except TrellisError as error:
             error.detail = f"{file}: {error.detail}" if len(files) > 1 else error.detail
             raise

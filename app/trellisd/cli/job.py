@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trellisd.cli.columns import (
+    as_rows,
     check_header,
     choose_columns,
     find_columns,
@@ -44,36 +45,50 @@ class Job:
             settings["states"] = read_states(settings["states"])
         model = settings.get("model", {})
         emission = model.get("emission")
-        self._emission = emission if isinstance(emission, dict) else {}
+        parts = _parts_of(emission)
         self.form: Literal["scores", "observations"] = "observations"
-        expected = self._emission.get("features") or model.get("features")
+        expected: Any = [name for part in parts for name in _names_in(part.get("features"))]
+        expected = expected or model.get("features")
         if scores or not emission:
-            self.form, expected = "scores", model.get("states") or settings.get("states")
-        self.symbols = self.form == "observations" and self._emission.get("type") == "categorical"
+            self.form, expected, parts = "scores", model.get("states") or settings.get("states"), []
+        # For each feature, its symbols if it has any.
+        self._symbols = [
+            _names_in(part.get("symbols"))
+            for part in parts
+            for _ in _names_in(part.get("features")) or [""]
+        ]
         self.hints = hints_from(layout, _names_in(expected))
 
     def pick_columns(self, table: Table, taken: Sequence[int] = ()) -> None:
         names = self.hints.names
-        self.columns = (
-            find_columns(table, names) if names else choose_columns(table, self.symbols, taken)
-        )
+        words = any(self._symbols)
+        self.columns = find_columns(table, names) if names else choose_columns(table, words, taken)
         mention_blank_rows(table, self.columns)
         names = [table.names[column] for column in self.columns]
         if self.form == "scores" and table.headed and "model" not in self.settings:
             self.settings.setdefault("states", names)
-        if self.symbols:
-            check_header(table, self.hints, _names_in(self._emission.get("symbols")))
+        if not words:
+            self._symbols = [[]] * len(names)
+        elif len(names) != len(self._symbols):
+            raise InvalidRequest(
+                f"The model reads {len(self._symbols)} of the columns, not {len(names)}."
+            )
+        check_header(table, self.hints, self._symbols[0])
 
     def read_steps(self, table: Table, live: bool = False) -> Any:
         """On a `live` feed, which nobody can mend, any unreadable cell is a missing reading."""
         if self.form == "observations":
-            readings = read_readings(table, self.columns, self.symbols, any_text=live)
-            if live and self.symbols:
-                known = {None, *_names_in(self._emission.get("symbols"))}
-                if rows := [row for row, symbol in enumerate(readings) if symbol not in known]:
-                    say(table.note_missing(rows, self.columns[0], "is not a symbol of the model"))
-                    return [symbol if symbol in known else None for symbol in readings]
-            return readings
+            readings = read_readings(table, self.columns, list(map(bool, self._symbols)), live)
+            for column, cells, symbols in zip(self.columns, readings, self._symbols, strict=True):
+                known = {None, *symbols}
+                if (
+                    live
+                    and symbols
+                    and (rows := [t for t, c in enumerate(cells) if c not in known])
+                ):
+                    say(table.note_missing(rows, column, "is not a symbol of the model"))
+                    cells[:] = [cell if cell in known else None for cell in cells]
+            return as_rows(readings)
         notes: list[str] = []
         steps = table.numbers(self.columns, notes, any_text=live)
         empty = np.isnan(steps)
@@ -103,6 +118,11 @@ class Job:
         from trellisd.hmm import HMM
 
         return self.settings | {"model": HMM.from_dict(self.settings["model"])}
+
+
+def _parts_of(emission: Any) -> list[dict[str, Any]]:
+    parts = emission.get("parts", [emission]) if isinstance(emission, dict) else []
+    return [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
 
 
 def _names_in(listed: Any) -> list[str]:

@@ -52,10 +52,10 @@ def draw_states(path: Path, names: Sequence[str], readings: Any, state_ids: Sequ
     colours = palette(
         np.arange(len(states)) if len(states) <= 10 else np.linspace(0, 1, len(states))
     )
-    if isinstance(readings, np.ndarray):
-        columns = list(readings[steps].T)
-    else:
-        columns = [np.array([readings[step] or "(missing)" for step in steps])]
+    rows = np.array([readings[step] for step in steps], object).reshape(len(steps), -1)
+    columns = [
+        np.array(["(missing)" if cell is None else cell for cell in each]) for each in rows.T
+    ]
     if len(columns) > _MAX_PANELS:
         say(f"The plot shows the first {_MAX_PANELS} of {len(columns)} columns.")
     with _panels(path, [1.8] * min(len(columns), _MAX_PANELS)) as panels:
@@ -86,9 +86,11 @@ def _draw_forest(path: Path, posterior: list[dict[str, Any]]) -> None:
     """Each parameter's mean and 95% interval. Those of one scale share a panel."""
     by_kind, by_feature = defaultdict(list), defaultdict(list)
     for row in posterior:
-        kind, _, place = row["name"].partition("[")
+        kind, _, place = row["name"].rpartition("[")
         by_kind[kind].append(row)
-        by_feature[kind, "" if kind in _PROBABILITIES else place.partition(",")[2]].append(row)
+        by_feature[kind, "" if kind.endswith(_PROBABILITIES) else place.partition(",")[2]].append(
+            row
+        )
     kinds = by_feature if len(by_feature) <= _MAX_PANELS else by_kind
     groups = [rows[:_MAX_INTERVALS] for rows in kinds.values()]
     if sum(map(len, groups)) < len(posterior):

@@ -29,6 +29,7 @@ def sample(model: str, length: int, seed: int | None, output: Path | None, serve
     with progress_bar("Sampling"):
         drawn = hmm.sample(length, seed)
     columns = list(np.reshape(drawn.observations, (length, -1)).T) if hmm.emission else []
+    columns = [column.tolist() if column.dtype == object else column for column in columns]
     numbered = [f"observation_{i + 1}" for i in range(len(columns))]
     names = hmm.features or (["observation"] if len(columns) == 1 else numbered)
     write_table(output, tables.output_names(names, ["state_id"]), [*columns, drawn.state_ids])

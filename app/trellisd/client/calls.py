@@ -1,8 +1,8 @@
 """The HTTP calls, with no I/O: what each sends and how its reply is read.
 
 `Client` and `AsyncClient` both take their methods from here. `data` is a list with an entry per
-step, or an array. Without `form`, lists of candidates are `steps`, what goes with a `model` is
-`observations`, and anything else is `scores`.
+step, an array or a frame. Without `form`, lists of candidates are `steps`, what goes with a `model`
+is `observations`, and anything else is `scores`.
 """
 
 from collections.abc import Callable, Iterable, Sequence

@@ -1,18 +1,20 @@
-"""From Python values to the wire. Arrays of floats go packed."""
+"""From Python values to the wire. Frames and arrays of floats go packed."""
 
+from itertools import repeat
 from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
 from pydantic_core import PydanticSerializationError, to_json
 
+from trellisd.data import Columns, Series, as_steps, is_table, read_whole
 from trellisd.errors import InvalidRequest, shown
-from trellisd.wire.packed import pack
+from trellisd.wire.packed import pack, pack_series
 from trellisd.wire.schema import Request
 from trellisd.wire.steps import Form
 
-Encoded = bytes | str
-"""One step of a stream, safe from later changes by its source: float64 values, or JSON."""
+Encoded = str | tuple[Columns | None, bytes]
+"""A step of a stream, safe from later changes by its source: JSON, or columns and float64s."""
 
 
 def write_json(value: Any, step: int | None = None) -> bytes:
@@ -27,6 +29,9 @@ def write_json(value: Any, step: int | None = None) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Request):
         return msgspec.to_builtins(value)
+    if is_array(value) and len(getattr(value, "shape", [0])):
+        value = as_steps(value)
+        return value if type(value) is list else value.tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"Use numbers, text, lists, dicts or arrays, not {shown(value)}.")
@@ -51,10 +56,19 @@ def _holds_floats(value: Any) -> TypeGuard[np.ndarray]:
     return type(value) is np.ndarray and value.dtype.kind == "f" and value.size > 0
 
 
+def _is_named_row(step: Any) -> bool:
+    """As pandas gives from `iterrows`."""
+    return hasattr(step, "to_frame") and hasattr(step, "index")
+
+
 def sequence(data: Any) -> Any:
     """Many steps as the wire takes them."""
+    if is_table(data):
+        return pack_series(read_whole(data))
     if is_array(data):
-        data = np.asanyarray(data)
+        data = as_steps(data)
+    elif isinstance(data, list) and data and _is_named_row(data[0]):
+        return [row.to_dict() if _is_named_row(row) else row for row in data]
     if not (_holds_floats(data) and data.ndim in (1, 2)):
         return data
     dtype = np.dtype("<f4" if data.dtype.itemsize <= 4 else "<f8")
@@ -78,17 +92,20 @@ def _numeric_form(settings: dict[str, Any]) -> Form:
 
 def encode_step(step: Any, index: int) -> Encoded:
     if _holds_floats(step) and step.ndim == 1:
-        return step.astype("<f8", copy=False).tobytes()
+        return None, step.astype("<f8", copy=False).tobytes()
+    if _is_named_row(step):
+        row = read_whole(step.to_frame().T)
+        return row.columns, row.values.astype("<f8").tobytes()
     return write_json(step, index).decode()
 
 
 def encode_rows(rows: Any) -> list[Encoded] | None:
-    """`encode_step` for all the rows of a float array at once. `None` if it is no such array."""
+    """`encode_step` for all the rows of a series or a float array at once, and else `None`."""
+    columns, rows = (rows.columns, rows.values) if type(rows) is Series else (None, rows)
     if not (_holds_floats(rows) and rows.ndim in (1, 2)):
         return None
     table = np.ascontiguousarray(rows, "<f8").reshape(len(rows), -1)
-    encoded: list[Encoded] = table.view(f"V{8 * table.shape[1]}").ravel().tolist()
-    return encoded
+    return list(zip(repeat(columns), table.view(f"V{8 * table.shape[1]}").ravel().tolist()))
 
 
 def steps_message(
@@ -97,13 +114,15 @@ def steps_message(
     """A message of the leading steps that are alike and fit in `room` bytes, and their count."""
     first = steps[0]
     count = size = 0
-    if isinstance(first, bytes):
-        for step in steps[: max(1, room * 3 // 4 // len(first))]:
-            if type(step) is not bytes or len(step) != len(first):
+    if isinstance(first, tuple):
+        columns, size, rows = first[0], len(first[1]), []
+        for step in steps[: max(1, room * 3 // 4 // size)]:
+            alike = type(step) is tuple and len(step[1]) == size
+            if not (alike and (step[0] is columns or step[0] == columns)):
                 break
-            count += 1
-        shape = count, len(first) // 8
-        data = write_json(pack("float64", shape, b"".join(steps[:count])))
+            rows.append(step[1])
+        count, values = len(rows), np.frombuffer(b"".join(rows), "<f8").reshape(len(rows), -1)
+        data = write_json(pack_series(Series(values, columns)) if columns else sequence(values))
     else:
         for step in steps:
             size += len(step) + 1

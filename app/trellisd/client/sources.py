@@ -3,13 +3,12 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from trellisd.client.encoding import Encoded, encode_rows, encode_step, is_array
+from trellisd.data import as_steps, is_table, read_whole
 
 
 class Source:
@@ -44,13 +43,15 @@ class Source:
 def open_source(steps: Iterable[Any] | AsyncIterable[Any], wake: Callable[[], None]) -> Source:
     if isinstance(steps, AsyncIterable):
         return _Awaited(steps, wake)
-    if is_array(steps):
-        return _Stored(np.asanyarray(steps), wake)
-    return _Stored(steps, wake) if isinstance(steps, list | tuple) else _Blocking(steps, wake)
+    if is_table(steps):
+        return _Stored(read_whole(steps), wake)
+    if is_array(steps) or isinstance(steps, list | tuple):
+        return _Stored(as_steps(steps), wake)
+    return _Blocking(steps, wake)
 
 
 class _Stored(Source):
-    def __init__(self, steps: Sequence[Any] | np.ndarray, wake: Callable[[], None]) -> None:
+    def __init__(self, steps: Any, wake: Callable[[], None]) -> None:
         super().__init__(wake)
         self._all = steps
 

@@ -3,7 +3,14 @@
 It loads no Numba, so the client shares it.
 """
 
-from trellisd.data.reading import as_steps, infer_columns, is_table, read_sequences, read_series
+from trellisd.data.reading import (
+    as_steps,
+    infer_columns,
+    is_table,
+    read_sequences,
+    read_series,
+    read_whole,
+)
 from trellisd.data.series import Columns, Series
 
 __all__ = [
@@ -14,4 +21,5 @@ __all__ = [
     "is_table",
     "read_sequences",
     "read_series",
+    "read_whole",
 ]

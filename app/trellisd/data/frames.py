@@ -21,6 +21,8 @@ class Frame:
                 "that is in memory, an array or a list."
             ) from None
         self.labels: list[Any] = self._frame.columns
+        if not self.labels:
+            raise InvalidRequest("The frame has no columns. Give it the readings.")
 
     def cells(self, column: int) -> Any:
         """An array if the column's type is a number, and else a list. Nulls are NaN or None."""

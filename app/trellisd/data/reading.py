@@ -13,6 +13,7 @@ from trellisd.checks import is_list
 from trellisd.data.cells import (
     SCALARS,
     Floats,
+    id_of,
     is_missing,
     plain_numbers,
     plain_symbols,
@@ -65,17 +66,32 @@ def read_sequences(sequences: Sequence[Any], columns: Columns) -> Series:
         for at, sequence in enumerate(sequences):
             with naming_sequence(at):
                 parts.append(_split(sequence, columns, 0))
-        symbols = tuple(
-            sorted_ids(chain(*(symbols_in(part[at]) for part in parts))) if given == () else given
-            for at, given in enumerate(columns.symbols)
-        )
-        columns = Columns(symbols, columns.names)
+        columns = _with_symbols(columns, parts)
     values = [np.empty((0, columns.width))] * len(sequences)
     for at, sequence in enumerate(sequences):
         with naming_sequence(at):
             values[at] = read_series(sequence, columns).values if len(sequence) else values[at]
     stacked = values[0] if len(values) == 1 else np.concatenate(values)
     return Series(stacked, columns, list(map(len, values)))
+
+
+def read_whole(table: Any) -> Series:
+    """Every column of a frame, for when it is not known which are wanted. Non-numbers are text."""
+    found, (_, cells) = infer_columns([table]), _open_table(table)
+    split = [
+        cells(at) if kind is None else [c if c is None else id_of(c) or str(c) for c in cells(at)]
+        for at, kind in enumerate(found.symbols)
+    ]
+    columns = _with_symbols(found, [split])
+    return Series(_encode(split, columns, 0).reshape(-1, columns.width), columns)
+
+
+def _with_symbols(columns: Columns, splits: list[list[Any]]) -> Columns:
+    symbols = tuple(
+        sorted_ids(chain(*(symbols_in(split[at]) for split in splits))) if given == () else given
+        for at, given in enumerate(columns.symbols)
+    )
+    return Columns(symbols, columns.names)
 
 
 @contextmanager
@@ -95,10 +111,8 @@ def infer_columns(sequences: Sequence[Any]) -> Columns:
         if is_table(data):
             labels, cells = _open_table(data)
             named = all(isinstance(label, str) for label in labels)
-            numeric = [_holds_numbers(cells(at)) for at in range(len(labels))]
-            if labels:
-                symbols = tuple(None if each else () for each in numeric)
-                return Columns(symbols, tuple(labels) if named else None)
+            symbols = tuple(None if _holds_numbers(cells(at)) else () for at in range(len(labels)))
+            return Columns(symbols, tuple(labels) if named else None)
     for data in filter(len, sequences):
         for reading in () if is_table(data) else as_steps(data):
             if not is_missing(reading):

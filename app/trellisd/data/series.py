@@ -67,6 +67,10 @@ class Series:
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, rows: slice) -> "Series":
+        """Some steps of one sequence."""
+        return Series(self.values[rows], self.columns)
+
     @property
     def bounds(self) -> NDArray[np.int64]:
         """The first row of each sequence that has any, and then T."""

@@ -24,13 +24,19 @@ from trellisd.emissions.normal.densities import (
 )
 from trellisd.emissions.normal.kalman import capacity, estimate_window, score_after_gaps
 from trellisd.emissions.normal.learner import NormalLearner
-from trellisd.emissions.parameters import Option, Parameter, check_entries, positive_definite
+from trellisd.emissions.parameters import (
+    POSITIVE,
+    Option,
+    Parameter,
+    check_entries,
+    positive_definite,
+)
 from trellisd.emissions.scales import centre_and_scale
 from trellisd.errors import InvalidRequest
 
 
 class _Learner(NormalLearner):
-    options = (*NormalLearner.options, Option("order", int, "How many lags; 1 by default."))
+    options = (*NormalLearner.options, Option("order", POSITIVE, "How many lags; 1 by default."))
 
     def __init__(self, request: Request, states: int) -> None:
         self.order = read_count(request.options.get("order", 1), "order", 1)
@@ -72,6 +78,7 @@ class Autoregressive(Emission):
     """`coefficients[state][lag][i][j]` is the effect on feature i of feature j, `lag` + 1 back."""
 
     type = "autoregressive"
+    summary = "Drifting"
     parameters = (
         Parameter("coefficients", "states x order x features x features"),
         Parameter("intercepts"),

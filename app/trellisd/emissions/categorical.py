@@ -59,6 +59,7 @@ class Categorical(Emission):
     """`probabilities[state][symbol]`."""
 
     type = "categorical"
+    summary = "Symbols"
     parameters = (Parameter("probabilities", "states x symbols", normalised),)
     options = (Option("symbols", list[str | int], 'By default "0", "1" and so on.'),)
     support = SYMBOLS

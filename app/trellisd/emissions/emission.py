@@ -14,7 +14,7 @@ from trellisd.compiled import Floats, Ints, Matrix, OutMatrix
 from trellisd.data import Columns, Series, read_series
 from trellisd.emissions.learner import Learner
 from trellisd.emissions.parameters import Immutable, Option, Parameter, read_array, read_names
-from trellisd.emissions.support import NUMBERS, SYMBOLS, Support
+from trellisd.emissions.support import NUMBERS, Support
 from trellisd.errors import InvalidRequest, shown
 
 FAMILIES: dict[str, type["Emission"]] = {}
@@ -28,6 +28,7 @@ class Emission(Immutable, ABC):
     """
 
     type: ClassVar[str]
+    summary: ClassVar[str]  # what its readings are, in a word or two for a menu
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     options: ClassVar[tuple[Option, ...]] = ()  # the fields that are not arrays of numbers
     support: ClassVar[Support] = NUMBERS
@@ -48,7 +49,7 @@ class Emission(Immutable, ABC):
             setattr(self, name, array)
         self.state_count, self.width = sizes["states"], sizes.get("features", 1)
         names = None if features is None else read_names(features, "emission.features", self.width)
-        if self.support is SYMBOLS:
+        if self.support.symbolic:
             symbols = read_names(symbols, "emission.symbols", sizes["symbols"])
         self.columns = Columns((symbols,) * self.width, names)
 
@@ -71,15 +72,14 @@ class Emission(Immutable, ABC):
         names = ("type", *(field.name for field in self.parameters + self.options), "features")
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
-    def read(self, observations: Any, first_step: int = 0) -> Matrix:
+    def read(self, observations: Any, first_step: int = 0) -> Series:
         """Read one sequence, and refuse any reading that the family cannot take."""
         series = read_series(observations, self.columns, first_step)
         self.check(series, first_step)
-        return series.values
+        return series
 
     def check(self, series: Series, first_step: int) -> None:
-        if self.support is not SYMBOLS:  # whatever has a code is one
-            self.support.check(series, first_step)
+        self.support.check(series, first_step)
 
     def score(self, readings: Matrix, skip: int = 0) -> Matrix:
         """Log-densities, (T - skip) x K. The first `skip` readings are only history."""

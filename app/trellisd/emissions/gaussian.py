@@ -31,6 +31,7 @@ class Gaussian(Emission):
     """Give `variances`, or else `covariances`."""
 
     type = "gaussian"
+    summary = "Measurements"
     parameters: ClassVar[tuple[Parameter, ...]] = normal_parameters("states")
     options = (COVARIANCE,)
     learner = NormalLearner

@@ -17,6 +17,7 @@ class Independent(Emission):
     """Emissions of any other type, each over its own `features`."""
 
     type = "independent"
+    summary = "Mixed"
     options = (Option("parts", list[Emission], "Each has its own `features`.", required=True),)
 
     def __init__(self, parts: Any, features: Any = None) -> None:

@@ -31,14 +31,17 @@ from trellisd.emissions.draws import choose, update_rows
 from trellisd.emissions.gaussian import Gaussian, normal_parameters
 from trellisd.emissions.learner import Kernels, Parameters, Request, score_at, update_at
 from trellisd.emissions.normal.learner import NormalLearner
-from trellisd.emissions.parameters import Option, Parameter, logs_of, normalised
+from trellisd.emissions.parameters import POSITIVE, Option, Parameter, logs_of, normalised
 
 _BLOCK = 1 << 15  # component scores held at a time
 _CELLS = 128  # scores mixed at a time
 
 
 class _Learner(NormalLearner):
-    options = (*NormalLearner.options, Option("components", int, "In each state; 2 by default."))
+    options = (
+        *NormalLearner.options,
+        Option("components", POSITIVE, "In each state; 2 by default."),
+    )
     prior_fields = (*NormalLearner.prior_fields, "weights")
 
     def __init__(self, request: Request, states: int) -> None:
@@ -101,6 +104,7 @@ class GaussianMixture(Gaussian):
     """The fields of a Gaussian emission, for each component of each state."""
 
     type = "gaussian_mixture"
+    summary = "Clusters"
     parameters = (
         Parameter("weights", "states x components", normalised),
         *normal_parameters("states x components"),

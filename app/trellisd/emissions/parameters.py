@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
 from trellisd.checks import is_list, read_ids, read_numbers
 from trellisd.compiled import Floats, OutFloats, kernel
@@ -15,6 +16,7 @@ ROW_TOLERANCE = 0.01
 MAX_ENTRIES = 1_000_000  # in one state's covariance matrix, or in its coefficients
 
 
+POSITIVE = Annotated[int, Meta(ge=1)]
 Check = Callable[[Floats, str], Floats]
 """Takes an array and its name. Gives the array to keep, or refuses it."""
 

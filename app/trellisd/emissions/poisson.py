@@ -87,6 +87,7 @@ class Poisson(Emission):
     """Independent counts with the means `rates[state][feature]`."""
 
     type = "poisson"
+    summary = "Counts"
     parameters = (Parameter("rates", check=between(0, 1e15, "a rate lies between 0 and 1e15")),)
     support = COUNTS
     learner = _Learner

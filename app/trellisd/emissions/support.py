@@ -19,19 +19,24 @@ class Support(NamedTuple):
     rule: str
     least: float = -math.inf
     whole: bool = False
+    symbolic: bool = False  # the numbers are codes of symbols
 
     def check(self, series: Series, first_step: int = 0) -> None:
-        if (at := _first_outside(series.values, self.least, self.whole)) >= 0:
+        if (at := self.first_outside(series.values)) >= 0:
             row, column = divmod(at, series.columns.width)
             sequence, step = series.locate(row)
             fault = f"holds {series.values[row, column]}, but {self.rule}"
             with naming_sequence(sequence) if series.lengths else nullcontext():
                 refuse(first_step + step, fault, series.columns.name(column))
 
+    def first_outside(self, values: Matrix) -> int:
+        """Its place in the flattened array, or -1. Whatever has a code is a symbol."""
+        return -1 if self.symbolic else _first_outside(values, self.least, self.whole)
+
 
 NUMBERS = Support("a reading cannot be infinite; send null for a missing value")
 COUNTS = Support("a count is a whole number, 0 or more", 0.0, whole=True)
-SYMBOLS = Support("a symbol is a string or a whole number")
+SYMBOLS = Support("a symbol is a string or a whole number", symbolic=True)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """State probabilities, the likelihood and forecasts."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,42 +9,20 @@ from trellisd.compiled import Floats, Matrix
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.hmm.chain import advance
 from trellisd.hmm.model import HMM
-from trellisd.trellis import Candidate, Form, GivenCost, Settings, forward_backward
-from trellisd.trellis.scores import as_steps, guess_form, read_scores, scorer_of
+from trellisd.trellis import (
+    Candidate,
+    Estimate,
+    Form,
+    GivenCost,
+    Settings,
+    estimate_smoothing,
+    forward_backward,
+)
+from trellisd.trellis.steps import read_some
+from trellisd.wire.replies import Forecast as Forecast
+from trellisd.wire.replies import Posterior as Posterior
 
 _PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}
-
-
-class Forecast(NamedTuple):
-    """A row for each step ahead. `observations` holds symbol probabilities, or the mean reading."""
-
-    states: Matrix
-    observations: Matrix | None
-
-
-@dataclass(frozen=True, eq=False)
-class Posterior:
-    """`filtered[t]` is given the steps up to t, and `smoothed[t]` all steps. Both are T x K."""
-
-    states: tuple[str, ...]
-    log_likelihood: float
-    filtered: Matrix
-    smoothed: Matrix
-    forecast: Forecast | None
-
-    def to_dict(self) -> dict[str, Any]:
-        reply = {
-            "states": list(self.states),
-            "log_likelihood": self.log_likelihood,
-            "filtered": self.filtered.tolist(),
-            "smoothed": self.smoothed.tolist(),
-        }
-        if self.forecast:
-            parts = self.forecast._asdict().items()
-            reply["forecast"] = {
-                name: rows if rows is None else rows.tolist() for name, rows in parts
-            }
-        return reply
 
 
 def posterior(
@@ -60,7 +37,15 @@ def posterior(
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
-    steps, form, readings = _read(checked, data, form)
+    (form, steps), readings = read_some(checked, data, form), None
+    if form == "observations" and checked.scorer:
+        readings = steps.values
+        form, steps = "scores", checked.scorer.score(readings)
+    if form == "steps" and not checked.state_set:
+        raise InvalidRequest(
+            "A posterior has a column for each of the fixed states. "
+            "Set states to all the ids that the candidates use."
+        )
     result, ahead = forward_backward(checked, steps, form), None
     if forecast and checked.model:
         ahead = _forecast(cast(HMM, checked.model), readings, result.filtered[-1], forecast)
@@ -70,23 +55,13 @@ def posterior(
     return Posterior(tuple(ids), *result, ahead)
 
 
-def _read(settings: Settings, data: Any, form: Form | None) -> tuple[Any, Form, Matrix | None]:
-    """The scores or candidate lists, which of those they are, and any readings behind them."""
-    steps, states = as_steps(data), settings.state_set
-    if not len(steps):
-        raise InvalidRequest("There are no steps. Send at least one.")
-    form = form or guess_form(settings, steps)
-    if form == "observations":
-        readings = scorer_of(settings).read(data)
-        return scorer_of(settings).score(readings), "scores", readings
-    if form == "scores":
-        return read_scores(steps, len(states.ids) if states else 0, 0), form, None
-    if not states:
-        raise InvalidRequest(
-            "A posterior has a column for each of the fixed states. "
-            "Set states to all the ids that the candidates use."
-        )
-    return steps, form, None
+def estimate_posterior(settings: Settings, data: Any, form: Form, forecast: int) -> Estimate:
+    cost, model = estimate_smoothing(settings, data, form), settings.model
+    symbols = model.emission.columns.symbols if isinstance(model, HMM) and model.emission else ()
+    generated = min(forecast, 2**62) * (
+        max(cost.states, 1) + sum(len(each) if each else 1 for each in symbols)
+    )
+    return cost._replace(work=cost.work + generated * cost.states, generated=generated)
 
 
 def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -> Forecast:
@@ -115,6 +90,6 @@ def _forecast(model: HMM, readings: Matrix | None, now: Floats, steps: int) -> F
         return Forecast(ahead, None)
     if readings is None:
         if emission.history:
-            raise InvalidRequest("An autoregressive forecast needs observations, not scores.")
+            raise InvalidRequest("This model's forecast needs observations, not scores.")
         readings = np.empty((0, emission.width))
     return Forecast(ahead, emission.forecast(ahead, now, model.transitions, readings))

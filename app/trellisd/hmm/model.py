@@ -15,6 +15,7 @@ from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_a
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import stationary_distributions, walk
 from trellisd.hmm.sampling import Sample
+from trellisd.trellis import Estimate
 
 
 class HMM(Immutable):
@@ -102,6 +103,13 @@ class HMM(Immutable):
         random = np.random.default_rng(None if seed is None else read_count(seed, "seed"))
         walk(cumulative(np.vstack([self.transitions, self.initial])), random.random(length), path)
         return Sample(self.states, path, self.emission and self.emission.draw(path, random))
+
+    def estimate_stationary(self) -> Estimate:
+        return Estimate(0, 0, 0, len(self.states) ** 3, 0, 0)
+
+    def estimate_sample(self, length: int) -> Estimate:
+        width, each = (self.emission.width, self.emission.work) if self.emission else (0, 0)
+        return Estimate(0, 0, 0, length * each + self.nbytes, 0, 0, generated=length * (1 + width))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, HMM) and self.version == other.version

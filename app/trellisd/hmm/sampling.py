@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Ints
+from trellisd.wire import replies
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,5 +24,4 @@ class Sample:
         return ids
 
     def to_dict(self) -> dict[str, Any]:
-        observations = None if self.observations is None else self.observations.tolist()
-        return {"state_ids": self.state_ids, "observations": observations}
+        return replies.Sample(self.state_ids, self.observations).to_dict()

@@ -5,10 +5,11 @@ and then the parameters given that path. See Chib (Journal of Econometrics 75, 1
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from trellisd.compiled import Cube, Floats
 from trellisd.emissions.learner import Parameters
@@ -20,6 +21,7 @@ from trellisd.learning.options import Options
 from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
 from trellisd.learning.result import Fit, assess, in_order
 from trellisd.learning.task import Size, Task
+from trellisd.wire.replies import Parameter
 
 KEPT = 1000  # draws of each chain, unless the caller says otherwise
 _MAX_R_HAT, _MIN_ESS = 1.01, 400
@@ -90,7 +92,7 @@ def sample_posterior(task: Task, starts: list[Run]) -> Fit:
     return replace(fit, posterior=table, draws=fields if options.keep_draws else None)
 
 
-def _verdict(task: Task, table: list[dict[str, Any]], thinning: int, spent: float) -> str | None:
+def _verdict(task: Task, table: list[Any], thinning: int, spent: float) -> str | None:
     if all(row["r_hat"] < _MAX_R_HAT and row["ess"] > _MIN_ESS for row in table):
         return "converged"
     if task.options.draws:
@@ -164,7 +166,7 @@ def _fill(
     finish_jobs(step, chains, len(chains) * total * work)
 
 
-def _summarise(task: Task, kept: Cube) -> tuple[Parameters, list[dict[str, Any]]]:
+def _summarise(task: Task, kept: Cube) -> tuple[Parameters, list[Any]]:
     """The draws by the model's fields, and a row for each of their entries."""
     chains, size, _ = kept.shape
     fields = task.fields(in_order(task, kept.reshape(chains * size, -1)))
@@ -187,9 +189,8 @@ def _summarise(task: Task, kept: Cube) -> tuple[Parameters, list[dict[str, Any]]
         return block
 
     blocks = map_jobs(describe, range(0, len(names), rows), columns.size * _SUMMARY_WORK)
-    keys = ("mean", "sd", "low", "high", "r_hat", "ess")
-    figures = (dict(zip(keys, row, strict=True)) for block in blocks for row in block)
-    return fields, [{"name": name} | row for name, row in zip(names, figures, strict=True)]
+    figures = (row for block in blocks for row in block)
+    return fields, [asdict(Parameter(name, *row)) for name, row in zip(names, figures, strict=True)]
 
 
 def _describe(draws: Cube) -> list[list[float]]:

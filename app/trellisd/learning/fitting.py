@@ -1,8 +1,9 @@
 """`fit`: check what was asked, size it, and run it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
@@ -21,6 +22,7 @@ from trellisd.learning.progress import Monitor, Progress
 from trellisd.learning.readings import read_training
 from trellisd.learning.result import Fit, em_result
 from trellisd.learning.task import Task
+from trellisd.wire.replies import Selection
 
 # Optima within this much log-likelihood of the best hold enough of the posterior to get a chain.
 _RIVAL = 5.0
@@ -91,7 +93,7 @@ def fit(
             f"Every item of {what} is a sequence of one step, which shows no move. If they are the "
             f"steps of one sequence, brackets are missing around them: {what}=[steps]."
         )
-    rows: list[dict[str, Any]] = []
+    rows: list[Selection] = []
     for count, schedule in plan_fit(training, counts, known, start is not None, options).items():
         ids = names or name_states(count, known)
         tried = Search(Task(training, ids, known.indices(ids), start, options, monitor), schedule)
@@ -121,6 +123,11 @@ def _read_start(start: Any, options: Options) -> HMM | None:
     return model
 
 
-def _selection_row(result: Fit) -> dict[str, Any]:
-    figures = ("log_likelihood", "aic", "bic", "converged")
-    return {"states": len(result.model.states)} | {name: getattr(result, name) for name in figures}
+def _selection_row(result: Fit) -> Selection:
+    return Selection(
+        states=len(result.model.states),
+        log_likelihood=result.log_likelihood,
+        aic=result.aic,
+        bic=result.bic,
+        converged=result.converged,
+    )

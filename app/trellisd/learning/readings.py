@@ -12,7 +12,6 @@ from trellisd.data import Columns, Series, infer_columns, read_sequences
 from trellisd.emissions import FAMILIES, Emission
 from trellisd.emissions.learner import Learner, Request
 from trellisd.emissions.parameters import read_choice
-from trellisd.emissions.support import SYMBOLS
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
 from trellisd.learning.labels import Labels
@@ -112,7 +111,7 @@ def _columns(
     family: type[Emission], options: dict[str, Any], start: Emission | None, sequences: Any
 ) -> Columns:
     """Without `features`, frames name them."""
-    names, symbolic = options.get("features"), family.support is SYMBOLS
+    names, symbolic = options.get("features"), family.support.symbolic
     found = Columns.of_numbers(len(names), names) if names else infer_columns(sequences)
     width = start.width if start else 1 if symbolic else found.width
     if names and len(names) != width:

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -14,38 +12,7 @@ from trellisd.learning import doubts
 from trellisd.learning.alignment import Orders, align
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.task import Task
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A fitted model, and how far to trust it.
-
-    `stopped` is "converged", or the limit that ended the fit: "max_iterations", "draws" or
-    "budget". `iterations` counts EM iterations, or the sweeps of each chain. `selection` has a row
-    for each state count tried. `posterior` has a row for each parameter, and `draws` maps the
-    model's fields to arrays of chains x draws x the field's shape.
-    """
-
-    model: HMM
-    log_likelihood: float
-    aic: float
-    bic: float
-    stopped: str
-    iterations: int
-    warnings: list[str] = field(default_factory=list)
-    selection: list[dict[str, Any]] | None = None
-    posterior: list[dict[str, Any]] | None = None
-    draws: dict[str, Floats] | None = None
-
-    @property
-    def converged(self) -> bool:
-        return self.stopped == "converged"
-
-    def to_dict(self) -> dict[str, Any]:
-        draws = self.draws and {name: values.tolist() for name, values in self.draws.items()}
-        reply = vars(self) | {"model": self.model.to_dict(), "draws": draws}
-        present = {name: value for name, value in reply.items() if value is not None}
-        return present | {"converged": self.converged}
+from trellisd.wire.replies import Fit as Fit
 
 
 def em_result(task: Task, run: Run) -> Fit:
@@ -104,7 +71,9 @@ def assess(
     aic = 2 * task.free_parameters - 2 * log_likelihood
     bic = task.free_parameters * math.log(size) - 2 * log_likelihood
     warnings = doubts.little_used(task, usage) + warnings + doubts.far_outliers(task)
-    return Fit(model, log_likelihood, aic, bic, stopped, iterations, warnings)
+    return Fit(
+        model, log_likelihood, aic, bic, stopped == "converged", stopped, iterations, warnings
+    )
 
 
 def _score(task: Task, model: HMM) -> tuple[float, Floats]:

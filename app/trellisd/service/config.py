@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, Validat
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from trellisd.errors import InvalidRequest
-from trellisd.service.limits import MIB, Limits
+from trellisd.service.admission.limits import MIB, Limits
 
 
 def _split(value: Any) -> Any:

@@ -9,9 +9,8 @@ from cachetools import LRUCache
 
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
-from trellisd.service.sizes import held_bytes
+from trellisd.service.admission.sizes import held_bytes
 from trellisd.trellis import Settings
-from trellisd.wire.steps import take_steps as take_steps
 
 FindModel = Callable[[str], HMM]
 Built = TypeVar("Built", HMM, Settings)

@@ -7,12 +7,12 @@ from time import monotonic
 
 from trellisd.compiled import warm
 from trellisd.service import metrics
+from trellisd.service.admission.limits import Budget
 from trellisd.service.config import Config
 from trellisd.service.gate import Keys
 from trellisd.service.http.call import CallContext
 from trellisd.service.jobs.pool import Jobs
 from trellisd.service.jobs.process import Template
-from trellisd.service.limits import Budget
 from trellisd.service.logs import log
 from trellisd.service.threads import Threads
 

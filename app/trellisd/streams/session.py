@@ -87,7 +87,8 @@ class Session:
 
     def _take_in_pieces(self, form: Form, steps: Any, pace: Pace) -> Commits:
         before, first = copy_decoder(self.decoder), pace.piece
-        if form == "scores" and not before.next_index:  # null rows do not tell how many states
+        # Null rows do not tell how many states there are.
+        if form == "scores" and type(steps) is list and not before.next_index:
             first += next((t for t, row in enumerate(steps) if row is not None), 0)
         try:
             whole = self.decoder.extend(steps[:first], form, pace.max_redone)

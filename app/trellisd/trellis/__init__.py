@@ -14,10 +14,12 @@ from trellisd.trellis.estimate import estimate
 from trellisd.trellis.fixed_lag import FixedLagDecoder
 from trellisd.trellis.forward_backward import Smoothing, estimate_smoothing, forward_backward
 from trellisd.trellis.layout import table_bytes
-from trellisd.trellis.path import Commits, Path, Record
-from trellisd.trellis.scores import Form
+from trellisd.trellis.path import Path
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import Form
 from trellisd.trellis.transitions import DistanceCost, GivenCost, GraphCost, MatrixCost, SwitchCost
+from trellisd.wire.messages import Commits
+from trellisd.wire.replies import Record
 
 __all__ = [
     "Candidate",

@@ -14,9 +14,9 @@ from trellisd.trellis.committer import fixed_lag_path
 from trellisd.trellis.estimate import estimate
 from trellisd.trellis.full_path import full_path, full_paths
 from trellisd.trellis.path import Path, reply_cost
-from trellisd.trellis.scores import Form, guess_form
 from trellisd.trellis.sequence import read_sequence
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import Form, guess_form
 
 _WORTH_THREADS = 1e7  # estimated nanoseconds; replies are built later, and do not count
 
@@ -97,7 +97,7 @@ def _decode_joined(
     settings: Settings, forms: list[Form | None], sequences: list[Any]
 ) -> list[Path] | None:
     """Lay the sequences end to end, if one reading and one kernel call can serve them all."""
-    emission, kinds = settings.model and settings.model.emission, set(map(type, sequences))
+    kinds = set(map(type, sequences))
     form = forms[0] or guess_form(settings, sequences[0])
     if (
         len(sequences) < 2
@@ -106,7 +106,7 @@ def _decode_joined(
         or settings.confidence
         or settings.preview
         or callable(settings.transition)
-        or (emission and emission.history)
+        or (settings.scorer and settings.scorer.history)
         or form == "steps"
         or len(set(forms)) > 1
         or kinds not in ({list}, {np.ndarray})

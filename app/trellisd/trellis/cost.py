@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     memory: int  # with the reply's records but without `table_bytes`
     worst_work: float  # on data that makes a fixed-lag decoder redo its window at every step
     step_work: float = 0.0  # of redoing one step
+    generated: int = 0  # values that are drawn or forecast, and so not bounded by the input
 
 
 def add_up(shape: Shape, step_work: float, *costs: Cost) -> Estimate:

@@ -7,9 +7,9 @@ from trellisd.trellis.cost import Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import pass_work
 from trellisd.trellis.full_path import full_path_cost
 from trellisd.trellis.path import reply_cost
-from trellisd.trellis.scores import Form
 from trellisd.trellis.sequence import measure
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import Form
 
 
 def estimate(

@@ -17,9 +17,11 @@ from trellisd.trellis.history import History
 from trellisd.trellis.kernels.records import SLOT
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import fixed_layout
-from trellisd.trellis.path import NO_RECORDS, Commits, Record, read_breaks, read_records
-from trellisd.trellis.scores import Form, as_steps, guess_form, read_scores, scorer_of
+from trellisd.trellis.path import NO_RECORDS, read_breaks, read_records
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import Form, read_steps
+from trellisd.wire.messages import Commits
+from trellisd.wire.replies import Record
 
 _KEPT_BYTES = 1 << 18
 
@@ -47,8 +49,8 @@ class FixedLagDecoder:
         self.next_index = 0  # the number of steps taken in
         self._committer: Committer | None = None  # made for the form of the first step
         self._width = len(settings.state_set.ids) if settings.state_set else 0
-        emission = settings.model and settings.model.emission
-        self._history = History(emission) if emission and emission.history else None
+        scorer = settings.scorer
+        self._history = History(scorer) if scorer and scorer.history else None
         self._last_taken = 1
         self._finished = False
         if checkpoint is not None:
@@ -92,18 +94,15 @@ class FixedLagDecoder:
         """
         if self._finished:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
-        given, steps = steps, steps if type(steps) is list else as_steps(steps)
+        settings, readings, width = self.settings, None, self._width
+        form, steps = read_steps(settings, steps, form, width, self.next_index)
+        if form == "observations" and settings.scorer and len(steps):
+            readings = steps.values
+            steps = (self._history or settings.scorer).score(readings)
         if not (taken := len(steps)):
             return self._report(NO_RECORDS, False)
-        settings, readings, width = self.settings, None, self._width
-        form = form or guess_form(settings, steps)
-        if form == "observations":
-            scorer = scorer_of(settings)
-            readings = scorer.read(given, self.next_index)  # a table's columns have names
-            scores = self._history.score(readings) if self._history else scorer.score(readings)
-        elif form == "scores":
-            scores = read_scores(steps, width, self.next_index)
-            width = scores.shape[1]
+        if form != "steps":
+            scores, width = steps, steps.shape[1]
 
         if form == "steps" or callable(settings.transition):
             committer = self._committer or Committer(settings, Lattice(settings))
@@ -160,7 +159,7 @@ class FixedLagDecoder:
         preview = None
         if settings.preview:
             preview = committer.layout.names(committer.preview()[:, SLOT]) if committer else []
-        return Commits(first, ids, records, breaks, self.next_index, preview)
+        return Commits(first, ids, breaks, self.next_index, records, preview)
 
     def checkpoint(self) -> Checkpoint:
         """A token from which any process, under the same settings, continues bit for bit."""

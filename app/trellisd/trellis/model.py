@@ -5,6 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.data import Series
+
 
 class Scorer(Protocol):
     @property
@@ -19,8 +21,7 @@ class Scorer(Protocol):
     def work(self) -> float:
         """Rough nanoseconds to score one step."""
 
-    def read(self, observations: Any, first_step: int = 0) -> NDArray[np.float64]:
-        """Raw readings as a T x width array, with NaN for what is missing."""
+    def read(self, observations: Any, first_step: int = 0) -> Series: ...
 
     def score(self, readings: NDArray[np.float64], skip: int = 0) -> NDArray[np.float64]:
         """(T - skip) x K log-densities, the same bits however readings are cut into calls."""

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,23 +23,10 @@ from trellisd.trellis.kernels.records import (
 from trellisd.trellis.layout import Layout
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
-from trellisd.trellis.states import Value
+from trellisd.wire.replies import Record
 
 NO_RECORDS = np.empty((0, COLUMNS))
 _PIECE = 2048  # records made by one call, during which no other thread can run
-
-
-class Record(msgspec.Struct, omit_defaults=True, gc=False):
-    """Why a step got its state. `transition_cost` was paid to enter it, before the weight."""
-
-    index: int
-    state_id: str
-    score: float
-    transition_cost: float
-    cumulative_score: float
-    value: Value = None
-    confidence: float | None = None
-    is_break: bool = msgspec.field(default=False, name="break")
 
 
 def read_breaks(table: NDArray[np.float64], first: int) -> list[int]:
@@ -157,27 +143,4 @@ class Path:
                 {"state_ids": path.state_ids, "total_score": path.total_score}
                 for path in self.alternatives
             ]
-        return reply
-
-
-class Commits(msgspec.Struct, gc=False):
-    """The steps that one call to a `FixedLagDecoder` committed, from `first_index` on.
-
-    `next_index` counts the steps taken in. `steps` and `preview` are None unless the settings
-    `explain` and `preview` are on.
-    """
-
-    first_index: int
-    state_ids: list[str]
-    steps: list[Record] | None
-    breaks: list[int]
-    next_index: int
-    preview: list[str] | None
-
-    def to_dict(self) -> dict[str, Any]:
-        reply = msgspec.structs.asdict(self)
-        if self.steps is None:
-            del reply["steps"]
-        if self.preview is None:
-            del reply["preview"]
         return reply

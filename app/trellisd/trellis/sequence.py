@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.data import Series, infer_columns, is_table
 from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import Layout, fixed_layout
-from trellisd.trellis.scores import FLOAT64, Form, as_steps, guess_form, read_scores, scorer_of
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import FLOAT64, Form, guess_form, read_some
 from trellisd.trellis.transitions import GivenCost, GraphCost
 
-_SIZED = (list, tuple, dict)
+_SIZED = (list, tuple, dict, Series)
 
 
 def read_sequence(
@@ -23,24 +24,18 @@ def read_sequence(
 ) -> tuple[Layout, NDArray[np.float64], int]:
     """The layout, the scores of all steps end to end, and the number of steps."""
     # The commonest call, for which the checks below would cost as much as hundreds of steps.
-    if type(data) is np.ndarray and data.ndim == 2 and form is None and not settings.has_emission:
+    if type(data) is np.ndarray and data.ndim == 2 and form is None and not settings.scorer:
         steps, width = data.shape
         layout = settings.layouts.get(width)
         if layout and steps and data.dtype is FLOAT64 and data.flags.aligned:
             return layout, data.ravel(), steps
-    given, data = data, as_steps(data)
-    if not len(data):
-        raise InvalidRequest("There are no steps. Send at least one.")
-    form, states = form or guess_form(settings, data), settings.state_set
-    if form == "observations":
-        scorer = scorer_of(settings)
-        scores = scorer.score(scorer.read(given))  # a table's columns have names
-        return fixed_layout(settings, scores.shape[1]), scores.ravel(), len(scores)
-    if form == "scores":
-        scores = read_scores(data, len(states.ids) if states else 0, 0)
+    form, data = read_some(settings, data, form)
+    if form == "observations" and settings.scorer:
+        data = settings.scorer.score(data.values)
+    if form != "steps":
         if not callable(settings.transition):
-            return fixed_layout(settings, scores.shape[1]), scores.ravel(), len(scores)
-        data = as_candidates(scores, states)
+            return fixed_layout(settings, data.shape[1]), data.ravel(), len(data)
+        data = as_candidates(data, settings.state_set)
     lattice = Lattice(settings)
     return lattice, lattice.write(data, 0, 0), len(data)
 
@@ -96,11 +91,13 @@ def measure(settings: Settings, data: Any, form: Form | None, width: int = 0) ->
     if form == "steps" and steps and isinstance(data, list | tuple):
         return _measure_lists(settings, data, width, parts)
     size = len(states.ids) if states else width
-    if not size and steps and not isinstance(data, dict):
+    if not size and is_table(data):
+        size = infer_columns([data]).width
+    elif not size and steps and not isinstance(data, dict):
         size = _length(next((row for row in data if row is not None), None))
     cells = steps * size
     work, memory = 0.0, 8 * cells
-    if form == "observations" and settings.model and (emission := settings.model.emission):
+    if form == "observations" and (emission := settings.scorer):
         work, memory = steps * emission.work, memory + 8 * steps * emission.width
     if isinstance(data, list):
         work, memory = work + 30 * (steps if work else cells), memory + 8 * cells

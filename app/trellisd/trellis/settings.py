@@ -10,7 +10,7 @@ import numpy as np
 from trellisd.checks import read_amount, read_count, read_fields
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.cost import MoveWork, Shape
-from trellisd.trellis.model import Model
+from trellisd.trellis.model import Model, Scorer
 from trellisd.trellis.states import States
 from trellisd.trellis.transitions import (
     GraphCost,
@@ -46,7 +46,7 @@ class Settings:
     # None when the steps themselves tell the states.
     state_set: States | None = field(init=False, repr=False)
     restarts: bool = field(init=False, repr=False)
-    has_emission: bool = field(init=False, repr=False)
+    scorer: Scorer | None = field(init=False, repr=False)
     # The last layout made for these settings, under its width.
     layouts: dict[int, Any] = field(init=False, repr=False, default_factory=dict)
 
@@ -72,7 +72,7 @@ class Settings:
         )
         self._check_combination()
         vars(self)["state_set"] = self._read_states()
-        vars(self)["has_emission"] = self.model is not None and self.model.emission is not None
+        vars(self)["scorer"] = self.model and self.model.emission
 
     def _check_combination(self) -> None:
         for name in ("pin_commits", "early_commit"):

@@ -12,6 +12,8 @@ from pydantic_core import from_json
 from trellisd.errors import InvalidRequest
 from trellisd.wire.schema import plain
 
+Hold = Callable[[int], None]
+
 write_json = msgspec.json.Encoder(enc_hook=plain).encode
 
 _WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
@@ -39,7 +41,11 @@ def read_object(text: bytes | str, parse: Callable[[Any], Any] = from_json) -> d
     return document
 
 
-def read_request(body: bytes, hold: Callable[[int], None] = lambda size: None) -> dict[str, Any]:
+def hold_any(size: int) -> None:
+    """For a caller with no limit on memory."""
+
+
+def read_request(body: bytes, hold: Hold = hold_any) -> dict[str, Any]:
     """Like `read_object`, but a large table of scores or readings goes straight into an array.
 
     Small lists take 25 times the memory of their text. So before each way of reading, `hold` is

@@ -100,7 +100,9 @@ class Posterior(Reply):
 
 class Sample(Reply):
     state_ids: list[str]
-    observations: Annotated[Any, described(list[str] | Matrix | None, "`null` for a plain chain.")]
+    observations: Annotated[
+        Any, described(list[str] | list[list[float | str]] | None, "`null` for a plain chain.")
+    ]
 
 
 class Stationary(Reply):
@@ -109,7 +111,7 @@ class Stationary(Reply):
 
 
 class Parameter(Reply):
-    """A row of a Bayesian fit's table."""
+    """A row of a Bayesian fit's table."""  # in process, a dict
 
     name: Annotated[str, about("Follows the model's fields, as in `transitions[0,1]`.")]
     mean: float
@@ -118,13 +120,6 @@ class Parameter(Reply):
     high: float
     r_hat: Annotated[float | None, about("Rank-normalised split R-hat; below 1.01 is good.")]
     ess: Annotated[float | None, about("The effective number of draws.")]
-
-    # With these two it also reads as a dict does: `row["low"]`, `dict(row)`.
-    def keys(self) -> tuple[str, ...]:
-        return self.__struct_fields__
-
-    def __getitem__(self, name: str) -> Any:
-        return msgspec.structs.asdict(self)[name]
 
 
 class Selection(TypedDict):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from trellisd.wire.models import FitEmission
+from trellisd.wire.models import FIT_EMISSION
 from trellisd.wire.packed import Packed
 from trellisd.wire.schema import Count, Id, Positive, Request, Weight, about, described
 from trellisd.wire.settings import ModelOrName, Settings
@@ -73,7 +73,7 @@ class FitRequest(Request):
             "The known state of each step. Alone, they fit a Markov chain.",
         ),
     ] = None
-    emission: Annotated[Any, described(FitEmission | None)] = None
+    emission: Annotated[Any, described(FIT_EMISSION)] = None
     states: Annotated[Any, described(Positive | list[Id] | StateRange | None)] = None
     method: Annotated[Any, described(Literal["em", "bayes"])] = "em"
     start: Annotated[Any, described(ModelOrName | None)] = None
@@ -86,7 +86,8 @@ class FitRequest(Request):
     ] = None
     smoothing: Annotated[Weight | None, about("A pseudo-count; 0.01 by default.")] = None
     priors: Annotated[
-        Any, described(dict[str, Any] | None, "For `bayes`: `transitions` and `emission`.")
+        Any,
+        described(dict[str, Any] | None, "For `bayes`: `initial`, `transitions` and `emission`."),
     ] = None
     seed: Seed = None
     restarts: Count | None = None

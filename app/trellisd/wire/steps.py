@@ -12,7 +12,7 @@ FORMS: tuple[Form, ...] = ("steps", "scores", "observations")
 
 Score = Annotated[float | None, about("`null` or `-Infinity` rules the state out.")]
 Reading = Annotated[
-    float | str | list[float | None] | dict[str, Any] | None,
+    float | str | list[float | str | None] | dict[str, Any] | None,
     about("A number, a symbol, a vector or an object by feature. `null` is missing."),
 ]
 
@@ -51,7 +51,7 @@ def take_steps(document: dict[str, Any], what: str = "The request") -> tuple[For
     form, data = given[0]
     if type(data) is dict and form != "steps":
         array = unpack(data, form)
-        if form == "scores" and array.ndim != 2:
+        if form == "scores" and getattr(array, "ndim", 2) != 2:
             raise InvalidRequest("scores.shape must be [steps, states].")
         return form, array
     if isinstance(data, dict | str | int | float):

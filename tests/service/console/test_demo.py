@@ -109,6 +109,7 @@ def test_the_keyboard_reaches_every_control(still):
     still.locator("#pause").press("Enter")
     expect(still.locator("#status")).to_have_text("Live")
     still.locator("#file-link").press("Enter")
+    expect(still.locator("#file-input")).to_be_visible()
     with still.expect_file_chooser():
         still.locator("#file-input").press("Space")
 

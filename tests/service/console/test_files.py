@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import trellisd
 from tests.service.console.using import (
     csv_text,
     explained,
@@ -18,6 +19,7 @@ from tests.service.console.using import (
     slide,
     upload,
 )
+from trellisd.emissions import FAMILIES
 
 HOSTILE = [
     "<img src=x onerror=\"document.title='run'\">",
@@ -103,16 +105,29 @@ def test_a_dropped_file_is_fitted_stored_and_tuned(page, http):
     http.delete("/v1/models/console-room")
 
 
-@pytest.mark.parametrize(
-    ("family", "column"),
-    [
-        ("gaussian_mixture", "sound"),
-        ("autoregressive", "sound"),
-        ("poisson", "people"),
-        ("categorical", "door"),
-    ],
-)
-def test_each_family_is_explained_as_the_server_scored_it(page, http, family, column):
+def test_a_stored_model_of_mixed_columns_is_decoded_and_explained(page, http):
+    log = room_log()
+    parts = [
+        {"type": "gaussian", "features": ["sound", "people"], "covariance": "tied"},
+        {"type": "categorical", "features": ["door"]},
+    ]
+    rows = list(zip(log["sound"], log["people"], log["door"], strict=True))
+    emission = {"type": "independent", "parts": parts}
+    model = trellisd.fit([rows], labels=[log["room"]], emission=emission).model.to_dict()
+    http.put("/v1/models/console-mixed", json=model)
+    load(page, log)
+    page.locator("#model").select_option("console-mixed")
+    expect(page.locator("#call")).to_contain_text("console-mixed@")
+    record = decoded(http, model, rows)["steps"][0]
+    page.locator("#chart").press("Home")
+    assert explained(page, 0)[record["state_id"]][0] == pytest.approx(record["score"], abs=0.051)
+    http.delete("/v1/models/console-mixed")
+
+
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if each.parameters])
+def test_each_family_is_explained_as_the_server_scored_it(page, http, family):
+    support = FAMILIES[family].support
+    column = "door" if support.symbolic else "people" if support.whole else "sound"
     log = room_log()
     log[column][24] = None
     load(page, {column: log[column], "room": log["room"]})

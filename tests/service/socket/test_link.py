@@ -18,7 +18,7 @@ from websockets.uri import parse_uri
 
 from tests.servers import running_server
 from tests.service.talk import SWITCH, client, metric, packed, post, raw, socket, stream, wait_for
-from trellisd.service.limits import MIB, Budget
+from trellisd.service.admission.limits import MIB, Budget
 from trellisd.service.socket.link import EXTENSION, Link
 
 STEP = b'{"type": "step", "scores": [1, 2]}'

@@ -4,7 +4,7 @@ import pytest
 
 from tests.service.talk import SWITCH, WEATHER
 from trellisd.hmm import HMM
-from trellisd.service.limits import Limits
+from trellisd.service.admission.limits import Limits
 from trellisd.service.socket import stream as module
 from trellisd.service.socket.stream import Abandoned, Deferred, Host, Stream
 

@@ -1,5 +1,6 @@
 """The console at `/` and the API reference at `/docs`. Both load only from this server."""
 
+import json
 from pathlib import Path
 
 import fastapi_offline
@@ -7,6 +8,8 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, RedirectResponse, Response
+
+from trellisd.emissions import FAMILIES
 
 _STATIC = Path(__file__).with_name("static")
 _SWAGGER = Path(fastapi_offline.__file__).with_name("static")
@@ -43,13 +46,34 @@ def add_console(app: Starlette) -> None:
     app.add_route("/docs", reference)
     # Relative, as the page's own links are, so that it works under a proxy's prefix.
     app.add_route("/docs/", lambda _: RedirectResponse("../docs"))
+    app.add_route(
+        "/console/registry.js",
+        lambda _: Response(_registry(), headers=_headers(), media_type="text/javascript"),
+    )
     app.add_route("/console/{name}", asset)
 
 
+def _registry() -> str:
+    """A module with what the console needs to know of each family that reads columns itself."""
+    families = {
+        name: {
+            "summary": family.summary,
+            "symbolic": family.support.symbolic,
+            "axes": {each.name: each.axes.split(" x ") for each in family.parameters},
+        }
+        for name, family in FAMILIES.items()
+        if family.parameters
+    }
+    return f"export const FAMILIES = {json.dumps(families)};\n"
+
+
 def _send(path: Path, *stricter: str) -> Response:
-    headers = {
+    return FileResponse(path, headers=_headers(*stricter))
+
+
+def _headers(*stricter: str) -> dict[str, str]:
+    return {
         "cache-control": "no-cache",  # or an upgrade could mix old modules with new
         "content-security-policy": "; ".join(_POLICY + stricter),
         "x-content-type-options": "nosniff",
     }
-    return FileResponse(path, headers=headers)

@@ -6,6 +6,7 @@ from typing import Any, Union, get_args, get_origin
 
 from msgspec.json import schema_components
 
+from trellisd.service.documents.emissions import STAND_INS
 from trellisd.wire.schema import DESCRIBED
 
 API_VERSION = "1"
@@ -40,6 +41,7 @@ def _describe_fields(schema: dict[str, Any], found: dict[str, Any]) -> None:
     for name, field in schema["properties"].items():
         if "described" in field:
             kind, required = DESCRIBED[field["described"]]
+            kind = STAND_INS[kind] if isinstance(kind, str) else kind
             # One by one, since msgspec refuses a union of two kinds of list.
             union = get_origin(kind) in (Union, UnionType)
             choices = _schemas_of(list(get_args(kind)) if union else [kind], found)

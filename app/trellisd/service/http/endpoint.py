@@ -11,13 +11,12 @@ from starlette.types import Receive, Scope, Send
 
 from trellisd.errors import Busy, InvalidRequest
 from trellisd.service import metrics
+from trellisd.service.admission.limits import QUICK_WORK, Share
 from trellisd.service.http.problems import noted
 from trellisd.service.http.responses import EVENTS, Document, Events
 from trellisd.service.http.routes import CALLS, Place
 from trellisd.service.jobs.answering import Order
-from trellisd.service.limits import Share
 from trellisd.service.logs import log
-from trellisd.service.socket.feed import QUICK_WORK
 from trellisd.service.worker import Worker
 from trellisd.wire.codec import write_json
 

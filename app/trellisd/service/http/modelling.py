@@ -6,9 +6,10 @@ from typing import Any
 from msgspec.structs import asdict
 
 from trellisd.hmm import HMM
+from trellisd.service.admission.calls import VALUE_WORK, admit, fit_limits
+from trellisd.service.admission.sizes import sample_text_bytes
 from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model
-from trellisd.service.sizes import VALUE_BYTES, VALUE_WORK, sample_text_bytes
 from trellisd.wire.codec import read_request
 from trellisd.wire.packed import unpack
 from trellisd.wire.replies import ModelList, ModelVersion, Sample, Stationary
@@ -18,19 +19,16 @@ from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
 def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     request = SampleRequest.read(document)
     model = read_model(request.model, context.find_model)
-    emission = model.emission
-    values = request.length * (1 + (emission.width if emission else 0))
-    context.limits.check("max_generated_values", values)
-    memory = VALUE_BYTES * values + request.length * sample_text_bytes(model)
-    work = VALUE_WORK * values + request.length * (emission.work if emission else 0)
-    context.limits.check("max_job_bytes", memory)
-    context.limits.check("max_work_seconds", work / 1e9)
+    length = min(request.length, 2**62)  # more is refused just the same, and would not fit a float
+    work = admit(
+        context.limits, model.estimate_sample(length), text=length * sample_text_bytes(model)
+    )
 
     def draw() -> Sample:
         drawn = model.sample(request.length, request.seed)
         return Sample(drawn.state_ids, drawn.observations)
 
-    return AdmittedCall(work + memory + model.nbytes, draw)
+    return AdmittedCall(work, draw)
 
 
 def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
@@ -40,8 +38,7 @@ def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
         # The start plays no part, and a reducible chain has no default one.
         given = given | {"initial": [1 / len(rows)] * len(rows)}
     model = read_model(given, context.find_model)
-    work = len(model.states) ** 3
-    context.limits.check("max_work_seconds", work / 1e9)
+    work = admit(context.limits, model.estimate_stationary())
     return AdmittedCall(work, lambda: Stationary(model.states, model.stationary()))
 
 
@@ -57,13 +54,9 @@ def fit(document: dict[str, Any], context: CallContext) -> AdmittedCall:
             unpack(readings, f"sequences[{i}]") if isinstance(readings, dict) else readings
             for i, readings in enumerate(sequences)
         ]
-    work = context.limits.max_work_seconds * 1e9
-    options |= {
-        "max_work": work,
-        "max_memory": context.limits.free_job_bytes,
-        "progress": lambda progress: context.report(progress.to_dict()),
-    }
-    return AdmittedCall(work, lambda: learning.fit(**options).to_dict())
+    options |= fit_limits(context.limits)
+    options["progress"] = lambda progress: context.report(progress.to_dict())
+    return AdmittedCall(options["max_work"], lambda: learning.fit(**options))
 
 
 def table(request: dict[str, Any], context: CallContext) -> AdmittedCall:

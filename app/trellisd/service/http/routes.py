@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trellisd.service.http import decoding, modelling
 from trellisd.service.http.call import AdmittedCall, CallContext
-from trellisd.wire.codec import read_request
+from trellisd.wire.codec import Hold, hold_any, read_request
 
 
 class Place(Enum):
@@ -17,11 +17,12 @@ class Place(Enum):
     JOB = "in a job process all the same"
 
 
-def _document(name: str, body: bytes) -> dict[str, Any]:
-    return read_request(body)
+def _document(name: str, body: bytes, hold: Hold = hold_any) -> dict[str, Any]:
+    return read_request(body, hold)
 
 
-def _raw(name: str, body: bytes) -> dict[str, Any]:
+def _raw(name: str, body: bytes, hold: Hold = hold_any) -> dict[str, Any]:
+    hold(len(body))
     return {"name": name, "body": body}
 
 
@@ -30,7 +31,7 @@ class Call(NamedTuple):
     path: str
     admit: Callable[[dict[str, Any], CallContext], AdmittedCall]
     place: Place = Place.LOOP
-    read: Callable[[str, bytes], dict[str, Any]] = _document
+    read: Callable[..., dict[str, Any]] = _document
     reports: bool = False  # its progress
 
 

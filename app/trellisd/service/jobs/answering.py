@@ -52,7 +52,8 @@ def _answer(order: Order, context: CallContext, channel: socket) -> Tally | Exce
     context.tally = Tally()
     try:
         call = CALLS[order.call]
-        reply = write_json(call.admit(call.read(order.name, body), context).run())
+        document = call.read(order.name, body, context.limits.hold_request)
+        reply = write_json(call.admit(document, context).run())
         for start in range(0, len(reply), _PIECE_BYTES):
             channel.sendall(frame(reply[start : start + _PIECE_BYTES]))
     except TrellisError as error:

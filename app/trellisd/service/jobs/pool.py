@@ -14,12 +14,12 @@ from typing import Any
 
 from trellisd.errors import Busy, TooLarge
 from trellisd.service import metrics
+from trellisd.service.admission.limits import MIB
 from trellisd.service.children import frame, receive
 from trellisd.service.config import Config
 from trellisd.service.jobs.answering import Order
 from trellisd.service.jobs.memory import container_lacks
 from trellisd.service.jobs.process import JobProcess, Template
-from trellisd.service.limits import MIB
 from trellisd.service.logs import log
 from trellisd.service.tally import Tally
 

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from trellisd.service import metrics
-from trellisd.service.limits import QUICK_BYTES, Share
+from trellisd.service.admission.limits import QUICK_BYTES, Share
 from trellisd.service.socket.link import Link
 from trellisd.service.socket.stream import Abandoned, Deferred, Host, Stream
 from trellisd.service.threads import Turns

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 
 from trellisd.errors import Busy
+from trellisd.service.admission.limits import Budget, Share
 from trellisd.service.http.problems import count_error
-from trellisd.service.limits import Budget, Share
 
 _SMALL_BYTES = 32 * 1024  # a message of this size may arrive without counting
 _ENTRY_BYTES = 64

@@ -21,7 +21,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Request
 
-from trellisd.service.limits import Budget
+from trellisd.service.admission.limits import Budget
 from trellisd.service.socket.inbox import Inbox
 from trellisd.service.threads import TURN_SECONDS
 

@@ -22,11 +22,11 @@ from pydantic_core import from_json
 
 from trellisd.errors import Busy, InvalidRequest, NotFound, TrellisError, Unauthorized
 from trellisd.hmm import HMM
+from trellisd.service.admission.limits import QUICK_BYTES, Budget, Limits, Share
+from trellisd.service.admission.sizes import held_bytes
+from trellisd.service.admission.streams import Admission, check_size
 from trellisd.service.fault import Fault
 from trellisd.service.inputs import FindModel, read_settings
-from trellisd.service.limits import QUICK_BYTES, Budget, Limits, Share
-from trellisd.service.sizes import held_bytes
-from trellisd.service.socket.admission import Admission, check_size
 from trellisd.service.tally import Tally
 from trellisd.streams import Pace, Session
 from trellisd.trellis import Form, Settings, checkpoint_model_version

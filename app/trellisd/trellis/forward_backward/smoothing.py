@@ -14,9 +14,9 @@ from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
 from trellisd.trellis.kernels.precision import FAR
 from trellisd.trellis.layout import Layout
-from trellisd.trellis.scores import Form, as_steps, read_scores
 from trellisd.trellis.sequence import failure, measure, read_sequence
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.steps import Form, read_some
 from trellisd.trellis.transitions import MatrixCost
 
 _WIDEST_COSTS = 600  # beyond this range, exp(-cost) would underflow
@@ -62,15 +62,15 @@ def _as_chain(settings: Settings, data: Any) -> Smoothing | None:
     model, transition, weight = settings.model, settings.transition, settings.transition_weight
     if not (model or isinstance(transition, MatrixCost)) or settings.min_duration > 1:
         return None
-    states = len(model.states if model else transition.costs)
-    scores = read_scores(as_steps(data), states, 0)
+    _, scores = read_some(settings, data, "scores")
+    states = scores.shape[1]
     if model and weight == 1:
         start, move = (model.initial, 0.0), (model.transitions, 0.0)
     else:
         start = _as_weights(model.initial_costs if model else np.zeros(states), weight)
         move = _as_weights(model.transition_costs if model else transition.costs, weight)
     log_scale = start[1] + (len(scores) - 1) * move[1]
-    if not (len(scores) and math.isfinite(log_scale) and _are_ordinary(scores, move[0])):
+    if not (math.isfinite(log_scale) and _are_ordinary(scores, move[0])):
         return None
     work = Workspace(states, [0, len(scores)], scores=scores, counting=False)
     log_likelihood = filter_states(work, start[0], move[0].ravel()) + log_scale

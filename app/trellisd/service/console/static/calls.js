@@ -69,11 +69,15 @@ function readingLines({ name, columns, symbols }) {
   const found = columns.every((column) => column.unique)
     ? `table.find(${pythonLiteral(columns.map((column) => column.name))})`
     : pythonLiteral(columns.map((column) => column.place));
+  const each = symbols.map((words, at) =>
+    words ? `table.ids(columns[${at}])` : `table.numbers([columns[${at}]])[:, 0]`,
+  );
+  const mixed = each.length > 1 ? `list(zip(${each.join(", ")}))` : each[0];
   return [
     `with open(${pythonLiteral(name)}, "rb") as file:`,
     "    table = read_table(file.read())",
     `columns = ${found}`,
-    `readings = ${symbols ? "table.ids(columns[0])" : "table.numbers(columns)"}`,
+    `readings = ${symbols.some(Boolean) ? mixed : "table.numbers(columns)"}`,
   ];
 }
 

@@ -44,19 +44,20 @@ export function placesOf(ids, known) {
   return ids.map((id) => (id === null ? NaN : (places.get(id) ?? -1)));
 }
 
-/** The readings of `columns`: in bulk as `observations`, and some at a time from `rows`. */
+/**
+ * The readings of `columns`: in bulk as `observations`, and some at a time from `rows`.
+ * `symbols` has an entry for each column, which is falsy if that holds numbers.
+ */
 export function readingsOf(columns, symbols) {
-  if (symbols) {
-    const ids = idsOf(columns[0]);
-    return { observations: ids, rows: (from, to) => ids.slice(from, to) };
-  }
-  const text = columns.find((column) => !column.numeric);
+  const text = columns.find((column, at) => !symbols[at] && !column.numeric);
   if (text) throw new Error(text.problem);
-  const rows = (from = 0, to = undefined) =>
-    columns[0].values
-      .slice(from, to)
-      .map((_, row) => columns.map(({ values }) => values[from + row]));
-  return { observations: packed(columns), rows };
+  const cells = columns.map((column, at) => (symbols[at] ? idsOf(column) : column.values));
+  const rows = (from = 0, to = undefined) => {
+    const first = cells[0].slice(from, to);
+    if (symbols[0] && cells.length === 1) return first;
+    return first.map((_, row) => cells.map((values) => values[from + row]));
+  };
+  return { observations: symbols.some(Boolean) ? rows() : packed(columns), rows };
 }
 
 /** Packed numbers are several times quicker to write and to read than JSON's. */

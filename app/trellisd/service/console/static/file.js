@@ -2,6 +2,7 @@
 
 import { describeColumns, idsOf, laneOf, placesOf, readingsOf, withLevels } from "./columns.js";
 import { $, element } from "./dom.js";
+import { featuresOf } from "./emissions.js";
 import { labelColumn } from "./fitting.js";
 import { counted } from "./format.js";
 import { request } from "./http.js";
@@ -71,7 +72,7 @@ function restart() {
 }
 
 function prepare({ model, reference, columns }) {
-  const { symbols } = model.emission;
+  const symbols = featuresOf(model.emission).map((feature) => feature.symbols);
   const { observations, rows } = readingsOf(columns, symbols);
   const labels = labelColumn() && idsOf(labelColumn());
   const places = labels && placesOf(labels, model.states);
@@ -91,7 +92,7 @@ function prepare({ model, reference, columns }) {
       first: 0,
       truth,
       rows,
-      lanes: columns.map((column) => laneOf(column, symbols)),
+      lanes: columns.map((column, at) => laneOf(column, symbols[at])),
     },
     note: [
       labels && !truth && "The true states are not this model's states.",

@@ -5,12 +5,13 @@ import { $, element, named } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { request } from "./http.js";
 import { Latest } from "./latest.js";
+import { FAMILIES } from "./registry.js";
 
 const fitting = new Latest($("model-error"));
 let columns = [];
 let boxes = new Map(); // each offered column's checkbox
 
-const takesSymbols = () => $("family").value === "categorical";
+const takesSymbols = () => FAMILIES[$("family").value].symbolic;
 
 /** The column of true states, if one is chosen. */
 export const labelColumn = () => columns[$("labels").value];
@@ -23,7 +24,8 @@ export function resetFitForm(newColumns) {
     mayLabel ? [new Option(name, index, false, name === kept)] : [],
   );
   $("labels").replaceChildren(new Option("Not known", ""), ...labels);
-  $("family").value = columns.some((column) => column.numeric) ? "gaussian" : "categorical";
+  const anyNumbers = columns.some((column) => column.numeric);
+  $("family").value = Object.keys(FAMILIES).find((type) => FAMILIES[type].symbolic !== anyNumbers);
   const texts = columns.filter((column) => !column.numeric);
   $("problems").replaceChildren(
     ...texts.map(({ name, problem }) => element("li", {}, named(name), `: ${problem}`)),
@@ -83,7 +85,7 @@ export function stopFit(message) {
 
 function fitRequest(chosen) {
   const body = {
-    sequences: [readingsOf(chosen, takesSymbols()).observations],
+    sequences: [readingsOf(chosen, chosen.map(takesSymbols)).observations],
     emission: { type: $("family").value, features: chosen.map((column) => column.name) },
     seed: 0,
   };
@@ -106,6 +108,8 @@ function showOutcome(message) {
   $("fit-status").textContent = message;
 }
 
+for (const [type, { summary }] of Object.entries(FAMILIES))
+  $("family").add(new Option(`${summary} (${type})`, type));
 $("family").addEventListener("change", offerColumns);
 $("labels").addEventListener("change", offerColumns);
 $("fit-cancel").addEventListener("click", () => stopFit("Cancelled."));

@@ -2,6 +2,7 @@
 
 import { findColumn } from "./columns.js";
 import { $, element, named } from "./dom.js";
+import { featuresOf } from "./emissions.js";
 import { onFitted, resetFitForm, stopFit } from "./fitting.js";
 import { request } from "./http.js";
 import { Latest } from "./latest.js";
@@ -57,13 +58,11 @@ function choose() {
 
 function matchFeatures({ name, version, model }) {
   if (!model.emission) throw new Error("This model has no emission, so it cannot score readings.");
-  const { features } = model.emission;
-  const selects = Array.from({ length: widthOf(model.emission) }, (_, feature) => {
+  const features = featuresOf(model.emission).map((feature) => feature.name);
+  const selects = features.map((feature) => {
     const options = columns.map((column, index) => new Option(column.name, index));
     const select = element("select", {}, new Option("Choose…", ""), ...options);
-    select.selectedIndex = features
-      ? 1 + columns.indexOf(findColumn(columns, features[feature]))
-      : 0;
+    select.selectedIndex = feature ? 1 + columns.indexOf(findColumn(columns, feature)) : 0;
     return select;
   });
   const fields = selects.map((select, feature) => {
@@ -71,7 +70,7 @@ function matchFeatures({ name, version, model }) {
       "span",
       {},
       "Column for ",
-      named(features?.[feature] ?? `feature ${feature + 1}`),
+      named(features[feature] ?? `feature ${feature + 1}`),
     );
     return element("label", { className: "field" }, title, select);
   });
@@ -84,13 +83,6 @@ function matchFeatures({ name, version, model }) {
     );
   };
   $("features").onchange();
-}
-
-/** How many columns a reading has: the last dimension of the emission's location. */
-function widthOf({ means, rates, intercepts }) {
-  let part = means ?? rates ?? intercepts ?? [0];
-  while (Array.isArray(part[0])) [part] = part;
-  return part.length;
 }
 
 function showStoreAction() {

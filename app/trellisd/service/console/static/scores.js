@@ -1,9 +1,10 @@
 // What each state would have scored and paid at one step. A record holds only the winner's.
 
+import { looksBack, ofStates } from "./emissions.js";
 import { request } from "./http.js";
 
 const RIVALS = 12;
-const HISTORY = 200; // steps that an autoregressive score may look back on, gaps included
+const HISTORY = 200; // steps that a score may look back on, gaps included
 
 /** `{ state, score, cost }` for the states most worth comparing, the chosen one among them. */
 export async function optionsAt(trace, step, signal) {
@@ -25,17 +26,14 @@ export async function optionsAt(trace, step, signal) {
  * between that path's totals with and without it.
  */
 async function scoresAt(trace, step, states, signal) {
-  const { type, symbols, features, ...parameters } = trace.model.emission;
-  const emission = { type, symbols, features };
-  for (const [name, rows] of Object.entries(parameters))
-    emission[name] = states.map((state) => rows[state]);
+  const emission = ofStates(trace.model.emission, states);
   const model = {
     states: [...states.keys()],
     initial: states.map(() => 1 / states.length),
     transitions: states.map((from) => states.map((to) => Number(from === to))),
     emission,
   };
-  const from = type === "autoregressive" ? Math.max(0, step - HISTORY) : step;
+  const from = looksBack(emission) ? Math.max(0, step - HISTORY) : step;
   const ends = from < step ? [step + 1, step] : [step + 1];
   const sequences = ends.map((end) => ({ observations: trace.rows(from, end) }));
   const body = { model, sequences, transition_weight: 0, n_best: states.length, explain: false };

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.hmm import HMM
-from trellisd.service.limits import QUICK_BYTES, QUICK_WORK, Budget, Limits, Share
-from trellisd.service.sizes import held_bytes, state_bytes
+from trellisd.service.admission.limits import QUICK_BYTES, QUICK_WORK, Budget, Limits, Share
+from trellisd.service.admission.sizes import held_bytes, state_bytes
 from trellisd.trellis import Estimate, FixedLagDecoder, Form, Settings, estimate, table_bytes
 from trellisd.trellis.checkpoint import listing_bytes, token_length
 from trellisd.wire.pieces import Pause

@@ -11,9 +11,6 @@ from trellisd.hmm import HMM
 from trellisd.trellis import Settings, table_bytes
 from trellisd.wire.codec import write_json
 
-VALUE_WORK = 100  # nanoseconds to write one number of a reply
-VALUE_BYTES = 64  # its memory, as an object and as text
-
 _state_bytes: WeakKeyDictionary[Settings, int] = WeakKeyDictionary()
 
 
@@ -41,14 +38,8 @@ def longest_candidate_id(steps: Any) -> int:
 
 
 def sample_text_bytes(model: HMM) -> int:
-    return _longest(model.states) + _longest(getattr(model.emission, "symbols", ()))
-
-
-def forecast_width(model: HMM) -> int:
-    """The values in one step's expected reading."""
-    if model.emission is None:
-        return 0
-    return len(getattr(model.emission, "symbols", ())) or model.emission.width
+    symbols = model.emission.columns.symbols if model.emission else ()
+    return _longest(model.states) + sum(_longest(each or ()) for each in symbols)
 
 
 def _longest(values: Iterable[object]) -> int:

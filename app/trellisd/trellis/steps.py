@@ -1,52 +1,63 @@
-"""Steps given as rows of scores over fixed states, and telling the forms of steps apart."""
+"""Reading steps in any of their three forms: candidate lists, rows of scores, and readings."""
 
 import math
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.checks import as_floats, is_list
+from trellisd.data import Columns, as_steps, infer_columns, is_table, read_series
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import bad_score, holds_candidates
-from trellisd.trellis.model import Scorer
 from trellisd.trellis.settings import Settings
-
-Form = Literal["steps", "scores", "observations"]
+from trellisd.wire.steps import Form as Form
 
 _FLOAT, FLOAT64 = frozenset([float]), np.dtype(np.float64)
 
 
-def as_steps(data: Any) -> Any:
-    """A list or plain array with one item a step."""
-    if type(data) in (list, tuple) or (type(data) is np.ndarray and data.ndim):
-        return data
-    if np.ma.isMaskedArray(data):
-        data = data.tolist()
-    elif hasattr(data, "__array__"):
-        data = np.asarray(data)
-    if not is_list(data):
-        raise InvalidRequest(f"The steps are {shown(data)}. Use a list with one item a step.")
-    return data
-
-
 def guess_form(settings: Settings, data: Any) -> Form:
     """For Python callers, who pass steps without a name."""
-    if settings.has_emission:
+    if settings.scorer:
         return "observations"
     return "steps" if isinstance(data, list | tuple) and holds_candidates(data) else "scores"
 
 
-def scorer_of(settings: Settings) -> Scorer:
-    if settings.model is None or settings.model.emission is None:
-        raise InvalidRequest(
-            "observations need a model with an emission to score them. Add one, or send scores."
-        )
-    return settings.model.emission
+def read_steps(
+    settings: Settings, data: Any, form: Form | None, width: int = 0, first_step: int = 0
+) -> tuple[Form, Any]:
+    """The form, and a `Series`, T x K scores or candidate lists. Every call reads its steps so.
+
+    `width` is that of any steps before. With no steps at all, nothing else is checked.
+    """
+    form = form or guess_form(settings, data)
+    named = type(data) is not list and is_table(data)
+    if not named and not len(data := as_steps(data)):
+        return form, data
+    if form == "observations":
+        if not settings.scorer:
+            raise InvalidRequest(
+                "observations need a model with an emission to score them. Add one, or send scores."
+            )
+        return form, settings.scorer.read(data, first_step)
+    ids = settings.state_set.ids if settings.state_set else ()
+    if named:  # by name if the columns name the states, and else in order
+        found = infer_columns([data])
+        names = tuple(ids) if set(ids) & set(found.names or ()) else None
+        data = read_series(data, Columns.of_numbers(len(names or found.symbols), names)).values
+    return form, data if form == "steps" else _read_scores(data, len(ids) or width, first_step)
 
 
-def read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
+def read_some(settings: Settings, data: Any, form: Form | None) -> tuple[Form, Any]:
+    """`read_steps` for a whole sequence."""
+    form, steps = read_steps(settings, data, form)
+    if not len(steps):
+        raise InvalidRequest("There are no steps. Send at least one.")
+    return form, steps
+
+
+def _read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
     """A T x K array that kernels accept. `width` is K, or 0 if the rows decide it.
 
     NaNs and infinities may be left for the kernel to find as it goes.
