@@ -27,12 +27,11 @@ def address_of(thing: Any) -> int:
 def by_address(prototype: Function) -> Function:
     """In compiled code, `prototype(address, ...)` calls the kernel at `address` with the rest.
 
-    That kernel must have the same annotations, which is not checked. Where it takes a `Struct`,
-    the prototype may take an `int`, which is the struct's address.
+    That kernel must have the same annotations and return nothing, which is not checked. Where
+    it takes a `Struct`, the prototype may take an `int`, which is the struct's address.
     """
-    signature = inspect.signature(prototype, eval_str=True)
-    kinds = [numba_type(parameter.annotation) for parameter in signature.parameters.values()]
-    result = numba_type(signature.return_annotation) if signature.return_annotation else types.none
+    parameters = inspect.signature(prototype, eval_str=True).parameters.values()
+    kinds, result = [numba_type(parameter.annotation) for parameter in parameters], types.none
 
     def call(context: Any, builder: Any, _: Any, values: Any) -> Any:
         convention = context.call_conv

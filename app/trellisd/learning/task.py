@@ -19,7 +19,7 @@ from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.learning.kernels.chain import count_chain
-from trellisd.learning.kernels.cycle import PASSES, cycle
+from trellisd.learning.kernels.cycle import cycle
 from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import Monitor
@@ -246,7 +246,6 @@ class Task:
             learners=np.array(
                 [[*map(address_of, k), *span] for k, span in spans], np.int64
             ).ravel(),
-            passes=np.array([] if self.counted else list(map(address_of, PASSES)), np.int64),
             spare=np.empty(len(work.scores) if len(kernels) > 1 else 0),
             path=self.labels.copy() if self.known else np.empty(len(self.series), np.int32),
             counts=np.empty(self._spans[0][1]),

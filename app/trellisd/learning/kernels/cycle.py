@@ -14,31 +14,13 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, Random, kernel, routine
-from trellisd.compiled.addresses import by_address
+from trellisd.compiled import Floats, OutFloats, Random, kernel, routine
 from trellisd.emissions.draws import update_rows
 from trellisd.emissions.learner import score_at, update_at
 from trellisd.learning.kernels.chain import clear, copy, count_moves, draw_stationary, weighted_logs
 from trellisd.learning.kernels.jumps import log_weight, propose, put_in_order
 from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
 from trellisd.trellis.forward_backward import Workspace, draw_path, filter_states, smooth
-
-PASSES = filter_states, smooth, draw_path  # called by address, or they would be compiled again
-
-
-@by_address
-def _filter_at(kernel: int, work: Workspace, initial: Floats, transitions: Floats) -> float:
-    raise NotImplementedError
-
-
-@by_address
-def _smooth_at(kernel: int, work: Workspace, transitions: Floats) -> None: ...
-
-
-@by_address
-def _draw_at(
-    kernel: int, work: Workspace, transitions: Floats, random: Random, path: OutInts
-) -> None: ...
 
 
 @kernel(allocates=True)
@@ -67,9 +49,9 @@ def cycle(
             if work.impossible_step >= 0:
                 return work.impossible_step
             if draw:
-                _draw_at(room.passes[2], work, transitions, random, room.path)
+                draw_path(work, transitions, random, room.path)
             else:
-                _smooth_at(room.passes[1], work, transitions)
+                smooth(work, transitions)
         if not draw:
             _note_progress(run, work.log_likelihood + _log_prior(objective, values), objective)
         _update(objective, values, work, room, random, draw)
@@ -103,7 +85,7 @@ def _score(objective: Objective, values: OutFloats, work: Workspace, room: Room)
 def _filter(objective: Objective, values: OutFloats, work: Workspace, room: Room) -> float:
     states = objective.states
     _score(objective, values, work, room)
-    return _filter_at(room.passes[0], work, values[:states], values[states : len(room.counts)])
+    return filter_states(work, values[:states], values[states : len(room.counts)])
 
 
 @routine(allocates=True)

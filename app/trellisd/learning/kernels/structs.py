@@ -49,7 +49,6 @@ class Room(Struct):
     """What one thread has to itself, beside the workspace of forward-backward."""
 
     learners: Sizes  # for each: the addresses of its data and two kernels, and its span of `values`
-    passes: Sizes  # the addresses of the kernels that filter, smooth and draw a path
     spare: OutFloats  # T x K, for the scores of any learner but the first
     path: OutInts  # T
     counts: OutFloats  # K starts, then K x K moves
