@@ -22,6 +22,11 @@ EXAMPLES = {
         "intercepts": [[0, 1], [6, -2]],
         "covariances": SPREADS,
     },
+    "student_t": {
+        "locations": [[0, 100], [5, 120]],
+        "scales": [[1, 5], [0.5, 10]],
+        "degrees_of_freedom": [[3, 4], [2.5, 3.5]],
+    },
 }
 EXAMPLES["independent"] = {
     "parts": [
@@ -63,6 +68,10 @@ def autoregressive(e, k, x):
     return np.append(
         0, stats.multivariate_normal.logpdf(residuals, e.intercepts[k], e.covariances[k])
     )
+
+
+def student_t(e, k, x):
+    return stats.t.logpdf(x, e.degrees_of_freedom[k], e.locations[k], e.scales[k]).sum(axis=1)
 
 
 def independent(e, k, x):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.learning.models import column, with_holes
 from trellisd import HMM, fit
-from trellisd.hmm import Categorical, Gaussian, Poisson
+from trellisd.hmm import Categorical, Gaussian, Poisson, StudentT
 
 MODELS = int(os.environ.get("TRELLISD_CALIBRATION_MODELS", "70"))
 
@@ -34,7 +34,15 @@ def gaussian(random):
     return Gaussian(means, variances), prior, np.append(means, variances)
 
 
-@pytest.mark.parametrize("draw", [categorical, poisson, gaussian])
+def student_t(random):
+    laws = {"locations": (1, 3), "scales": (0, 0.4), "degrees_of_freedom": (1.8, 0.4)}
+    locations, *logs = (random.normal(*law, 2) for law in laws.values())
+    arrays = np.array([locations, *np.exp(logs)])[:, np.argsort(locations)]
+    prior = {name: {"mean": mean, "sd": sd} for name, (mean, sd) in laws.items()}
+    return StudentT(*arrays), prior, arrays.ravel()
+
+
+@pytest.mark.parametrize("draw", [categorical, poisson, gaussian, student_t])
 def test_intervals_cover_the_truth(draw):
     covered = []
     for seed in range(MODELS):

@@ -13,6 +13,7 @@ for _name in (
     "mixture:GaussianMixture",
     "poisson:Poisson",
     "autoregressive:Autoregressive",
+    "student_t:StudentT",
     "independent:Independent",
 ):
     _family = resolve_name(f"{__name__}.{_name}")
