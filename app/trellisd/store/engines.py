@@ -2,11 +2,12 @@
 
 import json
 import math
+import os
 import re
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, QueuePool, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from trellisd.errors import InvalidRequest
 
@@ -18,7 +19,7 @@ def open_engine(text: str, timeout: float, connections: int) -> Engine:
     try:
         url = make_url(text)
         if url.get_backend_name() == "sqlite":
-            return _sqlite(url, timeout)
+            return _sqlite(url, timeout, connections)
         if url.get_backend_name() in ("postgres", "postgresql"):
             return _postgresql(url.set(drivername="postgresql+psycopg"), timeout, connections)
         raise ArgumentError
@@ -44,14 +45,38 @@ def storable(text: str, connection: Connection) -> str:
     return text
 
 
-def _sqlite(url: URL, timeout: float) -> Engine:
-    options = {"timeout": timeout, "check_same_thread": False}
-    if url.database in (None, "", ":memory:"):  # it lives in its one connection
-        return create_engine(
-            url, connect_args=options, poolclass=QueuePool, pool_size=1, max_overflow=0
-        )
-    # A connection that was kept would go on using a file that has been deleted or replaced.
-    return create_engine(url, connect_args=options, poolclass=NullPool)
+def _sqlite(url: URL, timeout: float, connections: int) -> Engine:
+    in_memory = url.database in (None, "", ":memory:")  # it lives in its one connection
+    engine = create_engine(
+        url,
+        connect_args={"timeout": timeout, "check_same_thread": False},
+        poolclass=QueuePool,
+        pool_size=1 if in_memory else connections,
+        max_overflow=0,
+    )
+    if in_memory:
+        return engine
+
+    @event.listens_for(engine, "do_connect")
+    def note_file(_: object, record: Any, arguments: list[str], __: object) -> None:
+        record.info.update(path=arguments[0], stamp=_stamp(arguments[0]), new=True)
+
+    @event.listens_for(engine, "checkout")
+    def follow_file(_: object, record: Any, __: object) -> None:
+        """A connection would go on using a file that has been deleted or replaced."""
+        stamp = _stamp(record.info["path"])
+        if not record.info.pop("new", False) and (not stamp or stamp != record.info["stamp"]):
+            raise DisconnectionError  # on which the pool opens another
+
+    return engine
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _postgresql(url: URL, timeout: float, connections: int) -> Engine:
