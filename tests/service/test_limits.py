@@ -213,6 +213,12 @@ def test_by_default_a_small_request_cannot_buy_much(capped, call, body):
     assert "more memory than" not in problem["detail"]  # which is what meeting the cap says
 
 
+@pytest.mark.parametrize(("method", "path"), [("POST", "/v1/decode"), ("PUT", "/v1/models/a")])
+def test_a_body_of_brackets_is_refused_before_it_is_parsed(capped, method, path):
+    body = b'{"scores":[null' + b",[0]" * (76 * MIB // 4) + b"]}"
+    assert "TRELLISD_MAX_JOB_BYTES" in capped.request(method, path, content=body).json()["detail"]
+
+
 def test_the_defaults_admit_a_64_mib_body(http):
     scores = np.zeros((64 * 2**20 * 3 // 4 // 800, 100))
     body = json.dumps({"scores": packed(scores), "explain": False}).ljust(64 * 2**20)

@@ -145,3 +145,13 @@ def test_no_request_compiles_or_loads_a_kernel(server, load, in_job):
     script = NO_COMPILE.format(load=load, in_job=in_job)
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
+
+
+def test_a_fleeting_database_without_a_temporary_folder_is_refused_in_words(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import tempfile; tempfile.tempdir = {str(tmp_path / 'absent')!r}"
+    )
+    env = {"PYTHONPATH": str(tmp_path), "TRELLISD_DATABASE_URL": "sqlite://"}
+    with running_server(env, wait=False) as server:
+        assert server.process.wait(60) != 0
+        assert "Set TMPDIR" in server.log.read_text()

@@ -1,13 +1,15 @@
 """Starting the server."""
 
 import asyncio
+import os
 import resource
 import signal
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from tempfile import NamedTemporaryFile
+from pathlib import Path
+from tempfile import mkstemp
 
 from trellisd.errors import InvalidRequest
 from trellisd.service.children import STOP_SIGNALS
@@ -37,9 +39,18 @@ def serve(host: str | None = None, port: int | None = None, workers: int | None 
 def _database(url: str | None) -> Iterator[str | None]:
     """The URL for all processes to use."""
     if url in ("sqlite://", "sqlite:///", "sqlite:///:memory:"):
-        # As fleeting as memory, but every process can reach it. A cleaner may remove it first.
-        with suppress(FileNotFoundError), NamedTemporaryFile(prefix="trellisd-") as file:
-            yield f"sqlite:///{file.name}"
+        try:  # as fleeting as memory, but every process can reach it
+            descriptor, path = mkstemp(prefix="trellisd-")
+        except OSError as error:
+            raise InvalidRequest(
+                f"The database {url} needs a temporary file: {error.strerror}. "
+                "Set TMPDIR, or name a file in TRELLISD_DATABASE_URL."
+            ) from None
+        os.close(descriptor)
+        try:
+            yield f"sqlite:///{path}"
+        finally:
+            Path(path).unlink(missing_ok=True)  # a cleaner may have removed it
         return
     if url and not url.startswith("sqlite:///"):
         from trellisd.store.engines import open_engine
