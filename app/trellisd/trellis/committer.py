@@ -11,7 +11,7 @@ from trellisd.trellis.kernels.commit import FINISH, PREVIEW, TAKE, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
 from trellisd.trellis.kernels.records import COLUMNS, CONFIDENCE, SCORE, SLOT, PathTip
 from trellisd.trellis.kernels.window import Window
-from trellisd.trellis.layout import Layout
+from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
@@ -42,7 +42,7 @@ _CONFIDENT: _Arrays = [("alpha", _NODE, np.float64), ("beta", _NODE, np.float64)
 class Committer:
     """Scores in, tables of records out. Steps are counted from the start of the stream."""
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(self, settings: Settings, layout: TrellisLayout) -> None:
         self.layout = layout
         self.origin = 0  # the step at place 0 of the window
         self.tip = PathTip(node=-1)
@@ -147,10 +147,8 @@ class Committer:
             setattr(window, name, array)
         layout.drop(drop)
         window.first, window.end = window.first - drop, end - drop
-        window.traced, window.smoothed = (
-            max(window.traced - drop, 0),
-            max(window.smoothed - drop, 0),
-        )
+        window.traced = max(window.traced - drop, 0)
+        window.smoothed = max(window.smoothed - drop, 0)
         self.origin += drop
         if resized:
             self._room = room_steps, room_cells, widest
@@ -158,7 +156,7 @@ class Committer:
 
 
 def fixed_lag_path(
-    settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int
+    settings: Settings, layout: TrellisLayout, scores: NDArray[np.float64], steps: int
 ) -> Path:
     """What a stream would commit for a whole sequence."""
     committer, width = Committer(settings, layout), layout.moves.width

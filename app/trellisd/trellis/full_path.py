@@ -11,7 +11,7 @@ from trellisd.trellis.forward_backward import confidences
 from trellisd.trellis.kernels.forward import HUGE, IMPRECISE, advance, scratch_size
 from trellisd.trellis.kernels.n_best import rank_paths
 from trellisd.trellis.kernels.search import BLOCK_NODES, LEAST_BLOCK, MOST_AHEAD, best_paths
-from trellisd.trellis.layout import Layout
+from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
@@ -19,7 +19,9 @@ from trellisd.trellis.settings import Settings
 _NO_CUTS, _INDEX = np.empty(0, np.int64), np.dtype(np.int32)
 
 
-def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int) -> Path:
+def full_path(
+    settings: Settings, layout: TrellisLayout, scores: NDArray[np.float64], steps: int
+) -> Path:
     if settings.n_best > 1:
         path, *others = _ranked_paths(settings, layout, scores, steps)
         path.alternatives = sorted(others, key=lambda other: -other.total_score)
@@ -34,7 +36,7 @@ def full_path(settings: Settings, layout: Layout, scores: NDArray[np.float64], s
 
 
 def full_paths(
-    settings: Settings, layout: Layout, scores: NDArray[np.float64], lengths: list[int]
+    settings: Settings, layout: TrellisLayout, scores: NDArray[np.float64], lengths: list[int]
 ) -> list[Path]:
     """The best paths of several sequences over fixed states, laid end to end."""
     ends = list(accumulate(lengths))
@@ -48,7 +50,7 @@ def full_paths(
 
 def _search(
     settings: Settings,
-    layout: Layout,
+    layout: TrellisLayout,
     scores: NDArray[np.float64],
     steps: int,
     cuts: NDArray[np.int64],
@@ -68,7 +70,7 @@ def paths_wanted(n_best: int, widest: int, steps: int) -> int:
 
 
 def _ranked_paths(
-    settings: Settings, layout: Layout, scores: NDArray[np.float64], steps: int
+    settings: Settings, layout: TrellisLayout, scores: NDArray[np.float64], steps: int
 ) -> list[Path]:
     moves, widest = layout.moves, layout.widest(0, steps)
     rows = np.empty(len(scores) * moves.layers)

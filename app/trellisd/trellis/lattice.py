@@ -13,13 +13,13 @@ from trellisd.errors import InvalidRequest, NoPath
 from trellisd.trellis.candidates import Candidate, bad_score, read_candidates
 from trellisd.trellis.edges import Edges
 from trellisd.trellis.kernels import moves as kinds
-from trellisd.trellis.layout import Layout
+from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of, read_value
 from trellisd.trellis.transitions import GivenCost, GraphCost
 
 
-class Lattice(Layout):
+class Lattice(TrellisLayout):
     """The steps of one sequence or stream. It grows at its end and forgets from its start."""
 
     ids: list[str]

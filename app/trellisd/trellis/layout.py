@@ -27,7 +27,7 @@ _LEAST_BOUNDED = 96  # states, from which a bound on dear moves saves more than 
 _SPARSE = 0.06  # the share of allowed moves below which a list of edges beats a table
 
 
-class Layout:
+class TrellisLayout:
     """A transition ready for the kernels, with the id and value of each slot."""
 
     ids: Sequence[str]
@@ -107,7 +107,7 @@ class Layout:
         return array
 
 
-class FixedLayout(Layout):
+class FixedLayout(TrellisLayout):
     """The same states at every step. It never changes, so threads and streams can share it."""
 
     def __init__(self, settings: Settings, states: States) -> None:

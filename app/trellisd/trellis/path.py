@@ -20,7 +20,7 @@ from trellisd.trellis.kernels.records import (
     PathTip,
     score_path,
 )
-from trellisd.trellis.layout import Layout
+from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
 from trellisd.wire.replies import Record
@@ -34,7 +34,11 @@ def read_breaks(table: NDArray[np.float64], first: int) -> list[int]:
 
 
 def read_records(
-    layout: Layout, table: NDArray[np.float64], first: int, breaks: list[int], confident: bool
+    layout: TrellisLayout,
+    table: NDArray[np.float64],
+    first: int,
+    breaks: list[int],
+    confident: bool,
 ) -> tuple[list[str], list[Record]]:
     """The ids and records in a kernel's table, whose first row is step `first`."""
     values = layout.values
@@ -75,7 +79,7 @@ class Path:
     def __init__(
         self,
         settings: Settings,
-        layout: Layout,
+        layout: TrellisLayout,
         indices: NDArray[np.int32],
         scores: NDArray[np.float64],
         first: int = 0,

@@ -11,7 +11,7 @@ from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
-from trellisd.trellis.layout import Layout, fixed_layout
+from trellisd.trellis.layout import TrellisLayout, fixed_layout
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import FLOAT64, Form, guess_form, read_some
 from trellisd.trellis.transitions import GivenCost, GraphCost
@@ -21,7 +21,7 @@ _SIZED = (list, tuple, dict, Series)
 
 def read_sequence(
     settings: Settings, data: Any, form: Form | None
-) -> tuple[Layout, NDArray[np.float64], int]:
+) -> tuple[TrellisLayout, NDArray[np.float64], int]:
     """The layout, the scores of all steps end to end, and the number of steps."""
     # The commonest call, for which the checks below would cost as much as hundreds of steps.
     if type(data) is np.ndarray and data.ndim == 2 and form is None and not settings.scorer:

@@ -13,7 +13,7 @@ from trellisd.trellis.forward_backward.chain import filter_states, filtered, smo
 from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
 from trellisd.trellis.kernels.precision import FAR
-from trellisd.trellis.layout import Layout
+from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.sequence import failure, measure, read_sequence
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import Form, read_some
@@ -34,7 +34,7 @@ def forward_backward(settings: Settings, data: Any, form: Form = "scores") -> Sm
     return (form == "scores" and _as_chain(settings, data)) or _in_logs(settings, data, form)
 
 
-def confidences(layout: Layout, scores: Floats, path: Ints) -> Floats:
+def confidences(layout: TrellisLayout, scores: Floats, path: Ints) -> Floats:
     """The smoothed probability of each candidate on `path`, to the bit as a stream finds it."""
     return _run_logs(layout, scores, len(path), True, path)[3]
 
@@ -115,7 +115,7 @@ def _in_logs(settings: Settings, data: Any, form: Form) -> Smoothing:
 
 
 def _run_logs(
-    layout: Layout, scores: Floats, steps: int, restart: bool, path: Ints
+    layout: TrellisLayout, scores: Floats, steps: int, restart: bool, path: Ints
 ) -> tuple[Floats, Floats, float, Floats]:
     """Log alpha and log beta by node, the log of alpha's last scale, and the path's confidences."""
     moves = layout.moves
@@ -130,7 +130,7 @@ def _run_logs(
     return alpha, beta, log_scale, found
 
 
-def _by_state(settings: Settings, layout: Layout, steps: int, logs: Floats) -> Cube:
+def _by_state(settings: Settings, layout: TrellisLayout, steps: int, logs: Floats) -> Cube:
     """Rows of nodes as steps x layers x states. A state that a step does not list is impossible."""
     moves, layers = layout.moves, settings.min_duration
     if moves.width or not settings.state_set:
