@@ -5,10 +5,13 @@ from datetime import datetime
 from pathlib import Path
 
 import httpx
+import msgspec
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+
+from trellisd.wire import replies
 
 SAMPLES = Path(__file__).parents[1] / "tables" / "samples"
 STATES = (["empty"] * 10 + ["busy"] * 10) * 2
@@ -127,3 +130,48 @@ def test_added_cells_stay_with_their_rows_in_a_long_file(run):
     assert run("decode a.csv --scores --columns a,b").out.splitlines()[1:] == [
         f"{row},{'bba'[at % 3]}" for at, row in enumerate(rows)
     ]
+
+
+def write_lines(*records):
+    Path("a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+ROWS = [{"sound": 40 + i % 7, "light": 300 + i * i % 11, "room": "ab"[i % 2]} for i in range(9)]
+MISSPELT = {"sound": 47, "ligth": 450, "room": "a"}
+
+
+@pytest.mark.usefixtures("model", "served")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "decode --model model.json",
+        "tune --model model.json",
+        "stream --model model.json --lag 0",
+        "fit --states 2 --columns sound,light",
+        "fit --labels room",
+    ],
+)
+def test_a_misspelt_key_is_refused_with_its_line(run, command):
+    write_lines(*ROWS, MISSPELT, *ROWS)
+    outcome = run(command, "a.jsonl")
+    assert outcome.code == 2
+    assert "Line 10, column 'ligth' looks like a misspelling of 'light'" in outcome.err
+    assert len(outcome.out.splitlines()) == (10 if "stream" in command else 0)
+
+
+@pytest.mark.usefixtures("model")
+def test_only_a_slip_of_an_absent_key_is_refused(run):
+    write_lines(MISSPELT)
+    assert "Line 1, column 'ligth'" in run("decode a.jsonl --model model.json").err
+    write_lines(*ROWS, {"sound": 47, "light": 450, "rooom": "a"})
+    assert "Line 10, column 'rooom'" in run("fit a.jsonl --labels room").err
+    write_lines(*ROWS, {"sound": 47}, {"sound": 47, "light2": 1}, MISSPELT | {"light": None})
+    assert len(run("decode a.jsonl --model model.json").column()) == 12
+
+
+def test_the_server_names_a_misspelt_key_and_sends_only_declared_fields(server):
+    lines = "\n".join(map(json.dumps, [*ROWS, MISSPELT]))
+    reply = httpx.post(f"{server.url}/v1/table", content=lines).json()
+    assert [column["numeric"] for column in reply["columns"][:2]] == [True, False]
+    assert reply["columns"][1]["problem"].startswith("Line 10, column 'ligth'")
+    assert msgspec.convert(reply, replies.Table).to_dict() == reply

@@ -75,6 +75,7 @@ def choose_columns(table: Table, symbols: bool, taken: Sequence[int] = ()) -> li
     chosen = [] if symbols else [column for column in free if table.holds_numbers(column)]
     if not chosen:
         raise InvalidRequest(f"Name the columns to read with --columns. {table.listing()}")
+    table.check_keys(chosen, named=False)
     if counters := [column for column in chosen if table.counts_rows(column)]:
         others = ",".join(table.names[column] for column in chosen if column not in counters)
         raise InvalidRequest(
@@ -114,6 +115,7 @@ def read_readings(
     table: Table, columns: Sequence[int], symbolic: Sequence[bool], any_text: bool = False
 ) -> list[Any]:
     """An array for each column of numbers, and a list for each that is `symbolic`."""
+    table.check_keys(columns)
     numeric = [column for column, words in zip(columns, symbolic, strict=True) if not words]
     notes: list[str] = []
     numbers = table.numbers(numeric, notes, any_text)
@@ -132,6 +134,7 @@ def as_rows(readings: list[Any]) -> Any:
 
 def read_labels(table: Table, column: int) -> list[str | None]:
     """True states, with None where one is unknown."""
+    table.check_keys([column], named=False)
     labels = table.ids(column)
     # pandas writes 1 as 1.0 in a column that has gaps.
     meanings = {label: re.sub(r"^(-?\d+)[.,]0$", r"\1", label) for label in set(labels) if label}

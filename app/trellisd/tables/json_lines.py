@@ -79,10 +79,13 @@ def _read_record(line: int, text: str) -> dict[str, Any]:
     )
 
 
-def _column(records: Iterable[dict[str, Any]], key: str) -> list[str]:
-    values = [record.get(key, "") for record in records]
+def _column(records: Iterable[dict[str, Any]], key: str) -> list[str | None]:
+    """None where the key is left out, and "" where it is null."""
+    values = [record.get(key, ...) for record in records]
     return [value if type(value) is str else _as_cell(value) for value in values]
 
 
-def _as_cell(value: object) -> str:
+def _as_cell(value: object) -> str | None:
+    if value is ...:
+        return None
     return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trellisd.data.spelling import find_slip
 from trellisd.errors import InvalidRequest, shown
 from trellisd.tables.cells import (
     MISSING,
@@ -23,6 +24,7 @@ from trellisd.tables.cells import (
 )
 
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
+_MOST_KEYS = 256  # that are each compared with all the others
 _SAMPLE_ROWS = 100
 
 
@@ -67,11 +69,41 @@ class Table:
             found = alike.get(fold(name), [])
             found = [column for column in found if self.names[column] == name] or found
             if not found:
+                self._refuse_slip(name, pl.repeat(True, len(self), eager=True), names)
                 raise InvalidRequest(f"No column is named {shown(name)}. {self.listing()}")
             if len(found) > 1:
                 raise InvalidRequest(f"{len(found)} columns are named {shown(name)}. Rename one.")
             columns += found
         return columns
+
+    def check_keys(self, columns: Sequence[int], named: bool = True) -> None:
+        """Refuse a JSON line that leaves out one of these keys, and has a slip of it.
+
+        Keys that the user `named` are no slips. If none was, nor are two that share a line.
+        """
+        if self.form != "json" or (not named and len(self.names) > _MOST_KEYS):
+            return
+        for column in columns:
+            if (cells := self.cells.to_series(column)).has_nulls():
+                known = [self.names[at] for at in (columns if named else self._beside(cells))]
+                self._refuse_slip(self.names[column], cells.is_null(), known)
+
+    def _beside(self, cells: pl.Series) -> list[int]:
+        counts = self.cells.filter(cells.is_not_null()).count().row(0)
+        return [column for column, count in enumerate(counts) if count]
+
+    def _refuse_slip(self, name: str, absent: pl.Series, known: Sequence[str]) -> None:
+        found = [
+            (rows[0], at)
+            for at, key in enumerate(self.names)
+            if self.form == "json"
+            and find_slip([name], [key])
+            and key not in known
+            and len(rows := (absent & self.cells.to_series(at).is_not_null()).arg_true())
+        ]
+        if found:
+            fault = f" looks like a misspelling of {shown(name)}, which the line lacks"
+            raise self.bad_cell(*min(found), f"{fault}. Spell them alike")
 
     def listing(self) -> str:
         names = [repr(name[:80]) for name in self.names if name]
@@ -193,6 +225,7 @@ class Table:
         described: dict[str, Any] = {"name": self.names[column]}
         own: list[str] = []
         try:
+            self.check_keys([column], named=False)
             numbers = pl.Series(self.numbers([column], own)[:, 0], nan_to_null=True)
         except InvalidRequest as error:
             problem = error.detail

@@ -175,6 +175,7 @@ class Column(Reply):
 
 class Table(Reply):
     columns: list[Column]
+    notes: Annotated[list[str], about("On lines left out, and cells that count as missing.")]
 
 
 class Status(Reply):

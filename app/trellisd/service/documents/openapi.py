@@ -24,7 +24,7 @@ _ABOUT = {
     "sample": _About("Draw from a model", requests.SampleRequest, replies.Sample),
     "stationary": _About("Get long-run shares", requests.StationaryRequest, replies.Stationary),
     "fit": _About("Learn a model from data", requests.FitRequest, replies.Fit),
-    "table": _About("Read a CSV, TSV or JSON Lines file", None, replies.Table),
+    "table": _About("Read a CSV, TSV, JSON Lines or Parquet file", None, replies.Table),
     "list_models": _About("List the stored models", None, replies.ModelList),
     "put_model": _About("Store a model", Model, replies.StoredModel),
     "get_model": _About("Get a model by `name` or `name@version`", None, replies.StoredModel),
