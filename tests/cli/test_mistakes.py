@@ -87,3 +87,20 @@ def test_help_loads_no_heavy_library(name):
     loaded = {line.split("|")[-1].strip() for line in report.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "numba", "rich", "httpx", "pydantic", "polars"}
+
+
+def test_an_empty_column_of_labels_is_named(run):
+    Path("a.csv").write_text("heat,room\n20,\n25,\n21,\n")
+    assert "'room' is empty" in run("fit a.csv --labels room").err
+
+
+def test_a_column_takes_one_family(run):
+    outcome = run("fit office.csv --states 2 --emission", "light=poisson, light = gaussian")
+    assert (outcome.code, "named twice" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("negative", ["(2.5)", "2.5-"])
+def test_a_column_with_a_ledgers_negatives_is_not_passed_over(run, negative):
+    Path("a.csv").write_text(f"heat,drift\n20,1.5\n25,{negative}\n21,{negative}\n")
+    outcome = run("fit a.csv --states 2")
+    assert (outcome.code, "Line 3, column 'drift'" in outcome.err) == (2, True)

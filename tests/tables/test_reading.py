@@ -302,3 +302,19 @@ def test_any_bytes_give_a_table_or_a_refusal(data):
         return
     reply = json.dumps(table.to_dict(), allow_nan=False, ensure_ascii=False).encode()
     assert {len(column["values"]) for column in json.loads(reply)["columns"]} == {len(table)}
+
+
+@pytest.mark.parametrize("row", ["Zwischensumme,60", "小計,60", "time,heat"])
+@pytest.mark.parametrize("at", [0, 3])
+def test_a_word_among_times_marks_a_row_that_is_no_step(row, at):
+    rows = [f"08:0{minute},{20 + minute}" for minute in range(8)]
+    rows[5], rows[6] = "unknown,25", ",26"  # readings whose clock failed
+    rows.insert(at, row)
+    table = read_table("\n".join(["time,heat", *rows]).encode())
+    assert table.numbers([1])[:, 0].tolist() == list(range(20, 28))
+    assert table.notes[0].startswith(f"Line {at + 2} ")
+
+
+def test_a_footer_may_have_its_word_right_of_its_numbers():
+    table = read_table(b"heat,time\n20,08:00\n24,08:01\n25,08:02\n23,Moyenne\n")
+    assert table.numbers([0])[:, 0].tolist() == [20, 24, 25]

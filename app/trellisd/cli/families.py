@@ -42,7 +42,10 @@ def _read_emission(context: click.Context, option: click.Parameter, text: str | 
         return text and click.Choice([*_PLAIN, "none"]).convert(text, option, context)
     pairs = [item.rpartition("=") for item in split_list(text)]
     choice = click.Choice(list(_PLAIN))
-    return {column: choice.convert(family, option, context) for column, _, family in pairs}
+    chosen = {name.strip(): choice.convert(to.strip(), option, context) for name, _, to in pairs}
+    if len(chosen) < len(pairs):
+        raise click.BadParameter("A column is named twice. Give each one family.")
+    return chosen
 
 
 class Asked:

@@ -87,6 +87,8 @@ def fit(
     first = HMM.from_dict(read_model(start)) if start else None
     asked = Asked(emission, shape, first)
     features, sequences, known = _read_files(files, layout, asked, labels)
+    if not (states or start or any(map(any, known))):
+        raise InvalidRequest(f"The column {labels!r} is empty. Fill it in, or give --states.")
     priors = method.pop("priors")
     with progress_bar("Fitting") as show:
         result = learning.fit(

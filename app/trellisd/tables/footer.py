@@ -1,4 +1,4 @@
-"""Where the table ends: above any rows of totals, which are known by their shape."""
+"""Leaving out rows of totals, which are known by their shape."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,29 @@ from trellisd.tables.table import Table, join
 _MOST_ROWS = 5  # as in a sum, a mean, a least, a greatest and a count
 
 
-def without_footer(pieces: Iterable[Table]) -> Iterator[Table]:
+def without_totals(pieces: Iterable[Table]) -> Iterator[Table]:
+    """Above the footer, only a word in a first column of times marks a row, such as a subtotal."""
+    timed = None
+    for table in _without_footer(pieces):
+        if timed is None:
+            timed = table.form == "delimited" and mostly(is_time, table[:20].sample(0))
+        words = table.text(0).str.contains(r"^\D*\p{L}\D*$").arg_true() if timed else ()
+        rows = [
+            row
+            for row in words
+            if not is_gap(table.text(0)[row])
+            and not any(is_time(cell or "") for cell in table.cells.row(row))
+        ]
+        if rows:
+            more = f" So are {len(rows) - 1:,} more like it." * (len(rows) > 1)
+            note = f"Line {table.line(rows[0])} has a word for a time, so it is left out.{more}"
+            kept = np.delete(np.arange(len(table)), rows)
+            yield replace(table[kept], notes=[*table.notes, note])
+        else:
+            yield table
+
+
+def _without_footer(pieces: Iterable[Table]) -> Iterator[Table]:
     """Rows that would be a footer wait, and are left out if the file does end there."""
     given: list[Table] = []
     held: list[Table] = []
@@ -60,7 +82,10 @@ def _last_filled(table: Table) -> int:
 
 
 def _find_label(above: Table, cells: Sequence[str]) -> int | None:
-    """A column, left of the row's numbers, where it has text or a blank that no row above has."""
+    """A word under times, or else text or a blank left of its numbers that no row above has."""
+    for column, cell in enumerate(cells):
+        if is_word(cell) and not is_gap(cell) and mostly(is_time, above[-20:].sample(column)):
+            return column
     for column, cell in enumerate(cells):
         if values_of(cell):
             break

@@ -14,7 +14,7 @@ import polars as pl
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.tables.cells import tidy
 from trellisd.tables.delimited import read_delimited
-from trellisd.tables.footer import without_footer
+from trellisd.tables.footer import without_totals
 from trellisd.tables.json_lines import read_json_lines
 from trellisd.tables.layout import Hints, find_layout, looks_like_units
 from trellisd.tables.table import Table, join
@@ -51,11 +51,11 @@ def read_pieces(file: BinaryIO, hints: Hints, live: bool = False) -> Iterator[Ta
 
     If `live`, each row is given as soon as it has arrived; the file must then be unbuffered.
     """
-    return without_footer(_read(file, hints, live))
+    return without_totals(_read(file, hints, live))
 
 
 def _whole(pieces: list[Table]) -> Table:
-    return join(list(without_footer([join(pieces)])))
+    return join(list(without_totals([join(pieces)])))
 
 
 def _read(

@@ -45,7 +45,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> "Table":
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Table":
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def line(self, row: int) -> int:
@@ -119,8 +119,8 @@ class Table:
         return cells.gather_every(len(cells) // _SAMPLE_ROWS + 1).to_list()
 
     def holds_numbers(self, column: int) -> bool:
-        """Mostly, so that one bad cell does not drop the whole column."""
-        return mostly(values_of, self.sample(column))
+        """Mostly, so that neither a bad cell nor a ledger's (5) or 5- drops the whole column."""
+        return mostly(lambda cell: values_of(cell.strip("(-)")), self.sample(column))
 
     def counts_rows(self, column: int) -> bool:
         """Whether it only rises, as a time or a row number does."""

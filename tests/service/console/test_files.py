@@ -241,3 +241,10 @@ def test_a_file_of_100_000_rows(page, http, tmp_path):
         page.get_by_role("button", name="Save request.json").click()
     saved.value.save_as(tmp_path / saved.value.suggested_filename)
     assert run_copied(page, "curl", tmp_path)["state_ids"] == result["state_ids"]
+
+
+def test_exact_zeros_give_their_labels_back(page):
+    watts = ([0] * 10 + [60] * 4 + [2000] * 2 + [60] * 2) * 2
+    load(page, {"watts": watts, "label": ["on" if each else "off" for each in watts]})
+    fit(page, labels="label")
+    expect(page.locator("#figures")).to_contain_text("right100")
