@@ -31,7 +31,6 @@ services:
       TRELLISD_DATABASE_URL: postgresql://trellisd@database/trellisd
       # Apart from the URL, so that it may hold any character.
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random secret}
-    tmpfs: [/tmp]
     stop_grace_period: 20s
     networks: [default, storage]
     depends_on:
