@@ -162,3 +162,23 @@ def test_bad_names_of_a_packed_array_are_refused(http, more, message):
     packed = {"dtype": "float32", "shape": [1, 2], "base64": "AACAPwAAgD8="} | more
     reply = http.post("/v1/decode", json={"model": ROOM.to_dict(), "observations": packed})
     assert (reply.status_code, message in reply.json()["detail"]) == (422, True)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: list(frame.itertuples(index=False)),
+        lambda frame: frame.to_records(index=False),
+        pyarrow.RecordBatch.from_pandas,
+    ],
+    ids=["named tuples", "structured array", "record batch"],
+)
+def test_other_holders_of_names_are_read_by_name(convert):
+    readings = convert(pandas.DataFrame({"light": LIGHT, "co2": CO2}))
+    assert trellisd.decode_path(readings, model=ROOM).state_ids == TRUTH
+
+
+def test_long_whole_numbers_in_a_frame_stay_distinct_symbols(make):
+    frame = make({"tag": [2**60, 2**60 + 1] * 5})
+    model = trellisd.fit([frame], emission="categorical", states=1).model
+    assert model.emission.symbols == (str(2**60), str(2**60 + 1))

@@ -160,6 +160,8 @@ def _split(data: Any, columns: Columns, first_step: int) -> list[Any]:
     if isinstance(steps, np.ndarray):
         if steps.dtype.kind in "fiu" and steps.ndim <= 2 and steps.size == len(steps) * width:
             return list(steps.reshape(-1, width).T)
+        if _has_names(steps.dtype.names, columns):  # a structured array
+            steps = steps[list(columns.names or ())]
         steps = steps.tolist()
     if width == 1 and set(map(type, steps)) <= SCALARS:
         return [steps]
@@ -213,9 +215,15 @@ def _row(reading: Any, columns: Columns, step: int) -> Sequence[Any]:
         return [None] * columns.width
     if hasattr(reading, "to_dict"):  # a row of a pandas frame
         return _pick(reading.to_dict(), columns.names, step)
+    if _has_names(getattr(reading, "_fields", None), columns):  # a named tuple
+        return _pick(reading._asdict(), columns.names, step)
     row = reading if is_list(reading) else [reading]
     _check_width(len(row), columns.width, step)
     return row
+
+
+def _has_names(fields: Names | None, columns: Columns) -> bool:
+    return bool(fields and columns.names and set(columns.names) <= set(fields))
 
 
 def _check_width(found: int, width: int, step: int) -> None:
