@@ -5,11 +5,15 @@ import random
 import tracemalloc
 
 import numpy as np
+import polars as pl
 import pytest
 
-from tests.learning.models import FAMILIES, random_model
+from tests.emissions.families import example
+from tests.learning.models import random_model
 from trellisd import HMM, fit
+from trellisd.emissions import FAMILIES
 from trellisd.errors import InvalidRequest, TooLarge, TrellisError
+from trellisd.hmm import Gaussian
 from trellisd.learning import progress
 
 GOOD = {"sequences": [[0, 1, 0, 2, 9, 8, 7, 9] * 4], "emission": "gaussian", "states": 2}
@@ -69,6 +73,8 @@ POISSON = random_model("poisson", width=1)
         (BAYES | {"initial": "even"}, "learn, stationary"),
         ({"initial": "learn"}, "belongs to method 'bayes'"),
         (CHAIN | {"labels": [["a"], ["b"], ["a"]]}, "brackets are missing"),
+        ({"sequences": [[1, 2]] * 9, "start": random_model("gaussian")}, "Brackets are missing"),
+        ({"sequences": [pl.LazyFrame({"x": [1, 2]})]}, "Collect it"),
     ],
 )
 def test_a_refusal_says_what_is_wrong(change, message):
@@ -91,6 +97,19 @@ def test_many_short_sequences_are_fitted(length):
     for sequences, features in (parts, None), (sorted(parts), ["x"]):
         model = fit(sequences, emission={"type": "gaussian", "features": features}, states=2).model
         assert np.diag(model.transitions).min() > 0.75
+
+
+@pytest.mark.parametrize("length", [2, 5, 7])
+def test_pieces_of_one_sequence_are_fitted_but_twin_sensors_are_not(length):
+    def sample(width, steps):
+        emission = Gaussian([[0] * width, [4] * width], [[1] * width] * 2)
+        truth = HMM(None, [[0.95, 0.05], [0.05, 0.95]], None, emission)
+        return truth.sample(steps, seed=2).observations.reshape(-1, length).tolist()
+
+    model = fit(sample(1, 2100), emission="gaussian", states=2).model
+    assert np.diag(model.transitions) == pytest.approx([0.95, 0.95], abs=0.03)
+    with pytest.raises(InvalidRequest, match="brackets missing"):
+        fit(sample(length, 500), emission="gaussian", states=2)
 
 
 ODD = [
@@ -123,16 +142,30 @@ def mutated(value, chance):
     return chance.choice(ODD)
 
 
+def settings_of(emission):
+    """A fit's `emission`, with every option that may be null, and a prior for it."""
+    if emission.type == "independent":
+        parts, priors = map(list, zip(*map(settings_of, emission.parts), strict=True))
+        return {"type": "independent", "parts": parts}, priors
+    priors = {
+        "categorical": 1,
+        "poisson": {"shape": 1, "rate": 1},
+        "student_t": {field.name: {"mean": 1, "sd": [1, 2]} for field in emission.parameters},
+    }
+    normal = {"mean": 0, "mean_weight": 1, "scale": [1, 1], "degrees_of_freedom": 4}
+    options = dict.fromkeys(option.name for option in emission.fit_options())
+    options |= {"type": emission.type, "features": emission.features and list(emission.features)}
+    return options, priors.get(emission.type, normal)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_request_gives_a_sound_model_or_a_refusal(family):
-    chance, truth = random.Random(family), random_model(family)
+    chance, truth = random.Random(family), example(family)
     sample, fitted = truth.sample(40, seed=1), 0
-    normal = {"mean": 0, "mean_weight": 1, "scale": [1, 1], "degrees_of_freedom": 4}
-    prior = {"categorical": 1, "poisson": {"shape": 1, "rate": 1}}.get(family, normal)
-    options = ["symbols"] if family == "categorical" else ["covariance", "order", "components"]
+    emission, prior = settings_of(truth.emission)
     base = {
         "sequences": [sample.observations.tolist()],
-        "emission": dict.fromkeys(["features", *options]) | {"type": family},
+        "emission": emission,
         "states": 2,
         "seed": 1,
         "max_iterations": 20,

@@ -1,6 +1,6 @@
 """Reading labels, and settling which states a fit has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Any
@@ -46,6 +46,8 @@ def read_lengths(sequences: Any, what: str) -> list[int]:
         is_array = hasattr(sequence, "__array__") and getattr(sequence, "shape", None) != ()
         if not (isinstance(sequence, list | tuple) or is_table(sequence) or is_array):
             raise InvalidRequest(f"{what}[{at}] is {shown(sequence)}, not a list. {hint}.")
+        if not isinstance(sequence, Sized):
+            raise InvalidRequest(f"{what}[{at}] is not in memory. Collect it first.")
     lengths = list(map(len, sequences))
     if not any(lengths):
         raise InvalidRequest(f"{what} holds no steps. Give some data to learn from.")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from trellisd.checks import is_list, read_fields, read_ids
-from trellisd.compiled import Matrix
 from trellisd.data import Columns, Series, infer_columns, read_sequences
 from trellisd.emissions import FAMILIES, Emission
 from trellisd.emissions.learner import Learner, Request
 from trellisd.emissions.parameters import read_choice
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
+from trellisd.learning import brackets
 from trellisd.learning.labels import Labels
 from trellisd.learning.options import Options
 
@@ -60,9 +60,10 @@ def read_training(
     columns = [
         _columns(*each, first, sequences) for each, first in zip(factors, starts, strict=True)
     ]
+    brackets.check_width(sequences, sum(each.width for each in columns))
     series = read_sequences(sequences, Columns.joined(columns))
     if not (labels.names or start or series.columns.names) and type(sequences[0]) is list:
-        _check_brackets(series, sequences)
+        brackets.check_order(series, sequences)
 
     priors = [prior] if "" in parts else [None] * len(parts) if prior is None else prior
     if not is_list(priors) or len(priors) != len(parts):
@@ -118,29 +119,3 @@ def _columns(
         raise InvalidRequest(f"emission.features must name {width} here, no more or fewer.")
     symbols = options.get("symbols", ()) if symbolic else None
     return Columns((symbols,) * width, found.names if found.width == width else None)
-
-
-def _check_brackets(series: Series, sequences: Any) -> None:
-    """Refuse many sequences of a few numbers each, if each goes on from the one before.
-
-    That is how one sequence of vectors looks with its outer brackets left out.
-    """
-    count, length = len(sequences), len(sequences[0])
-    if count < 30 or not 1 < length <= 8 or set(series.lengths or ()) != {length}:
-        return
-    if not series.columns.numeric or series.columns.width > 1 or is_list(sequences[0][0]):
-        return
-    if _serial_correlations(series.values.reshape(count, length)).max() > 4.5 / count**0.5:
-        raise InvalidRequest(
-            f"The {count} sequences of {length} numbers look like the steps of one sequence, with "
-            "brackets missing: sequences=[steps]. If they really are sequences, name their one "
-            'feature in the emission\'s "features".'
-        )
-
-
-def _serial_correlations(rows: Matrix) -> Matrix:
-    """Of each column with itself one row on, by which side of its median the values lie."""
-    signs = np.nan_to_num(np.sign(rows - np.median(np.nan_to_num(rows), axis=0)))
-    signs -= signs.mean(axis=0)
-    found: Matrix = (signs[1:] * signs[:-1]).sum(axis=0) / np.maximum((signs**2).sum(axis=0), 1)
-    return found
