@@ -182,3 +182,27 @@ def test_a_count_or_symbol_that_a_state_never_gave_stays_possible():
     assert (
         fit([list("xxyy")], labels=labels, emission=emission).model.emission.probabilities.min() > 0
     )
+
+
+SLOW = HMM(None, [[0.98, 0.02], [0.02, 0.98]], None, Gaussian([0, 3], [1, 1])).sample(3000, seed=2)
+
+
+@pytest.mark.parametrize("digits", [1, 9])
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_sensor_that_sticks_once_takes_no_state_from_the_others(column, digits):
+    readings = np.column_stack([SLOW.observations, np.random.default_rng(0).normal(size=3000)])
+    readings[1000:1400, column] = 0.8
+    readings = readings.round(digits)
+    model = fit([readings], emission="gaussian", states=2).model
+    right = np.delete(decoded(model, readings) == SLOW.indices, np.s_[1000:1400])
+    assert right.mean() > 0.98
+    warnings = fit([readings], emission="gaussian", states=3).warnings
+    assert any(f"variance of column {column}" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_heavy_tails_do_not_collapse_on_rounded_readings(method):
+    readings = (3 * SLOW.indices + np.random.default_rng(0).normal(0, 0.25, 3000)).round()
+    model = fit([readings], emission="student_t", states=2, **method).model
+    assert_allclose(model.emission.scales, 12**-0.5, rtol=0.05)
+    assert (decoded(model, readings) == SLOW.indices).mean() > 0.998

@@ -18,13 +18,24 @@ class VarianceGuard:
     """`floors` is the least variance of each feature. Kernels share the array.
 
     `exact` says that labels show which readings are a state's. `pooled` keeps features alike.
+    A law with `heavy_tails` can collapse on the commonest of some rounded values and leave the
+    others to its tails, so it is held to the `grain`: the variance that rounding itself adds.
     """
 
-    def __init__(self, readings: Matrix, spread: Spread, exact: bool, pooled: bool = False) -> None:
+    def __init__(
+        self,
+        readings: Matrix,
+        spread: Spread,
+        exact: bool,
+        pooled: bool = False,
+        heavy_tails: bool = False,
+    ) -> None:
         self.readings, self.spread, self.exact, self.pooled = readings, spread, exact, pooled
         # Far below any real variance: only repeats and lone readings come down to these.
         self.lowest = self.pool((1e-3 * spread.deviations) ** 2)
-        self.floors = self.lowest.copy()
+        steps = [rounding_step(column, 0) if heavy_tails else 0 for column in readings.T]
+        self.grain = np.square(steps) / 12
+        self.floors = np.maximum(self.lowest, self.grain)
         self.heaped = np.zeros(len(self.floors), bool)  # where a floor was raised against a heap
 
     def pool(self, variances: Floats) -> Floats:
@@ -48,10 +59,12 @@ class VarianceGuard:
 
         A heap is a value that is favoured among its neighbours, as when people round or a sensor
         clips. It comes and goes, and gets the `usual` variance so as to be no state of its own.
-        A value that lasts is a constant state. That is narrow: it leaves out the nearest other
-        value, but takes in the sensor's resolution, up to a variance of `most`.
+        So does the value at which a sensor once stuck. Any other value that lasts is a constant
+        state. That is narrow: it leaves out the nearest other value, but takes in the sensor's
+        resolution, up to a variance of `most`.
         """
-        readings, tolerance = self.readings[:, column], np.sqrt(self.lowest[column])
+        readings = self.readings[:, column]
+        tolerance = np.sqrt(max(self.lowest[column], self.grain[column]))
         if not (np.abs(readings - centre) <= tolerance).any():  # as for a regression's intercept
             values, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
             centre = values[counts.argmax()]
@@ -66,11 +79,14 @@ class VarianceGuard:
         resolution = max(step, float(np.quantile(flickers, 0.95)) if len(flickers) > 2 else 0.0)
         # Narrower than this, a density gives rounded values more than all the probability.
         narrow = max(narrow, min(resolution**2 / 3, most))
-        lasts = np.count_nonzero(same[1:] & same[:-1]) > 2 * np.count_nonzero(
-            same[:-1] & differs[1:]
-        )
-        heap = not lasts and gap <= max(np.sqrt(usual) / 10, 1.5 * step)
-        return (max(narrow, usual), True) if heap else (narrow, False)
+        stays, leaves = (np.count_nonzero(same[:-1] & then[1:]) for then in (same, differs))
+        heap = stays <= 2 * leaves and gap <= max(np.sqrt(usual) / 10, 1.5 * step)
+        # A sensor sticks for one long run, amid readings that lie on both sides at other times.
+        near = readings[differs & (distances <= max(np.sqrt(usual), 1.5 * step))]
+        amid = min(np.count_nonzero(near < centre), np.count_nonzero(near > centre))
+        runs = np.bincount(np.cumsum(differs)[same], minlength=1)
+        stuck = amid > 2 * len(flickers) + 2 and 2 * runs.max() > runs.sum()
+        return (max(narrow, usual), True) if heap or stuck else (narrow, False)
 
 
 class Collapse:
@@ -87,7 +103,7 @@ class Collapse:
     ) -> None:
         self._guard, self._centres, self._variances = guard, centres, variances
         self._few, self._readings = (usage < needed)[:, None], np.maximum(usage, 1)[:, None]
-        floored = variances <= 2 * lowest
+        floored = variances <= np.maximum(2 * lowest, 1.001 * guard.grain)
         self._sound = ~(floored | self._few)
         self._varies = self._sound.any(axis=0)
         # Where no state has any spread, as in a constant column, all get the same, to favour none.

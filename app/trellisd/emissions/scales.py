@@ -68,10 +68,13 @@ def _distinct(column: Floats) -> Floats:
     return ordered[np.diff(ordered, prepend=-np.inf) > 1e-10]
 
 
-def rounding_step(column: Floats) -> float:
-    """The step that values seem to be rounded to. A few distinct levels show none."""
+def rounding_step(column: Floats, quantile: float = 0.25) -> float:
+    """The step that values seem to be rounded to: a low `quantile` of the gaps between them.
+
+    A few distinct levels show none.
+    """
     gaps = np.sort(np.diff(_distinct(column[~np.isnan(column)])))
-    return float(gaps[len(gaps) // 4]) if len(gaps) > 3 else 0.0
+    return float(gaps[int(len(gaps) * quantile)]) if len(gaps) > 3 else 0.0
 
 
 def _finest_spread(distinct: Floats, parts: int) -> float:

@@ -60,7 +60,8 @@ class _Learner(Learner):
     @cached_property
     def _guard(self) -> VarianceGuard:
         values = self._standard.values
-        return VarianceGuard(values, Spread.of(values, self.states), self.request.labelled)
+        spread = Spread.of(values, self.states)
+        return VarianceGuard(values, spread, self.request.labelled, heavy_tails=self.robust)
 
     def _guess(self, column: int, rows: Any = slice(None)) -> Floats | None:
         values = self.readings[rows, column]
