@@ -187,14 +187,16 @@ def test_a_count_or_symbol_that_a_state_never_gave_stays_possible():
 SLOW = HMM(None, [[0.98, 0.02], [0.02, 0.98]], None, Gaussian([0, 3], [1, 1])).sample(3000, seed=2)
 
 
-@pytest.mark.parametrize("digits", [1, 9])
+@pytest.mark.parametrize(
+    ("digits", "stuck"), [(1, np.r_[1000:1400]), (9, np.r_[500:700, 1500:1700, 2500:2700])]
+)
 @pytest.mark.parametrize("column", [0, 1])
-def test_a_sensor_that_sticks_once_takes_no_state_from_the_others(column, digits):
+def test_a_sensor_that_sticks_takes_no_state_from_the_others(column, digits, stuck):
     readings = np.column_stack([SLOW.observations, np.random.default_rng(0).normal(size=3000)])
-    readings[1000:1400, column] = 0.8
+    readings[stuck, column] = 0.8
     readings = readings.round(digits)
     model = fit([readings], emission="gaussian", states=2).model
-    right = np.delete(decoded(model, readings) == SLOW.indices, np.s_[1000:1400])
+    right = np.delete(decoded(model, readings) == SLOW.indices, stuck)
     assert right.mean() > 0.98
     warnings = fit([readings], emission="gaussian", states=3).warnings
     assert any(f"variance of column {column}" in warning for warning in warnings)

@@ -59,7 +59,7 @@ class VarianceGuard:
 
         A heap is a value that is favoured among its neighbours, as when people round or a sensor
         clips. It comes and goes, and gets the `usual` variance so as to be no state of its own.
-        So does the value at which a sensor once stuck. Any other value that lasts is a constant
+        So does the value at which a sensor sticks. Any other value that lasts is a constant
         state. That is narrow: it leaves out the nearest other value, but takes in the sensor's
         resolution, up to a variance of `most`.
         """
@@ -81,11 +81,11 @@ class VarianceGuard:
         narrow = max(narrow, min(resolution**2 / 3, most))
         stays, leaves = (np.count_nonzero(same[:-1] & then[1:]) for then in (same, differs))
         heap = stays <= 2 * leaves and gap <= max(np.sqrt(usual) / 10, 1.5 * step)
-        # A sensor sticks for one long run, amid readings that lie on both sides at other times.
+        # A sensor sticks for a few long runs, and at other times reads on both sides of the value.
         near = readings[differs & (distances <= max(np.sqrt(usual), 1.5 * step))]
         amid = min(np.count_nonzero(near < centre), np.count_nonzero(near > centre))
         runs = np.bincount(np.cumsum(differs)[same], minlength=1)
-        stuck = amid > 2 * len(flickers) + 2 and 2 * runs.max() > runs.sum()
+        stuck = amid > 2 * len(flickers) + 2 and 4 * runs.max() > runs.sum()
         return (max(narrow, usual), True) if heap or stuck else (narrow, False)
 
 
