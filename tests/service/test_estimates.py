@@ -3,10 +3,11 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from tests.servers import running_server
-from tests.service.talk import SWITCH, WEATHER, cap, client, socket
+from tests.service.talk import SWITCH, WEATHER, cap, client, packed, socket, stream
 from trellisd.service.admission.limits import MIB
 
 LIMITS = {
@@ -105,6 +106,17 @@ def test_a_message(tight, limit, settings, steps):
         return reply.get("detail")
 
     assert limit in first_refusal(attempt)
+
+
+def test_confidence_is_refused_for_the_work_that_its_evidence_really_needs(tight):
+    """Beta never forgets where it began on weak evidence, and soon does on strong."""
+    noise = np.random.default_rng(0).normal(size=(4000, 8))
+    moves = {"type": "switch", "cost": 30}
+    with stream(tight, lag=2000, confidence=True, transition=moves, explain=False) as opened:
+        refusal = opened.ask("steps", scores=packed(noise / 100))
+        assert (refusal["code"], refusal["next_index"]) == ("too_large", 0)
+        assert "MAX_MESSAGE_SECONDS" in refusal["detail"]
+        assert opened.ask("steps", scores=packed(noise * 100))["next_index"] == 4000
 
 
 def test_a_posterior_of_given_costs_is_answered(tight):

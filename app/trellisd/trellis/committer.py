@@ -20,6 +20,7 @@ UNLIMITED = 2**62
 _NO_SCORES = np.empty(0)
 _SLACK = 256  # spare nodes, so that a short window need not slide at every step
 _EARLY_WAIT = 200  # steps that are still open after an early commit, on weak evidence
+_BETA_MEMORY = 50  # steps after which beta has forgotten where it began, on strong evidence
 _CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
 
 # The window's arrays, and what each has one entry for.
@@ -191,8 +192,9 @@ def fixed_lag_cost(
     by_node = 20 + 8 * settings.early_commit + 16 * settings.confidence
     memory = (2 * held + steps + 6) * (nodes * by_node + 12)
     # Each step that commits may go over the window again, and the end does so once. For a path that
-    # is rare. For beta it is usual, unless the evidence is strong and the states are few.
+    # is rare. For beta it is usual, unless the evidence is strong.
     redone = (max(held + steps - lag, 0) + 1) * window
-    passes = max(redone, steps * min(window, _EARLY_WAIT) * settings.early_commit) + 2 * steps
-    work = steps * step_work + passes * pass_work + 40 * window * settings.preview
-    return Cost(work, memory, redone * step_work)
+    passes = max(redone, steps * min(window, _EARLY_WAIT) * settings.early_commit)
+    work = steps * step_work + (passes + 2 * steps) * pass_work + 40 * window * settings.preview
+    saved = max(passes - steps * _BETA_MEMORY - window, 0)
+    return Cost(work, memory, redone * step_work, saved * pass_work)

@@ -27,6 +27,7 @@ class Cost(NamedTuple):
     work: float  # on ordinary data
     memory: float
     redoing: float = 0.0  # the most that other data can add to the work
+    saving: float = 0.0  # the part of the work that only weak evidence needs
 
 
 class Estimate(NamedTuple):
@@ -38,8 +39,9 @@ class Estimate(NamedTuple):
     worst_work: float  # on data that makes a fixed-lag decoder redo its window at every step
     step_work: float = 0.0  # of redoing one step
     generated: int = 0  # values that are drawn or forecast, and so not bounded by the input
+    saving: float = 0.0  # as in `Cost`. No one is refused for work that may never be done
 
 
 def add_up(shape: Shape, step_work: float, *costs: Cost) -> Estimate:
-    work, memory, redoing = map(sum, zip(*costs, strict=True))
-    return Estimate(*shape[:3], work, int(memory), work + redoing, step_work)
+    work, memory, redoing, saving = map(sum, zip(*costs, strict=True))
+    return Estimate(*shape[:3], work, int(memory), work + redoing, step_work, saving=saving)

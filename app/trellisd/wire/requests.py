@@ -40,7 +40,7 @@ class TuneRequest(DecodeRequest):
 
 
 class PosteriorRequest(DecodeRequest):
-    """A fixed state set with `scores`, or `model` with `observations`."""
+    """`states` with `scores` or `steps`, or `model` with `observations`."""
 
     forecast: Annotated[Count, about("How many steps to look ahead.")] = 0
 

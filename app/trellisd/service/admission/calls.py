@@ -25,14 +25,14 @@ def admit(
     limits.check("max_generated_values", cost.generated)
     limits.check("max_states", cost.states)
     limits.check("max_cells", cost.cells)
-    limits.check("max_work_seconds", work / 1e9)
+    limits.check("max_work_seconds", (work - cost.saving) / 1e9)
     limits.check("max_job_bytes", memory + tables)
     return max(work + tables, cost.worst_work / 5)
 
 
 def admit_decodes(limits: Limits, settings: Settings, sequences: list[tuple[Form, Any]]) -> float:
     steps = states = cells = memory = text = 0
-    work = worst = 0.0
+    work = worst = saving = 0.0
     for form, data in sequences:
         cost, each = estimate(settings, data, form), state_bytes(settings)
         if settings.n_best > 1:
@@ -41,7 +41,9 @@ def admit_decodes(limits: Limits, settings: Settings, sequences: list[tuple[Form
         steps, states, cells = steps + cost.steps, max(states, cost.states), cells + cost.cells
         work, worst = work + cost.work + _SEQUENCE_WORK, worst + cost.worst_work
         memory, text = memory + cost.memory + _SEQUENCE_BYTES, text + each * cost.steps
-    return admit(limits, Estimate(steps, states, cells, work, memory, worst), settings, text=text)
+        saving += cost.saving
+    whole = Estimate(steps, states, cells, work, memory, worst, saving=saving)
+    return admit(limits, whole, settings, text=text)
 
 
 def fit_limits(limits: Limits) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class Allowance(NamedTuple):
     is_quick: bool
     piece: int  # steps that take about as long as a quick message does
     max_redone: int
+    clock: str  # the limit that its real CPU time is held to
 
 
 def check_size(limits: Limits, size: int, may_resume: bool, lists: int) -> None:
@@ -74,7 +75,9 @@ class Admission:
         self._check_states(cost.states)
         if form == "steps":
             self._check_listings(steps, cost.states, size)
-        limits.check("max_message_seconds", cost.work / 1e9)
+        limits.check("max_message_seconds", (cost.work - cost.saving) / 1e9)
+        may_overrun = cost.work / 1e9 > limits.max_message_seconds
+        clock = "max_message_seconds" if may_overrun else "max_work_seconds"
         text = self._text_bytes(len(steps))
         piece = max(int(len(steps) * QUICK_WORK / (cost.work + text)), 1)
         if settings.preview:  # each piece makes one
@@ -86,16 +89,15 @@ class Admission:
         self._check_memory(max(memory, decoder.nbytes) + self._tail_bytes(decoder))
         # A kernel cannot be stopped, so the decoder counts the work that the estimate omits.
         max_redone = int(min(limits.max_work_seconds * 1e9 / cost.step_work, 1e18))
-        return Allowance(
-            cost.states, memory, is_quick, len(steps) if is_quick else piece, max_redone
-        )
+        piece = len(steps) if is_quick else piece
+        return Allowance(cost.states, memory, is_quick, piece, max_redone, clock)
 
-    def timed(self, pause: Pause) -> Pause:
+    def timed(self, pause: Pause, clock: str) -> Pause:
         """`max_redone` bounds the work of each piece of a message, and this bounds their sum."""
         began = thread_time()
 
         def checked() -> None:
-            self._limits.check("max_work_seconds", thread_time() - began)
+            self._limits.check(clock, thread_time() - began)
             pause()
 
         return checked

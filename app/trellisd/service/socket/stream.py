@@ -187,7 +187,7 @@ class Stream:
 
         if allowance.is_quick:
             return work(lambda: None)
-        return Deferred(lambda pause: work(admission.timed(pause)))
+        return Deferred(lambda pause: work(admission.timed(pause, allowance.clock)))
 
     def _counted(self, reply: messages.Commits, taken: int) -> Reply:
         self._host.tally.add(taken, len(reply.state_ids), len(reply.breaks))

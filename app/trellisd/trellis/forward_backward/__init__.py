@@ -32,7 +32,7 @@ holds the index of the one that leads into each step.
 `confidences` along a path. A stream, whose steps arrive one by one, calls `extend_alpha`,
 `update_beta` and `confidence_of` from compiled code.
 
-`chain_cost`, `estimate_smoothing` and `pass_work` say what those three uses cost.
+`estimate_smoothing` and `pass_work` say what a decode's and a stream's use of it cost.
 
 The products above underflow within a few hundred steps. The private modules each avoid that in
 their own way, and this package picks the fastest that is exact for the input:
@@ -44,7 +44,6 @@ their own way, and this package picks the fastest that is exact for the input:
 
 from trellisd.trellis.forward_backward._logs import confidence_of, extend_alpha, update_beta
 from trellisd.trellis.forward_backward.chain import (
-    chain_cost,
     draw_path,
     filter_states,
     filtered,
@@ -62,7 +61,6 @@ from trellisd.trellis.forward_backward.workspace import Workspace
 __all__ = [
     "Smoothing",
     "Workspace",
-    "chain_cost",
     "confidence_of",
     "confidences",
     "draw_path",

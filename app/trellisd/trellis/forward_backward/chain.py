@@ -3,7 +3,6 @@
 import math
 
 from trellisd.compiled import Floats, Matrix, OutInts, Random, kernel
-from trellisd.trellis.cost import Cost
 from trellisd.trellis.forward_backward import _one_vector, _scaled
 from trellisd.trellis.forward_backward.workspace import Workspace
 
@@ -42,9 +41,3 @@ def filtered(work: Workspace) -> Matrix:
     if work.one_vector:
         _one_vector.normalise(work)
     return work.alpha.reshape(-1, work.states)
-
-
-def chain_cost(states: int, steps: int, matrices: int = 1) -> Cost:
-    """Of filtering and then smoothing or drawing, and of the workspace."""
-    cells, pairs = steps * states, matrices * states * states
-    return Cost(steps * 6 + cells * (4 + states / 8) + 4 * pairs, 32 * cells + 48 * pairs)
