@@ -190,8 +190,7 @@ def _choose(labels: Sequence[Any], columns: Columns, first_step: int) -> Sequenc
     places = {label: at for at, label in enumerate(labels)}
     if absent := [name for name in columns.names if name not in places]:
         raise InvalidRequest(
-            f"The observations have no column named {shown(absent[0])}. "
-            f"They have {shown(list(labels))}."
+            f"The steps have no column named {shown(absent[0])}. They have {shown(list(labels))}."
         )
     return [places[name] for name in columns.names]
 
