@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 
 import httpx
@@ -47,6 +48,16 @@ def test_a_failed_start_exits_with_an_error_and_logs_why(tmp_path, workers, modu
         assert broken.process.wait(60) != 0
         lines = [json.loads(line) for line in broken.log.read_text().splitlines()]
     assert any("a_broken_install" in line.get("exception", "") for line in lines)
+
+
+def test_a_server_may_be_started_with_its_standard_streams_closed(tmp_path, monkeypatch):
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\nexec "{sys.executable}" "$@" <&- >&- 2>&-'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    with running_server(workers=2) as server, client(server) as http:
+        assert post(http, "/v1/decode", {"scores": [[1]]}, padding=PADDING)["state_ids"] == ["0"]
 
 
 def test_a_worker_is_replaced_whenever_it_dies_and_none_holds_up_the_end(tmp_path):

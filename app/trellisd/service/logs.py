@@ -34,7 +34,7 @@ class _Formatter(logging.Formatter):
 
 def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(plain=sys.stderr.isatty()))
+    handler.setFormatter(_Formatter(plain=os.isatty(2)))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logger.setLevel(level.upper())

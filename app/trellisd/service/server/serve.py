@@ -21,6 +21,7 @@ from trellisd.service.server.worker_process import run_worker
 def serve(host: str | None = None, port: int | None = None, workers: int | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C. `None` means the `TRELLISD_*` variable, or its default."""
     config = read_config(host=host, port=port, workers=workers)
+    _fill_closed_streams()
     configure_logs(config.log_level)
     _allow_many_sockets()
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until they can be heeded in order
@@ -74,6 +75,13 @@ def _listen(config: Config) -> socket.socket:
         milliseconds = min(int(config.transfer_seconds * 1000), 2**31 - 1)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener
+
+
+def _fill_closed_streams() -> None:
+    """Or a socket could get the number of a standard stream, which a child's own would replace."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _allow_many_sockets() -> None:
