@@ -15,7 +15,6 @@ REST = {"states": ["a", 2], "transition": {"type": "matrix", "costs": [[0, 0.1],
 @pytest.mark.parametrize("field", ["scores", "observations"])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_large_table_becomes_an_array_with_the_same_bits(indent, field):
-    pytest.importorskip("simdjson")
     document = read_request(json.dumps({**REST, field: ROWS, "lag": 3}, indent=indent).encode())
     assert document.pop(field).tolist() == ROWS
     assert json.dumps(document) == json.dumps({**REST, "lag": 3})

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from pydantic_core import from_json
+from simdjson import Parser
 
 from trellisd.errors import InvalidRequest
 from trellisd.wire.schema import plain
@@ -73,7 +74,7 @@ def read_table(body: bytes, lists: int) -> dict[str, Any] | None:
     for field in "scores", "observations":
         if _opens_table(body, field):
             # Whatever is unusual, valid or not, is left to the general parser and its messages.
-            with suppress(ValueError, TypeError, LookupError, RuntimeError, ImportError):
+            with suppress(ValueError, TypeError, LookupError, RuntimeError):
                 return _read_with_table(body, field, lists)
     return None
 
@@ -84,8 +85,6 @@ def _opens_table(body: bytes, field: str) -> bool:
 
 
 def _read_with_table(body: bytes, field: str, lists: int) -> dict[str, Any]:
-    from simdjson import Parser  # not installed on every Python
-
     root: Any = Parser().parse(body)
     if len(root) > _MOST_FIELDS:
         raise ValueError("No request has this many fields.")
