@@ -74,7 +74,7 @@ def _ingredients(function: FunctionType) -> tuple[str, list[Any]]:
             facts.append(repr(value))
         elif isinstance(value, type) and (kind := vars(value).get("_numba_type_")):  # a struct
             facts.append(f"{kind} {kind.fields}")
-        elif isinstance(_body(value), FunctionType) and not _is_plumbing(_body(value)):
+        elif hasattr(value, "py_func") or _is_own_function(_body(value)):
             callees.append(value)
     return repr(facts), callees
 
@@ -84,10 +84,12 @@ def _body(callee: Any) -> Any:
     return getattr(callee, "py_func", None) or getattr(callee, "_defn", callee)
 
 
-def _is_plumbing(function: FunctionType) -> bool:
-    """Whether `_toolchain` stands for it, as a part of this package or of a library."""
-    module = function.__module__ or ""
-    return module.partition(".")[0] in _LIBRARIES or module.startswith(f"{__package__}.")
+def _is_own_function(value: Any) -> bool:
+    """`_toolchain` stands for the functions of this package and of the libraries."""
+    if not isinstance(value, FunctionType):
+        return False
+    module = value.__module__ or ""
+    return not (module.partition(".")[0] in _LIBRARIES or module.startswith(f"{__package__}."))
 
 
 class KernelCache:

@@ -136,7 +136,8 @@ def inline(function: Function) -> Function:
 def warm(backward: bool = False) -> None:
     """Compile, or load from the cache, the kernels of every module imported so far.
 
-    Two processes that go opposite ways share the compiling between them.
+    Two processes that go opposite ways share the compiling between them. Going by package keeps
+    each from waiting on a callee that the other has in hand.
     """
-    for compiled in reversed(_kernels) if backward else _kernels:
+    for compiled in sorted(_kernels, key=lambda each: each.__module__, reverse=backward):
         compiled.prepare()

@@ -3,9 +3,8 @@
 A table is groups x entries x LANES. State k lies in lane `k % LANES` of group `k // LANES`.
 """
 
-import numpy as np
-
 from trellisd.compiled import OutCube, inline, routine
+from trellisd.compiled.aligned import aligned
 from trellisd.compiled.simd import LANES
 
 # A density too small for float64 even as a log is held here, so it never reads as impossible.
@@ -14,7 +13,11 @@ LOWEST_SCORE = -1e300
 
 @routine(allocates=True)
 def new_table(states: int, entries: int) -> OutCube:
-    return np.zeros(((states + LANES - 1) // LANES, entries, LANES))
+    groups = (states + LANES - 1) // LANES
+    cells = aligned(groups * entries * LANES)
+    for at in range(len(cells)):
+        cells[at] = 0.0
+    return cells.reshape((groups, entries, LANES))
 
 
 @inline

@@ -43,5 +43,8 @@ class Estimate(NamedTuple):
 
 
 def add_up(shape: Shape, step_work: float, *costs: Cost) -> Estimate:
-    work, memory, redoing, saving = map(sum, zip(*costs, strict=True))
-    return Estimate(*shape[:3], work, int(memory), work + redoing, step_work, saving=saving)
+    work = memory = redoing = saving = 0.0
+    for cost in costs:
+        work, memory = work + cost.work, memory + cost.memory
+        redoing, saving = redoing + cost.redoing, saving + cost.saving
+    return Estimate(*shape[:3], work, int(memory), work + redoing, step_work, 0, saving)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.compiled.aligned import aligned
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.trellis.kernels import few, panels
@@ -202,7 +203,7 @@ class FixedLayout(TrellisLayout):
             moves.costs, moves.stride = costs, size
         moves.kind, moves.minus_one = kinds.TABLE, -1.0
         moves.padded = padded = -(-size // panels.PANEL) * panels.PANEL
-        moves.table, moves.columns = _aligned((size | 1) * padded), _aligned(size * padded)
+        moves.table, moves.columns = aligned((size | 1) * padded), aligned(size * padded)
         moves.cheapest_exit, moves.cheapest_entry, moves.stay = np.zeros((3, padded))
         moves.panel_spans = np.zeros(2 * padded // panels.PANEL, np.int32)
         panels.lay_out(
@@ -222,7 +223,7 @@ class FixedLayout(TrellisLayout):
         moves, root = self.moves, math.sqrt(self.moves.width)
         moves.leaders, moves.cheap_moves = round(2 * root), round(0.62 * root)
         moves.cheap_sources = np.zeros(moves.padded * moves.cheap_moves, np.int32)
-        moves.cheap_costs = _aligned(len(moves.cheap_sources))
+        moves.cheap_costs = aligned(len(moves.cheap_sources))
         moves.tolls, moves.other_cost = np.zeros((2, moves.padded))
         panels.find_tolls(moves, moves.tolls)
         panels.list_cheapest(moves, moves.cheap_sources, moves.cheap_costs, moves.other_cost)
@@ -231,12 +232,6 @@ class FixedLayout(TrellisLayout):
         moves, size = self.moves, self.moves.width
         moves.factors, moves.back_factors = np.zeros((2, size * -(-size // LANES) * LANES))
         panels.exponentiate(moves, moves.factors, moves.back_factors)
-
-
-def _aligned(length: int) -> NDArray[np.float64]:
-    """An empty array whose vectors never straddle a cache line."""
-    spare = np.empty(length + LANES)
-    return spare[-spare.ctypes.data // 8 % LANES :][:length]
 
 
 def fixed_layout(settings: Settings, width: int) -> FixedLayout:

@@ -22,6 +22,7 @@ from trellisd.compiled import (
     kernel,
     routine,
 )
+from trellisd.compiled.aligned import aligned
 from trellisd.compiled.simd import LANES, load_padded, splat, store
 from trellisd.compiled.simd_math import (
     divide,
@@ -142,7 +143,7 @@ def score_regression(table: Cube, order: int, readings: Matrix, scores: OutMatri
     """Score the last `len(scores)` readings: 0 unless the `order` before are all complete."""
     states, width, zero = scores.shape[1], readings.shape[1], splat(0.0)
     skip = len(readings) - len(scores)
-    partial, whitened = np.empty((triangle(width) + 1) * LANES), np.empty(width * LANES)
+    partial, whitened = aligned((triangle(width) + 1) * LANES), aligned(width * LANES)
     for group in range(len(table)):
         entries, k = table[group].reshape(-1), group * LANES
         complete, factored = 0, -1  # the run of complete readings; the step that `partial` fits

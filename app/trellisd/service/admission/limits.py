@@ -1,6 +1,7 @@
 """How much one request or stream may ask for, and the memory that they share."""
 
 import threading
+from functools import cached_property
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
@@ -30,7 +31,10 @@ class Limits(BaseModel):
     start_seconds: PositiveFloat = 10
     idle_seconds: PositiveFloat = 86_400
 
-    _request_bytes: int = 0  # in a job process, what the request in hand holds of `max_job_bytes`
+    @cached_property  # and not a private field, which pydantic is slow to read
+    def request_bytes(self) -> int:
+        """In a job process, what the request in hand holds of `max_job_bytes`."""
+        return 0
 
     @property
     def max_resume_bytes(self) -> int:
@@ -39,17 +43,17 @@ class Limits(BaseModel):
 
     @property
     def free_job_bytes(self) -> int:
-        return self.max_job_bytes - self._request_bytes
+        return self.max_job_bytes - self.request_bytes
 
     def hold_request(self, size: int) -> None:
         """Count a request's own memory in the checks of `max_job_bytes`, until the next one."""
-        self._request_bytes = 0
+        self.request_bytes = 0
         self.check("max_job_bytes", size)
-        self._request_bytes = size
+        self.request_bytes = size
 
     def check(self, name: str, amount: float) -> None:
         if name == "max_job_bytes":
-            amount += self._request_bytes
+            amount += self.request_bytes
         if amount > getattr(self, name):
             what, remedy = _WORDS[name]
             setting = "max_message_bytes" if name == "max_resume_bytes" else name
