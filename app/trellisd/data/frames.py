@@ -1,5 +1,6 @@
 """The columns of pandas, Polars and Arrow frames, through Narwhals."""
 
+import sys
 from typing import Any
 
 import narwhals as nw
@@ -36,7 +37,37 @@ class Frame:
         too_long = whole and max(int(cells.max()), -int(cells.min())) > 2**53
         if cells.dtype.is_numeric() and not too_long:
             return cells.cast(nw.Float64).to_numpy()
-        listed = cells.to_list()
-        for row in np.flatnonzero(cells.is_null().to_numpy()).tolist():
-            listed[row] = None
-        return listed
+        return _listed(cells)
+
+
+def open_times(native: Any) -> tuple[Any, Any, bool] | None:
+    """A column or an index: what to echo, a list or a typed array, and whether it has a zone."""
+    if hasattr(native, "to_series"):  # a pandas index
+        native = native.to_series()
+    elif hasattr(native, "to_pylist") and not hasattr(native, "chunks"):  # a plain Arrow array
+        native = sys.modules["pyarrow"].chunked_array([native])
+    try:
+        column = nw.from_native(native, series_only=True)
+    except TypeError:
+        return None
+    if column.dtype in (nw.Datetime, nw.Duration):
+        if zoned := getattr(column.dtype, "time_zone", None) is not None:
+            return (
+                column,
+                column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy(),
+                zoned,
+            )
+        return column, column.to_numpy(), zoned
+    if column.dtype.is_numeric() and not column.null_count():
+        whole = column.dtype.is_integer()
+        numbers = column.cast(nw.Int64 if whole else nw.Float64).to_numpy().copy()
+        return numbers, numbers, False
+    listed = _listed(column)
+    return listed, listed, False
+
+
+def _listed(cells: Any) -> list[Any]:
+    listed: list[Any] = cells.to_list()
+    for row in np.flatnonzero(cells.is_null().to_numpy()).tolist():
+        listed[row] = None
+    return listed

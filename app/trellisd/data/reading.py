@@ -25,6 +25,7 @@ from trellisd.data.cells import (
 )
 from trellisd.data.series import Columns, Names, Series
 from trellisd.data.spelling import find_slip
+from trellisd.data.times import Times
 from trellisd.errors import InvalidRequest, shown
 
 _ROWS = {list, tuple}
@@ -56,7 +57,8 @@ def read_series(data: Any, columns: Columns, first_step: int = 0) -> Series:
         return data
     if (values := _read_plain(data, columns)) is None:
         values = _encode(_split(data, columns, first_step), columns, first_step)
-    return Series(values.reshape(-1, columns.width), columns)
+    times = data.times if type(data) is Series else None
+    return Series(values.reshape(-1, columns.width), columns, times=times)
 
 
 def read_sequences(sequences: Sequence[Any], columns: Columns) -> Series:
@@ -72,7 +74,9 @@ def read_sequences(sequences: Sequence[Any], columns: Columns) -> Series:
         with naming_sequence(at):
             values[at] = read_series(sequence, columns).values if len(sequence) else values[at]
     stacked = values[0] if len(values) == 1 else np.concatenate(values)
-    return Series(stacked, columns, list(map(len, values)))
+    times = [each.times for each in sequences if type(each) is Series and each.times is not None]
+    timed = 0 < len(times) == len(sequences)
+    return Series(stacked, columns, list(map(len, values)), Times.joined(times) if timed else None)
 
 
 def read_whole(table: Any) -> Series:

@@ -1,4 +1,4 @@
-"""Readings as one array, with the names of its columns and the bounds of its sequences."""
+"""Readings as one array, with the names of its columns, its times and its sequences' bounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.checks import read_ids
+from trellisd.data.times import Times
 
 Names = tuple[str, ...]
 
@@ -63,13 +64,15 @@ class Series:
     values: NDArray[np.float64]
     columns: Columns
     lengths: Sequence[int] | None = None
+    times: Times | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> "Series":
         """Some steps of one sequence."""
-        return Series(self.values[rows], self.columns)
+        times = None if self.times is None else self.times[rows]
+        return Series(self.values[rows], self.columns, times=times)
 
     @property
     def bounds(self) -> NDArray[np.int64]:
@@ -89,7 +92,8 @@ class Series:
         symbols, names, parts = self.columns.symbols, self.columns.names, []
         for a, b in pairwise(accumulate(widths, initial=0)):
             columns = Columns(symbols[a:b], names and names[a:b])
-            parts.append(Series(np.ascontiguousarray(self.values[:, a:b]), columns, self.lengths))
+            values = np.ascontiguousarray(self.values[:, a:b])
+            parts.append(Series(values, columns, self.lengths, self.times))
         return parts
 
     def cells(self, column: int) -> Any:
