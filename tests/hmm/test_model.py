@@ -105,7 +105,7 @@ def test_a_zero_is_a_hard_zero():
         ({"transitions": [[1, 0], [1]]}, "equally long"),
         ({"transitions": [[1, 0, 0], [1, 0, 0]]}, "2 x 2 here, but it is 2 x 3"),
         ({"transitions": [[]]}, "empty"),
-        ({"transitions": None}, "nested lists"),
+        ({"transitions": 1}, "nested lists"),
         ({"transitions": [[1, 0], [0, 1]]}, 'Give "initial"'),
         ({"initial": [1, 0, 0]}, "initial must be states"),
         ({"initial": [0.5, 0.4]}, "initial sums to 0.9"),

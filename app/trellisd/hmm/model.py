@@ -8,29 +8,64 @@ from typing import Any
 import numpy as np
 
 from trellisd.checks import read_count, read_fields
-from trellisd.compiled import Matrix
+from trellisd.compiled import Cube, Floats, Matrix
+from trellisd.data import Columns, Series, Times, read_series
 from trellisd.emissions import Emission, read_emission
 from trellisd.emissions.draws import cumulative
 from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_array, read_names
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import stationary_distributions, walk
+from trellisd.hmm.covariates import filled, with_covariates
+from trellisd.hmm.moves import Moves, turn_into_costs
+from trellisd.hmm.rates import read_clock, read_effects, read_rates
 from trellisd.hmm.sampling import Sample
 from trellisd.trellis import Estimate
+
+_CHAIN = ("transitions", "transition_rates", "min_gap", "per_second", "covariates", "effects")
 
 
 class HMM(Immutable):
     """A Markov chain over `states`, with `transitions[from][to]`, seen through `emission`.
 
     `initial` defaults to the stationary distribution. Without `emission` it is a plain chain.
+
+    A timed model has `transition_rates`, and its `transitions` are None. A gap counts as at least
+    `min_gap`, and `per_second` says whether the unit of time is the second, if that is known.
+    In either kind, `effects[from][to]` say how a step's `covariates` change the move into it.
     """
 
     def __init__(
-        self, states: Any, transitions: Any, initial: Any = None, emission: Emission | None = None
+        self,
+        states: Any,
+        transitions: Any = None,
+        initial: Any = None,
+        emission: Emission | None = None,
+        *,
+        transition_rates: Any = None,
+        min_gap: float | None = None,
+        per_second: bool | None = None,
+        covariates: Any = None,
+        effects: Any = None,
     ) -> None:
+        self.timed = transition_rates is not None
+        if self.timed == (transitions is not None):
+            raise InvalidRequest(
+                "The model needs the field 'transitions', or else 'transition_rates' if its moves "
+                "depend on the time between steps. Give exactly one."
+            )
         sizes: dict[str, int] = {}
-        moves = read_array(transitions, "transitions", "states x states", sizes)
+        if self.timed:
+            moves = read_rates(transition_rates, sizes)
+        else:
+            moves = read_array(transitions, "transitions", "states x states", sizes)
         self.states = read_names(states, "states", len(moves))
-        self.transitions = normalised(moves, "transitions", self.states)
+        self.transitions: Any = (
+            None if self.timed else normalised(moves, "transitions", self.states)
+        )
+        self.transition_rates: Any = moves if self.timed else None
+        self.min_gap, self.per_second = read_clock(self.timed, min_gap, per_second)
+        self.covariates, self.effects = read_effects(covariates, effects, sizes)
+        self.varying = self.timed or bool(self.covariates)
         if emission is not None and not isinstance(emission, Emission):
             raise InvalidRequest("emission must be an Emission; HMM.from_dict reads the JSON form.")
         if emission and emission.state_count != len(moves):
@@ -39,6 +74,10 @@ class HMM(Immutable):
                 f"{emission.state_count}. Give one row for each state."
             )
         self.emission = emission
+        own = emission.columns if emission else None
+        self.columns: Columns | None = (
+            with_covariates(own, self.covariates) if self.covariates else own
+        )
         if initial is None:
             initial, *others = self.stationary()
             if others:
@@ -51,24 +90,26 @@ class HMM(Immutable):
     @classmethod
     def from_dict(cls, document: Any) -> "HMM":
         """Read the JSON form."""
-        optional = ["states", "initial", "emission", "features"]
-        read_fields(document, "The model", ["transitions"], optional)
+        read_fields(
+            document, "The model", [], [*_CHAIN, "states", "initial", "emission", "features"]
+        )
         emission, features = document.get("emission"), document.get("features")
         if emission is not None:
             emission = read_emission(emission, features)
         elif features is not None:
             raise InvalidRequest('"features" names the readings of an "emission"; there is none.')
-        return cls(
-            document.get("states"), document["transitions"], document.get("initial"), emission
-        )
+        chain = {name: document.get(name) for name in ("states", "initial", *_CHAIN)}
+        return cls(emission=emission, **chain)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form in full shapes, which `from_dict` reads back bit for bit."""
         return {name: _plain(field) for name, field in self._fields().items()}
 
     def _fields(self) -> dict[str, Any]:
-        fields = {"states": self.states, "initial": self.initial, "transitions": self.transitions}
-        return {**fields, "emission": self.emission.fields()} if self.emission else fields
+        fields = {name: getattr(self, name) for name in ("states", "initial", *_CHAIN)}
+        fields["min_gap"], fields["covariates"] = self.min_gap or None, self.covariates or None
+        fields["emission"] = self.emission.fields() if self.emission else None
+        return {name: field for name, field in fields.items() if field is not None}
 
     @cached_property
     def version(self) -> str:
@@ -83,19 +124,69 @@ class HMM(Immutable):
     @cached_property
     def nbytes(self) -> int:
         """The memory that the model holds once it has been used."""
-        return 2 * self.transitions.nbytes + (self.emission.nbytes if self.emission else 0)
+        chain = 2 * self.weights.nbytes + (self._moves.nbytes if self.varying else 0)
+        return chain + (self.emission.nbytes if self.emission else 0)
+
+    @cached_property
+    def weights(self) -> Matrix:
+        """The transitions, or else the rates with zeros on the diagonal."""
+        weights: Matrix = self.transition_rates.clip(0) if self.timed else self.transitions
+        weights.flags.writeable = False
+        return weights
 
     @cached_property
     def transition_costs(self) -> Matrix:
+        if self.varying:
+            needs = "times" if self.timed else "observations, which carry its covariates"
+            raise InvalidRequest(f"This model's moves differ from step to step. Give {needs}.")
         return _costs(self.transitions)
 
     @cached_property
     def initial_costs(self) -> Matrix:
         return _costs(self.initial)
 
+    @cached_property
+    def _moves(self) -> Moves:
+        return Moves(self.weights, self.effects, self.timed, self.min_gap)
+
+    @property
+    def step_work(self) -> float:
+        """Rough nanoseconds for one step of `step_costs`."""
+        return self._moves.work
+
+    def step_transitions(self, gaps: Any = None, covariates: Any = None) -> Cube:
+        """The K x K transitions into each step, from its gap, its row of covariates, or both."""
+        return self._moves.into(gaps, covariates)
+
+    def step_costs(self, gaps: Any = None, covariates: Any = None) -> Cube:
+        """Minus the logs of `step_transitions`."""
+        moves = self._moves.into(gaps, covariates)
+        turn_into_costs(moves.ravel())
+        return moves
+
+    def check_times(self, times: Times | None) -> None:
+        """Refuse to go without times that the model needs, or with times in another unit."""
+        if times is not None:
+            times.check_unit(self.per_second)
+        elif self.timed:
+            raise InvalidRequest("This model has transition_rates. Give times, one for each step.")
+
+    def read(
+        self, observations: Any, first_step: int = 0, last: Floats | None = None
+    ) -> tuple[Series, Matrix | None]:
+        """The features, and any covariates. `last` holds those of the step before."""
+        if not self.emission or not self.columns:
+            raise InvalidRequest("This model has no emission, so it cannot read observations.")
+        if not self.covariates:
+            return self.emission.read(observations, first_step), None
+        whole = read_series(observations, self.columns, first_step)
+        features, covariates = whole.divided([self.emission.width, len(self.covariates)])
+        self.emission.check(features, first_step)
+        return features, filled(covariates, first_step, last)
+
     def stationary(self) -> Matrix:
-        """The stationary distributions, one row for each closed class of states."""
-        return stationary_distributions(self.transitions)
+        """The stationary distributions, one row for each closed class, with covariates at 0."""
+        return stationary_distributions(self.weights)
 
     def sample(self, length: int, seed: int | None = None) -> Sample:
         """Draw `length` states and their readings. The same seed gives the same sample."""

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.data import Series
+from trellisd.data import Series, Times
 
 
 class Scorer(Protocol):
@@ -48,3 +48,29 @@ class Model(Protocol):
 
     @property
     def emission(self) -> Scorer | None: ...
+
+    @property
+    def timed(self) -> bool: ...
+
+    @property
+    def covariates(self) -> tuple[str, ...]: ...
+
+    @property
+    def varying(self) -> bool:
+        """Whether moves differ from step to step, so that there is no one table of them."""
+
+    @property
+    def step_work(self) -> float:
+        """Rough nanoseconds for one step of `step_costs`."""
+
+    def step_transitions(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]:
+        """Steps x K x K, the same bits however steps are cut into calls."""
+
+    def step_costs(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]: ...
+
+    def check_times(self, times: Times | None) -> None: ...
+
+    def read(
+        self, observations: Any, first_step: int = 0, last: NDArray[np.float64] | None = None
+    ) -> tuple[Series, NDArray[np.float64] | None]:
+        """The features, and any covariates. `last` holds those of the step before."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from trellisd.wire.schema import Id, Matrix, Request, Vector, about, described
+from trellisd.wire.schema import Id, Matrix, Request, Vector, Weight, about, described
 
 # Stand-ins. The API documents fill them in from the registry of families, which loads Numba.
 EMISSION, FIT_EMISSION = "an emission", "a fit's emission"
@@ -13,6 +13,22 @@ class Model(Request, kw_only=True):
 
     states: list[Id] | None = None
     initial: Annotated[Vector | None, about("By default, the stationary distribution.")] = None
-    transitions: Annotated[Matrix, about("`transitions[from][to]`; each row sums to 1.")]
+    transitions: Annotated[
+        Matrix | None, about("`transitions[from][to]`; each row sums to 1. Or give the next.")
+    ] = None
+    transition_rates: Annotated[
+        Matrix | None, about("Jumps per unit of time, `[from][to]`. The diagonal is ignored.")
+    ] = None
+    min_gap: Annotated[Weight, about("With rates: the least that a gap counts as.")] = 0
+    per_second: Annotated[bool | None, about("With rates: whether their unit is the second.")] = (
+        None
+    )
+    covariates: Annotated[
+        list[str] | None, about("Values that readings carry, by name, and that change the moves.")
+    ] = None
+    effects: Annotated[
+        list[Matrix] | None,
+        about("`[from][to][covariate]`: a move is multiplied by exp(effects . covariates)."),
+    ] = None
     emission: Annotated[Any, described(EMISSION)] = None
     features: list[str] | None = None
