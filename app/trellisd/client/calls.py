@@ -13,7 +13,14 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from trellisd.client.encoding import document, fields, sequence, steps_field, write_json
+from trellisd.client.encoding import (
+    document,
+    fields,
+    listed_times,
+    sequence,
+    steps_field,
+    write_json,
+)
 from trellisd.errors import InvalidRequest, shown
 from trellisd.wire import replies
 from trellisd.wire.steps import Form
@@ -90,9 +97,17 @@ def posterior(
     return _post("posterior", replies.Posterior, body)
 
 
-def sample(model: Any, length: int, seed: int | None = None) -> Call[replies.Sample]:
-    """States and readings drawn from a model."""
-    return _post("sample", replies.Sample, fields(model=model, length=length, seed=seed))
+def sample(
+    model: Any,
+    length: int | None = None,
+    seed: int | None = None,
+    *,
+    times: Any = None,
+    covariates: Any = None,
+) -> Call[replies.Sample]:
+    """States and readings drawn from a model. `times` and `covariates` have an item a step."""
+    steps = {"times": listed_times(times), "covariates": sequence(covariates)}
+    return _post("sample", replies.Sample, fields(model=model, length=length, seed=seed, **steps))
 
 
 def stationary(model: Any) -> Call[replies.Stationary]:

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from pydantic_core import PydanticSerializationError, to_json
 
-from trellisd.data import Columns, Series, as_steps, is_table, read_whole
+from trellisd.data import Columns, Series, Times, as_steps, is_table, read_whole
+from trellisd.data.times import parse_times
 from trellisd.errors import InvalidRequest, shown
 from trellisd.wire.packed import pack, pack_series
 from trellisd.wire.schema import Request
@@ -73,6 +74,13 @@ def sequence(data: Any) -> Any:
         return data
     dtype = np.dtype("<f4" if data.dtype.itemsize <= 4 else "<f8")
     return pack(dtype.name, data.shape, data.astype(dtype, copy=False).tobytes())
+
+
+def listed_times(times: Any) -> Any:
+    """One sequence's times as JSON holds them. The server judges their order."""
+    if times is None or (type(times) is list and set(map(type, times)) <= {str, int, float}):
+        return times
+    return (times if type(times) is Times else parse_times(times)).to_json()
 
 
 def steps_field(data: Any, form: Form | None, settings: dict[str, Any]) -> dict[str, Any]:

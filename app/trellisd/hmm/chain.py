@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Matrix, OutFloats, OutInts, OutMatrix, kernel
+from trellisd.compiled import Cube, Floats, Matrix, OutFloats, OutInts, OutMatrix, kernel
 from trellisd.emissions.draws import pick
 
 
@@ -80,6 +80,17 @@ def walk(sums: Matrix, uniforms: Floats, path: OutInts) -> None:
     state = len(sums) - 1
     for step in range(len(path)):
         path[step] = state = pick(sums, state, uniforms[step])
+
+
+@kernel
+def walk_on(moves: Cube, uniforms: Floats, state: int, path: OutInts) -> None:
+    """Walk on from `state`, with a matrix of transitions for each step."""
+    for step in range(len(path)):
+        row, left = moves[step, state], uniforms[step]
+        for target in range(len(row)):
+            if row[target] > 0 and left >= 0:  # so rounding cannot lead to what is ruled out
+                state, left = target, left - row[target]
+        path[step] = state
 
 
 @kernel

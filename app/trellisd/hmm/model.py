@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.checks import read_count, read_fields
+from trellisd.checks import read_fields
 from trellisd.compiled import Cube, Floats, Matrix
 from trellisd.data import Columns, Series, Times, read_series
 from trellisd.emissions import Emission, read_emission
-from trellisd.emissions.draws import cumulative
 from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_array, read_names
 from trellisd.errors import InvalidRequest
-from trellisd.hmm.chain import stationary_distributions, walk
+from trellisd.hmm.chain import stationary_distributions
 from trellisd.hmm.covariates import filled, with_covariates
 from trellisd.hmm.moves import Moves, turn_into_costs
 from trellisd.hmm.rates import read_clock, read_effects, read_rates
-from trellisd.hmm.sampling import Sample
+from trellisd.hmm.sampling import Sample, draw_sample
 from trellisd.trellis import Estimate
 
 _CHAIN = ("transitions", "transition_rates", "min_gap", "per_second", "covariates", "effects")
@@ -188,18 +187,26 @@ class HMM(Immutable):
         """The stationary distributions, one row for each closed class, with covariates at 0."""
         return stationary_distributions(self.weights)
 
-    def sample(self, length: int, seed: int | None = None) -> Sample:
-        """Draw `length` states and their readings. The same seed gives the same sample."""
-        path = np.empty(read_count(length, "length", least=1), np.int32)
-        random = np.random.default_rng(None if seed is None else read_count(seed, "seed"))
-        walk(cumulative(np.vstack([self.transitions, self.initial])), random.random(length), path)
-        return Sample(self.states, path, self.emission and self.emission.draw(path, random))
+    def sample(
+        self,
+        length: int | None = None,
+        seed: int | None = None,
+        *,
+        times: Any = None,
+        covariates: Any = None,
+    ) -> Sample:
+        """Draw `length` states and their readings. The same seed gives the same sample.
+
+        `times` and `covariates` have an item for each step, and then `length` may be left out.
+        """
+        return draw_sample(self, length, seed, times, covariates)
 
     def estimate_stationary(self) -> Estimate:
         return Estimate(0, 0, 0, len(self.states) ** 3, 0, 0)
 
     def estimate_sample(self, length: int) -> Estimate:
         width, each = (self.emission.width, self.emission.work) if self.emission else (0, 0)
+        each += self.step_work if self.varying else 0
         return Estimate(0, 0, 0, length * each + self.nbytes, 0, 0, generated=length * (1 + width))
 
     def __eq__(self, other: object) -> bool:

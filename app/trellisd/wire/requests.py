@@ -47,8 +47,16 @@ class PosteriorRequest(DecodeRequest):
 
 class SampleRequest(Request):
     model: Annotated[Any, described(ModelOrName)]
-    length: Positive
+    length: Annotated[Positive | None, about("By default, one step for each of `times`.")] = None
     seed: Seed = None
+    times: Annotated[Any, described(list[float | str] | None, "The time of each step.")] = None
+    covariates: Annotated[
+        Any,
+        described(
+            list[Reading] | dict[str, list[float | None]] | Packed | None,
+            "The model's covariates: an object or a vector for each step, or a list by name.",
+        ),
+    ] = None
 
 
 class StationaryRequest(Request):

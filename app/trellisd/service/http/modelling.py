@@ -1,5 +1,6 @@
 """The calls that make, keep and use models."""
 
+from collections.abc import Sized
 from functools import partial
 from typing import Any
 
@@ -19,13 +20,20 @@ from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
 def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     request = SampleRequest.read(document)
     model = read_model(request.model, context.find_model)
-    length = min(request.length, 2**62)  # more is refused just the same, and would not fit a float
+    covariates = request.covariates
+    if isinstance(covariates, dict) and isinstance(covariates.get("base64"), str):
+        covariates = unpack(covariates, "covariates")
+    lists = [request.times, *(covariates.values() if type(covariates) is dict else [covariates])]
+    length = max([request.length or 0, *(len(each) for each in lists if isinstance(each, Sized))])
+    length = min(length, 2**62)  # more is refused just the same, and would not fit a float
     work = admit(
         context.limits, model.estimate_sample(length), text=length * sample_text_bytes(model)
     )
 
     def draw() -> Sample:
-        drawn = model.sample(request.length, request.seed)
+        drawn = model.sample(
+            request.length, request.seed, times=request.times, covariates=covariates
+        )
         return Sample(drawn.state_ids, drawn.observations)
 
     return AdmittedCall(work, draw)
@@ -33,7 +41,7 @@ def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
 def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     given = StationaryRequest.read(document).model
-    rows = given.get("transitions") if isinstance(given, dict) else None
+    rows = isinstance(given, dict) and (given.get("transitions") or given.get("transition_rates"))
     if rows and isinstance(rows, list) and given.get("initial") is None:
         # The start plays no part, and a reducible chain has no default one.
         given = given | {"initial": [1 / len(rows)] * len(rows)}
