@@ -27,6 +27,11 @@ EXAMPLES = {
         "scales": [[1, 5], [0.5, 10]],
         "degrees_of_freedom": [[3, 4], [2.5, 3.5]],
     },
+    "gamma": {"shapes": [[0.7, 30], [6, 50]], "scales": [[2, 0.1], [3, 0.15]]},
+    "lognormal": {"log_means": [[-1, 3], [2, 2]], "log_variances": [[0.5, 0.1], [0.3, 0.2]]},
+    "von_mises": {"means": [[3, -1], [0.5, 1]], "concentrations": [[2, 0.8], [40, 5]]},
+    "negative_binomial": {"means": [[5, 12], [30, 100]], "dispersions": [[3, 5], [4, 10]]},
+    "bernoulli": {"probabilities": [[0.1, 0.8, 0.95], [0.9, 0.3, 0.1]]},
 }
 EXAMPLES["independent"] = {
     "parts": [
@@ -41,8 +46,14 @@ EXAMPLES["independent"] = {
 }
 
 
-def example(family):
+INFLATED = [f"{name}+zeros" for name in ("gamma", "lognormal", "poisson", "negative_binomial")]
+
+
+def example(case):
+    family, _, zeros = case.partition("+")
     emission = {"type": family, **EXAMPLES[family]}
+    if zeros:
+        emission["zeros"] = [[0.4, 0.3], [0.05, 0.1]]
     return HMM.from_dict({"transitions": [[0.9, 0.1], [0.15, 0.85]], "emission": emission})
 
 
@@ -60,7 +71,7 @@ def gaussian_mixture(e, k, x):
 
 
 def poisson(e, k, x):
-    return stats.poisson.logpmf(x, e.rates[k]).sum(axis=1)
+    return with_zeros(e, k, x, stats.poisson(e.rates[k]).logpmf, counts=True)
 
 
 def autoregressive(e, k, x):
@@ -72,6 +83,35 @@ def autoregressive(e, k, x):
 
 def student_t(e, k, x):
     return stats.t.logpdf(x, e.degrees_of_freedom[k], e.locations[k], e.scales[k]).sum(axis=1)
+
+
+def gamma(e, k, x):
+    return with_zeros(e, k, x, stats.gamma(e.shapes[k], scale=e.scales[k]).logpdf)
+
+
+def lognormal(e, k, x):
+    law = stats.lognorm(np.sqrt(e.log_variances[k]), scale=np.exp(e.log_means[k]))
+    return with_zeros(e, k, x, law.logpdf)
+
+
+def von_mises(e, k, x):
+    return stats.vonmises.logpdf(x, e.concentrations[k], e.means[k]).sum(axis=1)
+
+
+def negative_binomial(e, k, x):
+    r = e.dispersions[k]
+    return with_zeros(e, k, x, stats.nbinom(r, r / (r + e.means[k])).logpmf, counts=True)
+
+
+def bernoulli(e, k, x):
+    return stats.bernoulli.logpmf(x, e.probabilities[k]).sum(axis=1)
+
+
+def with_zeros(e, k, x, density, counts=False):
+    if e.zeros is None:
+        return density(x).sum(axis=1)
+    own = np.log1p(-e.zeros[k]) + np.where(counts | (x > 0), density(x), -np.inf)
+    return np.where(x == 0, np.logaddexp(np.log(e.zeros[k]), own), own).sum(axis=1)
 
 
 def independent(e, k, x):

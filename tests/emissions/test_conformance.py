@@ -5,19 +5,24 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from tests.emissions.families import example, log_density
+from tests.emissions.families import INFLATED, example, log_density
 from tests.learning.models import column, with_holes
 from trellisd import HMM, FixedLagDecoder, decode_path, decode_path_fixed_lag, fit, hmm, posterior
 from trellisd.emissions import FAMILIES
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = pytest.mark.parametrize("family", [*FAMILIES, *INFLATED])
 
 
 def asked(emission):
     """What a fit's `emission` must say to learn one like this."""
     parts = [{"type": part.type, "features": part.features} for part in emission.factors]
-    return {"type": emission.type} | ({"parts": parts} if len(parts) > 1 else {})
+    return (
+        {"type": emission.type}
+        | ({} if emission.zeros is None else {"zeros": True})
+        | ({"parts": parts} if len(parts) > 1 else {})
+    )
 
 
 def flat(emission):
@@ -44,7 +49,7 @@ def test_the_json_form_round_trips(family):
     model = example(family)
     copy = HMM.from_dict(json.loads(json.dumps(model.to_dict())))
     assert (copy.to_dict(), copy.version) == (model.to_dict(), model.version)
-    assert type(copy.emission) is getattr(hmm, FAMILIES[family].__name__)
+    assert type(copy.emission) is getattr(hmm, FAMILIES[model.emission.type].__name__)
 
 
 def test_a_stream_with_gaps_resumes_to_the_same_commits(family):
@@ -66,6 +71,8 @@ def test_a_long_forecast_is_the_mean_of_a_long_sample(family):
     readings = model.emission.read(model.sample(200_000, seed=1).observations).values
     columns = zip(readings.T, model.emission.columns.symbols, strict=True)
     means = [np.bincount(x.astype(int)) / len(x) if symbols else x.mean() for x, symbols in columns]
+    if model.emission.support.circular:
+        means = stats.circmean(readings, np.pi, -np.pi, axis=0)
     ahead = posterior(model.sample(9, 1).observations, model=model, forecast=200).forecast
     assert_allclose(ahead.observations[-1], np.hstack(means), rtol=0.02, atol=0.03)
 

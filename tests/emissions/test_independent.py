@@ -59,7 +59,7 @@ def test_a_bad_reading_names_its_step_and_column(reading, message):
         ([LEVEL, COUNT | {"features": ["x"]}], {}, "'x' twice"),
         ([LEVEL, COUNT | {"rates": [1, 2, 3]}], {}, "2 and 3 states"),
         ([LEVEL, COUNT | {"rates": [1, -2]}], {}, r"In emission.parts\[1\].*rates\[1\]"),
-        ([LEVEL, COUNT], {"features": ["n", "x"]}, "Leave the other list out"),
+        ([LEVEL, COUNT], {"features": ["n", "y"]}, "Leave the other list out"),
     ],
 )
 def test_bad_parts_are_refused(parts, fields, message):

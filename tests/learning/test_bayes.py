@@ -221,9 +221,8 @@ def test_every_family_settles_near_its_maximum_likelihood(family):
     assert_allclose(result.model.transitions, best.model.transitions, atol=0.05)
     assert result.log_likelihood > best.log_likelihood - 5
     for name, draws in result.draws.items():
-        value = getattr(
-            result.model if hasattr(result.model, name) else result.model.emission, name
-        )
+        owner = result.model if name in ("initial", "transitions") else result.model.emission
+        value = getattr(owner, name)
         assert draws.shape == (4, 1000, *value.shape)
         assert_allclose(draws.mean(axis=(0, 1)), value)
 

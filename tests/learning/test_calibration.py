@@ -10,7 +10,17 @@ import pytest
 
 from tests.learning.models import column, with_holes
 from trellisd import HMM, fit
-from trellisd.hmm import Categorical, Gaussian, Poisson, StudentT
+from trellisd.hmm import (
+    Bernoulli,
+    Categorical,
+    Gamma,
+    Gaussian,
+    Lognormal,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+    VonMises,
+)
 
 MODELS = int(os.environ.get("TRELLISD_CALIBRATION_MODELS", "70"))
 
@@ -35,14 +45,72 @@ def gaussian(random):
 
 
 def student_t(random):
-    laws = {"locations": (1, 3), "scales": (0, 0.4), "degrees_of_freedom": (1.8, 0.4)}
-    locations, *logs = (random.normal(*law, 2) for law in laws.values())
-    arrays = np.array([locations, *np.exp(logs)])[:, np.argsort(locations)]
+    locations, *logs, prior = by_coordinates(
+        random, locations=(1, 3), scales=(0, 0.4), degrees_of_freedom=(1.8, 0.4)
+    )
+    emission, values = in_order(StudentT, locations, locations, *np.exp(logs))
+    return emission, prior, values
+
+
+def by_coordinates(random, **laws):
+    """Normal draws for two states, and that prior."""
     prior = {name: {"mean": mean, "sd": sd} for name, (mean, sd) in laws.items()}
-    return StudentT(*arrays), prior, arrays.ravel()
+    return *(random.normal(*law, 2) for law in laws.values()), prior
 
 
-@pytest.mark.parametrize("draw", [categorical, poisson, gaussian, student_t])
+def in_order(family, key, *arrays, zeros=None):
+    arrays = np.array([*arrays, *([] if zeros is None else [zeros])])[:, np.argsort(key)]
+    named = {each.name: array for each, array in zip(family.parameters, arrays, strict=False)}
+    return family(**named), arrays.ravel()
+
+
+def gamma(random):
+    means, deviations, prior = by_coordinates(random, means=(1, 1), deviations=(0.3, 0.3))
+    shapes, scales = np.exp(2 * (means - deviations)), np.exp(2 * deviations - means)
+    emission, values = in_order(Gamma, means, shapes, scales)
+    return emission, prior, values
+
+
+def lognormal_with_zeros(random):
+    normal, prior, _ = gaussian(random)
+    means, variances, zeros = normal.means[:, 0], normal.variances[:, 0], random.beta(3, 3, 2)
+    key = Lognormal.mean(means, variances) * (1 - zeros)
+    emission, values = in_order(Lognormal, key, means, variances, zeros=zeros)
+    return emission, prior | {"zeros": 3}, values
+
+
+def von_mises(random):
+    means, deviations, prior = by_coordinates(random, means=(0, 1), deviations=(-0.7, 0.4))
+    emission, values = in_order(VonMises, means, means, np.exp(-2 * deviations))
+    return emission, prior, values
+
+
+def negative_binomial_with_zeros(random):
+    means, dispersions, prior = by_coordinates(random, means=(2, 1), dispersions=(1.5, 0.5))
+    arrays, zeros = np.exp([means, dispersions]), random.beta(3, 3, 2)
+    emission, values = in_order(NegativeBinomial, arrays[0] * (1 - zeros), *arrays, zeros=zeros)
+    return emission, prior | {"zeros": 3}, values
+
+
+def bernoulli(random):
+    probabilities = np.sort(random.random(2))
+    return Bernoulli(probabilities), 1, probabilities
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        categorical,
+        poisson,
+        gaussian,
+        student_t,
+        gamma,
+        lognormal_with_zeros,
+        von_mises,
+        negative_binomial_with_zeros,
+        bernoulli,
+    ],
+)
 def test_intervals_cover_the_truth(draw):
     covered = []
     for seed in range(MODELS):
@@ -55,7 +123,11 @@ def test_intervals_cover_the_truth(draw):
         ]
         table = fit(
             parts,
-            emission={"type": emission.type, "symbols": getattr(emission, "symbols", None)},
+            emission={
+                "type": emission.type,
+                "symbols": getattr(emission, "symbols", None),
+                "zeros": None if emission.zeros is None else True,
+            },
             states=2,
             method="bayes",
             priors={"emission": prior},

@@ -7,7 +7,7 @@ import click
 from trellisd.cli.documents import split_list
 from trellisd.emissions import FAMILIES
 from trellisd.emissions.parameters import Option
-from trellisd.emissions.support import Support
+from trellisd.emissions.support import ABOVE_ZERO, NUMBERS, Support
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 
@@ -28,7 +28,10 @@ def family_options() -> list[click.Option]:
 
 def _as_click(option: Option) -> click.Option:
     takers = [name for name, family in _PLAIN.items() if option in family.fit_options()]
-    flags, help = [f"--{option.name}"], f"For {', '.join(takers)}. {option.meaning}"
+    flags = [f"--{option.name.replace('_', '-')}"]
+    help = f"For {', '.join(takers) if len(takers) < 5 else 'numbers'}. {option.meaning}"
+    if option.kind is bool:
+        return click.Option(flags, is_flag=True, default=None, help=help)
     if get_origin(option.kind) is Literal:
         return click.Option(flags, type=click.Choice(get_args(option.kind)), help=help)
     if get_origin(option.kind) is list:
@@ -72,6 +75,10 @@ class Asked:
             supports = [_PLAIN[self.parts[0][0]].support] * width
         else:
             supports = [_PLAIN[family].support for family, names in self.parts for _ in names]
+        if self._shape.get("outliers"):
+            supports = [each if each.symbolic else NUMBERS for each in supports]
+        elif self._shape.get("zeros"):
+            supports = [each.with_zeros() if each == ABOVE_ZERO else each for each in supports]
         takes = 1 if supports[0].symbolic and not self._in_parts else len(supports)
         if width != takes:
             raise InvalidRequest(f"This emission reads {takes} of the columns, not {width}.")

@@ -68,6 +68,22 @@ def _log(builder: Any, x: Any) -> Any:
     return _fma(builder, twos, _all(floats, math.log(2)), builder.fmul(ratio, series))
 
 
+def _haversine(builder: Any, x: Any) -> Any:
+    floats = x.type
+    rounded = _fma(builder, x, _all(floats, 1 / math.tau), _all(floats, _ROUNDER))
+    turns = builder.fsub(rounded, _all(floats, _ROUNDER))
+    half = _fma(builder, turns, _all(floats, -math.pi), builder.fmul(x, _all(floats, 0.5)))
+    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)]
+    sine = builder.fmul(half, _polynomial(builder, builder.fmul(half, half), terms))
+    return builder.fmul(sine, sine)
+
+
+@_intrinsic
+def haversine(_: Any, x: Any) -> Any:
+    """sin(x / 2)^2, which is (1 - cos x) / 2 without its loss of digits. For x of a few turns."""
+    return _on_vectors(_haversine, x)
+
+
 @_intrinsic
 def exp(_: Any, x: Any) -> Any:
     """For x below 700. It gives 0 from -700 down, and for NaN."""

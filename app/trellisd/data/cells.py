@@ -20,6 +20,7 @@ from trellisd.errors import InvalidRequest, shown
 Floats = NDArray[np.float64]
 
 SCALARS = {str, int, float, type(None)}
+_FLAGS = {"false": 0, "true": 1, "0": 0, "1": 1}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -43,12 +44,21 @@ def plain_numbers(cells: Sequence[Any]) -> Floats | None:
     return np.fromiter(cells, np.float64, len(cells))
 
 
-def read_numbers(cells: Any, first_step: int, column: str | None) -> Floats:
+def read_numbers(cells: Any, first_step: int, column: str | None, booleans: bool) -> Floats:
     if isinstance(cells, np.ndarray):
         return cells
+    if booleans:
+        cells = list(map(flag_of, cells))
     if (numbers := plain_numbers(cells)) is None:
         numbers = np.array([_number(c, t, column) for t, c in enumerate(cells, first_step)], float)
     return numbers
+
+
+def flag_of(cell: Any) -> Any:
+    """0 or 1 for false or true, also as text. Anything else stays as it is."""
+    if isinstance(cell, bool | np.bool_):
+        return int(cell)
+    return _FLAGS.get(cell.lower(), cell) if isinstance(cell, str) else cell
 
 
 def _number(cell: Any, step: int, column: str | None) -> float | None:
@@ -99,9 +109,12 @@ def plain_symbols(cells: Sequence[Any], codes: Mapping[str, int]) -> Floats | No
 
 
 def read_symbols(
-    cells: Any, codes: Mapping[str, int], first_step: int, column: str | None
+    cells: Any, codes: Mapping[str, int], first_step: int, column: str | None, lenient: bool
 ) -> Floats:
-    """The code of each symbol. A whole number stands for its text."""
+    """The code of each symbol. A whole number stands for its text.
+
+    If `lenient`, an unknown one is missing.
+    """
     is_array = isinstance(cells, np.ndarray)
     if (found := (_look_up_range if is_array else plain_symbols)(cells, codes)) is not None:
         return found
@@ -114,7 +127,9 @@ def read_symbols(
                 refuse(step, fault, column)
     known = {c: math.nan if is_missing(c) else codes.get(id_of(c), -1) for c in set(cells)}  # type: ignore[arg-type]
     found = np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
-    if -1 in known.values():
+    if lenient:
+        found[found < 0] = math.nan
+    elif -1 in known.values():
         at = int((found < 0).argmax())
         fault = f"is {shown(cells[at])}, which is not among the symbols {shown(list(codes))}"
         refuse(first_step + at, fault, column)

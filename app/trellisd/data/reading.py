@@ -95,7 +95,7 @@ def _with_symbols(columns: Columns, splits: list[list[Any]]) -> Columns:
         sorted_ids(chain(*(symbols_in(split[at]) for split in splits))) if given == () else given
         for at, given in enumerate(columns.symbols)
     )
-    return Columns(symbols, columns.names)
+    return Columns(symbols, columns.names, columns.lenient)
 
 
 @contextmanager
@@ -145,9 +145,9 @@ def _read_plain(data: Any, columns: Columns) -> Floats | None:
 
 def _encode(split: list[Any], columns: Columns, first_step: int) -> Floats:
     values = [
-        read_numbers(cells, first_step, columns.name(at))
+        read_numbers(cells, first_step, columns.name(at), at in columns.lenient)
         if codes is None
-        else read_symbols(cells, codes, first_step, columns.name(at))
+        else read_symbols(cells, codes, first_step, columns.name(at), at in columns.lenient)
         for at, (cells, codes) in enumerate(zip(split, columns.codes, strict=True))
     ]
     stacked = values[0] if len(values) == 1 else np.column_stack(values)
@@ -191,7 +191,7 @@ def _choose(labels: Sequence[Any], columns: Columns, first_step: int) -> Sequenc
     if not columns.names:
         _check_width(len(labels), columns.width, first_step)
         return range(columns.width)
-    places = {label: at for at, label in enumerate(labels)}
+    places = {str(label): at for at, label in enumerate(labels)}
     if absent := [name for name in columns.names if name not in places]:
         raise InvalidRequest(
             f"The steps have no column named {shown(absent[0])}. They have {shown(list(labels))}."

@@ -21,6 +21,8 @@ class Columns:
 
     symbols: tuple[Names | None, ...]
     names: Names | None = None
+    # These columns take more: false and true as numbers, or an unknown symbol as missing.
+    lenient: frozenset[int] = frozenset()
 
     @classmethod
     def of_numbers(cls, width: int, names: Names | None = None) -> "Columns":
@@ -32,7 +34,21 @@ class Columns:
         if len(parts) == 1:
             return parts[0]
         names = read_ids([name for part in parts for name in part.names or ()], "emission.features")
-        return cls(tuple(each for part in parts for each in part.symbols), names)
+        lenient = [at in part.lenient for part in parts for at in range(part.width)]
+        symbols = tuple(each for part in parts for each in part.symbols)
+        return cls(symbols, names, frozenset(at for at, each in enumerate(lenient) if each))
+
+    def taken(self, places: Sequence[int]) -> "Columns":
+        return Columns(
+            tuple(self.symbols[at] for at in places),
+            self.names and tuple(self.names[at] for at in places),
+            frozenset(new for new, at in enumerate(places) if at in self.lenient),
+        )
+
+    def find(self, names: Names | None) -> list[int]:
+        """Their places. With no names, all."""
+        places = {name: at for at, name in enumerate(self.names or ())}
+        return [places[name] for name in names] if names else list(range(self.width))
 
     @cached_property
     def width(self) -> int:
@@ -85,16 +101,16 @@ class Series:
         sequence = int(np.searchsorted(firsts, row, "right")) - 1
         return sequence, row - int(firsts[sequence])
 
+    def taken(self, places: Sequence[int]) -> "Series":
+        """Some of the columns."""
+        if list(places) == list(range(self.columns.width)):
+            return self
+        values = self.values.take(places, axis=1)
+        return Series(values, self.columns.taken(places), self.lengths, self.times)
+
     def divided(self, widths: Sequence[int]) -> list["Series"]:
         """The first `widths[0]` columns, the next `widths[1]`, and so on."""
-        if len(widths) == 1:
-            return [self]
-        symbols, names, parts = self.columns.symbols, self.columns.names, []
-        for a, b in pairwise(accumulate(widths, initial=0)):
-            columns = Columns(symbols[a:b], names and names[a:b])
-            values = np.ascontiguousarray(self.values[:, a:b])
-            parts.append(Series(values, columns, self.lengths, self.times))
-        return parts
+        return [self.taken(range(a, b)) for a, b in pairwise(accumulate(widths, initial=0))]
 
     def cells(self, column: int) -> Any:
         """A column as it was given: an array of numbers, or a list of symbols."""

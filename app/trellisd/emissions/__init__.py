@@ -14,6 +14,11 @@ for _name in (
     "poisson:Poisson",
     "autoregressive:Autoregressive",
     "student_t:StudentT",
+    "gamma:Gamma",
+    "lognormal:Lognormal",
+    "von_mises:VonMises",
+    "negative_binomial:NegativeBinomial",
+    "bernoulli:Bernoulli",
     "independent:Independent",
 ):
     _family = resolve_name(f"{__name__}.{_name}")

@@ -24,6 +24,7 @@ from trellisd.emissions.normal.densities import (
 )
 from trellisd.emissions.normal.kalman import capacity, estimate_window, score_after_gaps
 from trellisd.emissions.normal.learner import NormalLearner
+from trellisd.emissions.outliers import OUTLIERS
 from trellisd.emissions.parameters import (
     POSITIVE,
     Option,
@@ -37,6 +38,7 @@ from trellisd.errors import InvalidRequest
 
 class _Learner(NormalLearner):
     options = (*NormalLearner.options, Option("order", POSITIVE, "How many lags; 1 by default."))
+    renamed = (("intercepts", "means"), ("coefficients", "slopes"))
 
     def __init__(self, request: Request, states: int) -> None:
         self.order = read_count(request.options.get("order", 1), "order", 1)
@@ -60,7 +62,9 @@ class _Learner(NormalLearner):
         return {
             "means": (intercepts - centres) / scales,
             "slopes": slopes.reshape(self.shapes["slopes"]),
-            "covariances": self.standard_covariances(emission),
+            "covariances": self.standardised(emission.intercepts, emission.covariances)[
+                "covariances"
+            ],
         }
 
     def to_fields(self, parameters: Parameters) -> Parameters:
@@ -84,7 +88,7 @@ class Autoregressive(Emission):
         Parameter("intercepts"),
         Parameter("covariances", "states x features x features", positive_definite),
     )
-    options = (COVARIANCE,)
+    options = (COVARIANCE, OUTLIERS)
     learner = _Learner
     coefficients: Floats
     intercepts: Matrix
@@ -97,10 +101,14 @@ class Autoregressive(Emission):
         covariances: Any,
         features: Any = None,
         covariance: Any = None,
+        outliers: Any = None,
     ) -> None:
-        super().__init__(
-            features, coefficients=coefficients, intercepts=intercepts, covariances=covariances
-        )
+        arrays = {
+            "coefficients": coefficients,
+            "intercepts": intercepts,
+            "covariances": covariances,
+        }
+        super().__init__(features, outliers=outliers, **arrays)
         self.covariance = read_kind(covariance, None, self.covariances)
         states, self.order, width, _ = self.coefficients.shape
         check_entries(self.order * width**2, "emission.coefficients", "Lower the order.")
@@ -115,13 +123,16 @@ class Autoregressive(Emission):
         score_regression(self._table, self.order, readings, scores)
         score_after_gaps(self._table, self.order, self.history, readings, scores)
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         readings = random.standard_normal((self.order + len(path), self.width))
         readings[: self.order] = self._resting_level(path[0])
         factors = np.linalg.cholesky(self.covariances).astype(np.float64)
         colour_noise(self.intercepts, factors, path, readings[self.order :])
         _add_regression(self._slopes, path, readings)
         return _finite(readings[self.order :], "sample")
+
+    def expected(self) -> Matrix:
+        return np.array([self._resting_level(state) for state in range(self.state_count)])
 
     def _resting_level(self, state: int) -> Floats:
         """Where the readings would stay without noise, or 0 if there is no one such level."""
@@ -133,7 +144,9 @@ class Autoregressive(Emission):
 
     def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
         windows = np.empty((len(now), self.order * self.width))
-        if not estimate_window(self._table, self.order, readings[-self.history :], windows):
+        readings = readings[-self.history :]
+        readings = self.outliers.masked(readings) if self.outliers else readings
+        if not estimate_window(self._table, self.order, readings, windows):
             raise InvalidRequest(
                 f"Too many of the last readings are missing to forecast at order {self.order}. "
                 f"End with {self.order} complete readings."

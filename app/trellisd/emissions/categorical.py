@@ -12,23 +12,28 @@ from trellisd.compiled.struct import Struct
 from trellisd.emissions.draws import choose, update_rows
 from trellisd.emissions.emission import Emission
 from trellisd.emissions.learner import Kernels, Learner, Parameters, Request
-from trellisd.emissions.parameters import Option, Parameter, normalised, read_prior
+from trellisd.emissions.parameters import Option, Parameter, normalised, read_flag
 from trellisd.emissions.support import SYMBOLS
+
+_IGNORE_UNKNOWN = Option("ignore_unknown", bool, "Take any other symbol as missing, and no error.")
 
 
 class _Learner(Learner):
-    options = (Option("symbols", list[str | int], "By default those in the data, sorted."),)
+    options = (
+        Option("symbols", list[str | int], "By default those in the data, sorted."),
+        _IGNORE_UNKNOWN,
+    )
 
     def __init__(self, request: Request, states: int) -> None:
         super().__init__(request, states)
         self.symbols = request.series.columns.symbols[0] or ()
         self.shapes = {"probabilities": (states, len(self.symbols))}
-        self.free_parameters = self.size - states
+        self.freedom = {"probabilities": self.size - states}
         self.work = 2 * states * self.steps + 30 * self.size
 
     @classmethod
     def options_of(cls, start: Any) -> dict[str, Any]:
-        return {"symbols": start.symbols}
+        return {"symbols": start.symbols, "ignore_unknown": start.ignore_unknown}
 
     def kernels(self) -> Kernels:
         data = _Data(states=self.states, codes=self.readings.ravel(), prior=self.priors[0])
@@ -36,8 +41,7 @@ class _Learner(Learner):
 
     def gamma_priors(self) -> dict[str, tuple[Floats, Floats | float]]:
         request, shape = self.request, self.shapes["probabilities"]
-        default = 1.0 if request.smoothing is None else request.smoothing
-        return {"probabilities": (read_prior(request.prior, request.prior_name, default, shape), 0)}
+        return {"probabilities": (request.pseudo_counts(request.prior, "", shape), 0)}
 
     @cached_property
     def _shares(self) -> Floats:
@@ -52,7 +56,8 @@ class _Learner(Learner):
         return np.dstack([rows @ np.arange(len(self.symbols)), np.sqrt(rows)])
 
     def emission(self, fields: Parameters, **options: Any) -> Any:
-        return super().emission(fields, symbols=self.symbols)
+        ignore = self.request.options.get("ignore_unknown")
+        return super().emission(fields, symbols=self.symbols, ignore_unknown=ignore)
 
 
 class Categorical(Emission):
@@ -61,25 +66,35 @@ class Categorical(Emission):
     type = "categorical"
     summary = "Symbols"
     parameters = (Parameter("probabilities", "states x symbols", normalised),)
-    options = (Option("symbols", list[str | int], 'By default "0", "1" and so on.'),)
+    options = (
+        Option("symbols", list[str | int], 'By default "0", "1" and so on.'),
+        _IGNORE_UNKNOWN,
+    )
     support = SYMBOLS
     learner = _Learner
     probabilities: Matrix
 
-    def __init__(self, probabilities: Any, symbols: Any = None, features: Any = None) -> None:
+    def __init__(
+        self,
+        probabilities: Any,
+        symbols: Any = None,
+        features: Any = None,
+        ignore_unknown: Any = None,
+    ) -> None:
+        self.ignore_unknown = read_flag(ignore_unknown, "emission.ignore_unknown") or None
         super().__init__(features, symbols, probabilities=probabilities)
         self.symbols = self.columns.symbols[0]
         self.work = 2 + self.state_count / 4
         self._table = _tabulate(self.probabilities)
 
+    def _lenient(self) -> frozenset[int]:
+        return frozenset([0] if self.ignore_unknown else [])
+
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         _score(self._table, readings, scores)
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         return np.array(self.symbols, object).take(choose(self.probabilities, path, random))
-
-    def expected(self) -> Matrix:
-        return self.probabilities
 
 
 @kernel(allocates=True)

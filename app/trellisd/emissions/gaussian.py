@@ -9,6 +9,7 @@ from trellisd.emissions.emission import Emission
 from trellisd.emissions.normal import densities
 from trellisd.emissions.normal.covariance import COVARIANCE, read_kind
 from trellisd.emissions.normal.learner import NormalLearner
+from trellisd.emissions.outliers import OUTLIERS
 from trellisd.emissions.parameters import Parameter, positive_definite, require
 from trellisd.errors import InvalidRequest
 
@@ -33,7 +34,7 @@ class Gaussian(Emission):
     type = "gaussian"
     summary = "Measurements"
     parameters: ClassVar[tuple[Parameter, ...]] = normal_parameters("states")
-    options = (COVARIANCE,)
+    options = (COVARIANCE, OUTLIERS)
     learner = NormalLearner
     means: Floats
     variances: Floats | None
@@ -75,7 +76,7 @@ class Gaussian(Emission):
         else:
             densities.score_regression(self._table, 0, readings, scores)
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         readings = random.standard_normal((len(path), self.width))
         if self.covariances is None:
             readings *= self._factors.take(path, axis=0)
@@ -83,6 +84,3 @@ class Gaussian(Emission):
         else:
             densities.colour_noise(self._centres, self._factors, path, readings)
         return readings
-
-    def expected(self) -> Matrix:
-        return self.means

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.checks import is_list
+from trellisd.checks import is_list, read_ids
 from trellisd.compiled import Floats, Ints, Matrix, OutMatrix
 from trellisd.data import Columns, Series
 from trellisd.emissions.emission import Emission, read_emission
@@ -14,7 +14,10 @@ from trellisd.errors import InvalidRequest, TrellisError, shown
 
 
 class Independent(Emission):
-    """Emissions of any other type, each over its own `features`."""
+    """Emissions of any other type, each over its own `features`.
+
+    A vector of readings follows the parts, unless `features` lists theirs in another order.
+    """
 
     type = "independent"
     summary = "Mixed"
@@ -22,9 +25,8 @@ class Independent(Emission):
 
     def __init__(self, parts: Any, features: Any = None) -> None:
         self.parts = tuple(_read_part(at, part) for at, part in enumerate(_check_parts(parts)))
-        self.columns = Columns.joined([part.columns for part in self.parts])
-        if features is not None and (not is_list(features) or tuple(features) != self.features):
-            raise InvalidRequest('The parts name the "features". Leave the other list out.')
+        self.columns = in_order(Columns.joined([part.columns for part in self.parts]), features)
+        self._places = [self.columns.find(part.features) for part in self.parts]
         if len(counts := {part.state_count for part in self.parts}) > 1:
             raise InvalidRequest(
                 f"The parts have rows for {' and '.join(map(str, sorted(counts)))} states. "
@@ -39,30 +41,42 @@ class Independent(Emission):
         return self.parts
 
     def fields(self) -> dict[str, Any]:
-        return {"type": self.type, "parts": [part.fields() for part in self.parts]}
+        fields = {"type": self.type, "parts": [part.fields() for part in self.parts]}
+        return (
+            fields if self._order == sorted(self._order) else fields | {"features": self.features}
+        )
 
-    def _with_readings(self, readings: Matrix) -> Iterator[tuple[Emission, Series]]:
-        divided = Series(readings, self.columns).divided([part.width for part in self.parts])
-        return zip(self.parts, divided, strict=True)
+    @property
+    def _order(self) -> list[int]:
+        """For each column in a vector, its place among those of the parts."""
+        return [int(at) for at in np.argsort(np.concatenate(self._places))]
+
+    def _with_readings(self, readings: Matrix) -> Iterator[tuple[Emission, Matrix]]:
+        return zip(self.parts, (readings.take(own, axis=1) for own in self._places), strict=True)
 
     def check(self, series: Series, first_step: int) -> None:
-        for part, own in self._with_readings(series.values):
-            part.check(own, first_step)
+        for part, places in zip(self.parts, self._places, strict=True):
+            if not part.outliers:
+                part.check(series.taken(places), first_step)
 
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         scores[:] = 0
         for part, own in self._with_readings(readings):
-            scores += part.score(own.values, len(readings) - len(scores))
+            scores += part.score(own, len(readings) - len(scores))
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         drawn = [part.draw(path, random) for part in self.parts]
         if len({each.dtype for each in drawn}) > 1:  # so that counts stay whole numbers
             drawn = [each.astype(object) for each in drawn]
-        return np.column_stack(drawn)
+        return np.column_stack(drawn)[:, self._order]
 
     def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
-        pairs = self._with_readings(readings)
-        return np.hstack([p.forecast(ahead, now, transitions, own.values) for p, own in pairs])
+        blocks = [  # one for each column; a column of symbols has a probability for each
+            block
+            for part, own in self._with_readings(readings)
+            for block in np.hsplit(part.forecast(ahead, now, transitions, own), part.width)
+        ]
+        return np.hstack([blocks[at] for at in self._order])
 
     @classmethod
     def fit_options(cls) -> tuple[Option, ...]:
@@ -70,8 +84,6 @@ class Independent(Emission):
 
     @classmethod
     def factor_options(cls, options: dict[str, Any], start: Any) -> dict[str, Any]:
-        if "features" in options:
-            raise InvalidRequest('The parts name the "features". Leave the other list out.')
         given = start and [{"type": part.type, "features": part.features} for part in start.parts]
         parts = _check_parts(options.get("parts", given))
         if start and len(parts) != len(given):
@@ -79,8 +91,17 @@ class Independent(Emission):
         return {f"parts[{at}].": part for at, part in enumerate(parts)}
 
     @classmethod
-    def from_factors(cls, factors: list[Emission]) -> Emission:
-        return cls(factors)
+    def from_factors(cls, factors: list[Emission], features: Any) -> Emission:
+        return cls(factors, features)
+
+
+def in_order(columns: Columns, features: Any) -> Columns:
+    """The columns of the parts, in the order of `features` if those are given."""
+    if features is None:
+        return columns
+    if set(names := read_ids(features, "emission.features")) != set(columns.names or ()):
+        raise InvalidRequest('The parts name other "features". Leave the other list out.')
+    return columns.taken(columns.find(names))
 
 
 def _check_parts(parts: Any) -> Any:

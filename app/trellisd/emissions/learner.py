@@ -21,7 +21,7 @@ from trellisd.compiled.addresses import by_address
 from trellisd.compiled.struct import Struct
 from trellisd.data import Series
 from trellisd.emissions.collapse import Collapse
-from trellisd.emissions.parameters import Option
+from trellisd.emissions.parameters import Option, read_prior
 from trellisd.errors import InvalidRequest
 
 Parameters = dict[str, Floats]
@@ -74,6 +74,12 @@ class Request:
     smoothing: float | None  # EM's pseudo-count; None in a Bayesian fit
     prior: Any  # as the user gave it, with the name `prior_name`
     prior_name: str
+    fixed: frozenset[str] = frozenset()  # the fields of `start` to hold
+
+    def pseudo_counts(self, prior: Any, field: str, shape: tuple[int, ...]) -> Floats:
+        """A prior's concentrations: 1 by default, or EM's smoothing."""
+        default = 1.0 if self.smoothing is None else self.smoothing
+        return read_prior(prior, self.prior_name + field, default, shape)
 
     @cached_property
     def seen(self) -> Any:
@@ -98,7 +104,8 @@ class Learner(ABC):
     components = 1  # of a mixture, in each state
 
     shapes: Shapes
-    free_parameters: int
+    freedom: dict[str, int]  # the free parameters in each of those arrays
+    renamed: tuple[tuple[str, str], ...] = ()  # a model's fields, and their arrays' names here
     work: float  # rough nanoseconds to score and update once
     room = 0  # the numbers that each `Kernels` holds
 
@@ -143,10 +150,10 @@ class Learner(ABC):
     # From a model's fields to the arrays of `shapes` and back, where they differ.
 
     def from_fields(self, emission: Any) -> Parameters:
-        return {field.name: getattr(emission, field.name) for field in emission.parameters}
+        return {name: getattr(emission, name) for name in self.freedom}
 
     def to_fields(self, parameters: Parameters) -> Parameters:
-        return {field.name: parameters[field.name] for field in self.request.family.parameters}
+        return {name: parameters[name] for name in self.freedom}
 
     def emission(self, fields: Parameters, **options: Any) -> Any:
         return self.request.family(**fields, **options, features=self.request.series.columns.names)
@@ -186,6 +193,14 @@ class Learner(ABC):
         if not all(abs(array).max() < 1e100 for array in parameters.values()):
             raise out_of_proportion("start")
         return parameters
+
+    @cached_property
+    def held(self) -> set[str]:
+        """The arrays that keep the start's values. The cycle puts them back after each update, so
+        an update need heed them only where other parameters depend on them."""
+        return {dict(self.renamed).get(name, name) for name in self.request.fixed} & set(
+            self.shapes
+        )
 
     @cached_property
     def size(self) -> int:

@@ -49,7 +49,7 @@ class _Learner(NormalLearner):
         self.component_axis, count = (self.components,), states * self.components
         super().__init__(request, states)
         self.shapes = {"weights": (states, self.components)} | self.shapes
-        self.free_parameters += count - states
+        self.freedom["weights"] = count - states
         self.countable &= self.components == 1
         self.work += 8 * self.steps * count
         self.room += self.steps * (count + states + 1)
@@ -124,12 +124,13 @@ class GaussianMixture(Gaussian):
             super()._score(block, densities)
             _mix(self._log_weights, densities, scores[at : at + rows])
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         components = choose(self.weights, path, random)
-        return super().draw(path * self.weights.shape[1] + components, random)
+        return super()._draw(path * self.weights.shape[1] + components, random)
 
-    def expected(self) -> Matrix:
-        means: Matrix = np.einsum("km,kmd->kd", self.weights, self.means)
+    @staticmethod
+    def mean(*parameters: Any) -> Floats:
+        means: Floats = np.einsum("km,kmd->kd", *parameters)
         return means
 
 

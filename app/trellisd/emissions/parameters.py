@@ -49,6 +49,9 @@ def between(low: float, high: float, rule: str) -> Check:
     return check
 
 
+PROBABILITY = between(0, 1, "a probability lies between 0 and 1")
+
+
 class Immutable:
     """An object whose attributes are set once."""
 
@@ -188,6 +191,12 @@ def read_prior(
     if array.min() < within[0] or array.max() > within[1]:
         raise InvalidRequest(f"{what} is {shown(value)}. Use {within[0]:g} to {within[1]:g}.")
     return np.full(shape, array)
+
+
+def read_flag(value: Any, what: str) -> bool:
+    if value is not None and not isinstance(value, bool):
+        raise InvalidRequest(f"{what} is {shown(value)}. Use true or false.")
+    return bool(value)
 
 
 def read_choice(value: Any, what: str, choices: tuple[str, ...]) -> str:

@@ -27,12 +27,14 @@ from trellisd.compiled.struct import Struct
 from trellisd.emissions.draws import gamma
 from trellisd.emissions.emission import Emission
 from trellisd.emissions.learner import Kernels, Learner, Parameters, Request
+from trellisd.emissions.outliers import OUTLIERS
 from trellisd.emissions.parameters import Parameter, between, read_prior
+from trellisd.emissions.special import log_factorial
 from trellisd.emissions.support import COUNTS
 from trellisd.emissions.tables import new_table, set_entry
+from trellisd.emissions.zeros import ZEROS
 from trellisd.errors import InvalidRequest
 
-_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(1024)])
 # Beyond this, rounding swamps the differences between log-densities that a fit depends on.
 _LARGEST_COUNT = 1e12
 
@@ -43,7 +45,7 @@ class _Learner(Learner):
         if (self.readings > _LARGEST_COUNT).any():
             raise InvalidRequest(f"A count is over {_LARGEST_COUNT:g}. Use a gaussian emission.")
         self.shapes = {"rates": (states, self.width)}
-        self.free_parameters = self.size
+        self.freedom = {"rates": self.size}
         self.work = self.size * (2 * self.steps + 30)
 
     def kernels(self) -> Kernels:
@@ -63,8 +65,7 @@ class _Learner(Learner):
         request, size = self.request, self.shapes["rates"]
         prior, what = {} if request.prior is None else request.prior, request.prior_name
         read_fields(prior, what, (), ("shape", "rate"))
-        default = 1.0 if request.smoothing is None else request.smoothing
-        shape = read_prior(prior.get("shape"), f"{what}.shape", default, size)
+        shape = request.pseudo_counts(prior.get("shape"), ".shape", size)
         rate = read_prior(
             prior.get("rate"), f"{what}.rate", shape / self._means, size, (1e-13, 1e12)
         )
@@ -88,24 +89,25 @@ class Poisson(Emission):
 
     type = "poisson"
     summary = "Counts"
-    parameters = (Parameter("rates", check=between(0, 1e15, "a rate lies between 0 and 1e15")),)
+    parameters = (
+        Parameter("rates", check=between(0, 1e15, "a rate lies between 0 and 1e15")),
+        ZEROS,
+    )
+    options = (OUTLIERS,)
     support = COUNTS
     learner = _Learner
     rates: Matrix
 
-    def __init__(self, rates: Any, features: Any = None) -> None:
-        super().__init__(features, rates=rates)
+    def __init__(self, rates: Any, features: Any = None, **others: Any) -> None:
+        super().__init__(features, rates=rates, **others)
         self.work = 5 * self.width + self.rates.size / 3
         self._table = _tabulate(self.rates)
 
     def _score(self, readings: Matrix, scores: OutMatrix) -> None:
         _score(self._table, readings, scores)
 
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         return random.poisson(self.rates.take(path, axis=0))
-
-    def expected(self) -> Matrix:
-        return self.rates
 
 
 @kernel(allocates=True)
@@ -125,10 +127,8 @@ def _score(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
         shared = 0.0
         for feature in range(width):
             count = readings[step, feature]
-            if count >= len(_LOG_FACTORIALS):
-                shared -= math.lgamma(min(count, 1e280) + 1)
-            elif count >= 0:
-                shared -= _LOG_FACTORIALS[int(count)]
+            if count >= 0:
+                shared -= log_factorial(count)
         for k in range(0, states, LANES):  # what spills into the next row is then overwritten
             score = splat(shared)
             for feature in range(width):

@@ -46,7 +46,7 @@ class Standardised:
     scales: Floats
 
     @classmethod
-    def of(cls, readings: Matrix, one_scale: bool = False) -> "Standardised":
+    def of(cls, readings: Matrix, one_scale: bool = False, centred: bool = True) -> "Standardised":
         if np.nanmax(np.abs(readings)) > LARGEST:
             raise InvalidRequest(f"A reading is beyond {LARGEST:g}. Rescale, or send it as null.")
         centres, scales = np.array([centre_and_scale(c[~np.isnan(c)]) for c in readings.T]).T
@@ -55,6 +55,7 @@ class Standardised:
         if ((scales > 0) & (scales < 1 / LARGEST)).any():
             raise InvalidRequest(f"A feature varies by less than {1 / LARGEST:g}. Rescale it.")
         scales = np.where(scales > 0, scales, 1.0)
+        centres = centres * centred
         values = (readings - centres) / scales
         if np.nanmax(np.abs(values)) > 1e45:
             raise InvalidRequest(

@@ -2,7 +2,8 @@
 
     p(x | k) = Gamma((n + 1) / 2) / (Gamma(n / 2) sqrt(n pi) scale) * (1 + z^2 / n)^(-(n + 1) / 2)
 
-for n degrees of freedom. Features are independent. As n grows, the law becomes normal.
+for n degrees of freedom. Features are independent. As n grows, the law becomes normal. With
+n of 1 or less there is no mean, and a forecast takes the median.
 """
 
 import math
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutCube, OutMatrix, kernel
-from trellisd.compiled.simd import LANES, load_padded, splat, store
+from trellisd.compiled.simd import LANES, splat, store
 from trellisd.compiled.simd_math import fma, log, where_above
 from trellisd.emissions.parameters import Parameter, between
-from trellisd.emissions.tables import set_entry
+from trellisd.emissions.tables import entries_at, set_entry
 from trellisd.emissions.univariate import Coordinate, Univariate
 
 
@@ -31,20 +32,18 @@ def _tabulate(parameters: Cube, table: OutCube) -> None:
 
 @kernel
 def _log_density(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
-    states, width, zero = scores.shape[1], readings.shape[1], splat(0.0)
+    states = scores.shape[1]
     for step in range(len(scores)):
         for k in range(0, states, LANES):  # what spills into the next row is then overwritten
-            score = zero
-            for feature in range(width):
-                value, at = readings[step, feature], 4 * (k * width + feature * LANES)
+            score = splat(0.0)
+            for feature in range(readings.shape[1]):
+                value, at = readings[step, feature], 4 * feature
                 if not math.isnan(value):
-                    z = (value - load_padded(table, at, zero)) * load_padded(
-                        table, at + LANES, zero
-                    )
+                    z = (value - entries_at(table, k, at)) * entries_at(table, k, at + 1)
                     base = fma(z, z, 1.0)
                     logs = log(where_above(1e300, base, base, 1e300))
-                    score = fma(logs, load_padded(table, at + 2 * LANES, zero), score)
-                    score = score + load_padded(table, at + 3 * LANES, zero)
+                    score = fma(logs, entries_at(table, k, at + 2), score)
+                    score = score + entries_at(table, k, at + 3)
             store(scores, step * states + k, score)
 
 
@@ -58,31 +57,18 @@ class StudentT(Univariate):
         Parameter("degrees_of_freedom", check=between(0.1, 1e6, "they lie between 0.1 and 1e6")),
     )
     coordinates = (
-        Coordinate(prior_sd=3, location=True),
-        Coordinate(prior_sd=2, scale=True),
-        Coordinate(prior_sd=1.2, least=1, most=1000),
+        Coordinate("locations", prior_sd=3, location=True, logged=False),
+        Coordinate("scales", prior_sd=2, scale=True),
+        Coordinate("degrees_of_freedom", prior_sd=1.2, least=1, most=1000),
     )
     robust = True
     entries, tabulate, log_density = 4, _tabulate, _log_density
-
-    def __init__(
-        self, locations: Any, scales: Any, degrees_of_freedom: Any, features: Any = None
-    ) -> None:
-        super().__init__(
-            features, locations=locations, scales=scales, degrees_of_freedom=degrees_of_freedom
-        )
 
     @staticmethod
     def guess(readings: Floats) -> tuple[float, ...]:
         low, middle, high = np.quantile(readings, [0.25, 0.5, 0.75])
         return middle, (high - low) / 1.4, 8
 
-    @staticmethod
-    def mean(*parameters: Any) -> Floats:
-        """With one degree of freedom or less there is no mean, and this is the median."""
-        locations: Floats = parameters[0]
-        return locations
-
-    def draw(self, path: Ints, random: np.random.Generator) -> Any:
+    def _draw(self, path: Ints, random: np.random.Generator) -> Any:
         locations, scales, degrees = self._arrays.take(path, axis=1)
         return locations + scales * random.standard_t(degrees)

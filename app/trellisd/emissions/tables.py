@@ -3,9 +3,11 @@
 A table is groups x entries x LANES. State k lies in lane `k % LANES` of group `k // LANES`.
 """
 
-from trellisd.compiled import OutCube, inline, routine
+from typing import Any
+
+from trellisd.compiled import Cube, OutCube, inline, routine
 from trellisd.compiled.aligned import aligned
-from trellisd.compiled.simd import LANES
+from trellisd.compiled.simd import LANES, load_padded, splat
 
 # A density too small for float64 even as a log is held here, so it never reads as impossible.
 LOWEST_SCORE = -1e300
@@ -18,6 +20,12 @@ def new_table(states: int, entries: int) -> OutCube:
     for at in range(len(cells)):
         cells[at] = 0.0
     return cells.reshape((groups, entries, LANES))
+
+
+@inline
+def entries_at(table: Cube, first: int, entry: int) -> Any:
+    """One entry of the group of states that begins with the state `first`."""
+    return load_padded(table, first * table.shape[1] + entry * LANES, splat(0.0))
 
 
 @inline

@@ -32,7 +32,8 @@ def widened(task: Task, values: Floats) -> list[str]:
 
 
 def far_outliers(task: Task) -> list[str]:
-    series = (learner.request.series for learner in task.learners if not learner.robust)
+    requests = (learner.request for learner in task.learners if not learner.robust)
+    series = (request.series for request in requests if not request.options.get("outliers"))
     return [text for each in series if each.columns.numeric for text in _outliers(each)][:_MOST]
 
 

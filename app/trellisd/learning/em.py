@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from trellisd.compiled import Ints
 from trellisd.emissions.collapse import Collapse
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.options import Options
@@ -56,8 +57,10 @@ class Schedule:
 
 
 class Search:
-    def __init__(self, task: Task, schedule: Schedule) -> None:
-        self.task, self.schedule = task, schedule
+    """With a `guess` at each step's state, it only climbs from there."""
+
+    def __init__(self, task: Task, schedule: Schedule, guess: Ints | None = None) -> None:
+        self.task, self.schedule, self.guess = task, schedule, guess
         self.spent = 0.0
         # Of the best run that collapsed on repeated values: its objective, and its collapses.
         self._spike: tuple[float, list[Collapse]] | None = None
@@ -77,10 +80,15 @@ class Search:
         task, schedule = self.task, self.schedule
         if task.counted:
             return [self._count()]
-        if task.start:
-            return self._finish([task.new_run(task.start_values)])
+        runs = self._finish([task.new_run(task.start_values)]) if task.start else []
+        if len(runs) == schedule.restarts:
+            return runs
         starts = Starts(task)
-        runs = self._contest("searching", starts.fresh, range(schedule.restarts))
+        if self.guess is not None and not task.known:
+            make, tries = partial(starts.along, self.guess), min(2 * task.components - 1, 4)
+            return self._ranked(runs + self._contest("searching", make, range(tries)))
+        numbers = range(schedule.restarts - len(runs))
+        runs = self._ranked(runs + self._contest("searching", starts.fresh, numbers))
         if schedule.restarts == 1 or task.states < 3 or task.known:
             return runs
         size = max(schedule.restarts // 2, 4)
@@ -161,5 +169,8 @@ class Search:
         self.spent -= task.work * sum(run.iterations for run in going)
         finish_jobs(step, going, len(going) * min(iterations, 100) * task.work)
         self.spent += task.work * sum(run.iterations for run in going)
+        return self._ranked(runs)
+
+    def _ranked(self, runs: list[Run]) -> list[Run]:
         # Rounded, so that rounding noise does not choose among runs that ended on one optimum.
         return sorted(runs, key=lambda run: -round(self.merit(run), 6)) if len(runs) > 1 else runs

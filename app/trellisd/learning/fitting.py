@@ -8,21 +8,13 @@ from msgspec.structs import replace
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning import bayes
-from trellisd.learning.em import Search
-from trellisd.learning.labels import (
-    NO_LABELS,
-    name_states,
-    read_labels,
-    read_lengths,
-    read_states,
-)
-from trellisd.learning.limits import plan_fit
-from trellisd.learning.options import Options, read_options
+from trellisd.learning.fixed import read_fixed
+from trellisd.learning.labels import NO_LABELS, read_labels, read_lengths, read_states
+from trellisd.learning.options import read_options
 from trellisd.learning.progress import Monitor, Progress
 from trellisd.learning.readings import read_training
-from trellisd.learning.result import Fit, em_result
-from trellisd.learning.task import Task
-from trellisd.wire.replies import Selection
+from trellisd.learning.result import Fit
+from trellisd.learning.selection import Problem
 
 # Optima within this much log-likelihood of the best hold enough of the posterior to get a chain.
 _RIVAL = 5.0
@@ -36,6 +28,7 @@ def fit(
     states: Any = None,
     method: str | None = None,
     start: Any = None,
+    fixed: Any = None,
     smoothing: float | None = None,
     priors: Any = None,
     initial: str | None = None,
@@ -54,7 +47,7 @@ def fit(
 
     `emission` is a family's name or `{"type": ..., options}`. `states` is a count, a list of ids,
     or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". With "bayes", `initial` is
-    "learn" or "stationary". None is always the default.
+    "learn" or "stationary". `fixed` lists fields of `start` to hold. None is always the default.
 
     `progress` is called about ten times a second, maybe from other threads. If it raises, the fit
     stops and raises the same. A fit that needs more than `max_work` (rough nanoseconds of CPU) or
@@ -76,7 +69,8 @@ def fit(
         max_memory=max_memory,
     )
     monitor = Monitor(progress)
-    start = _read_start(start, options)
+    start = _read_start(start)
+    held = read_fixed(fixed, start)
     if sequences is None and labels is None:
         raise InvalidRequest("There is nothing to learn from. Give sequences, labels or both.")
     lengths = None if sequences is None else read_lengths(sequences, "sequences")
@@ -84,7 +78,7 @@ def fit(
     if sequences is None and not known.names:
         raise InvalidRequest("Every label is null, so there is nothing to learn from.")
     lengths = lengths or list(map(len, labels))
-    training = read_training(emission, sequences, lengths, start, known, options)
+    training = read_training(emission, sequences, lengths, start, known, options, held)
     counts, names = read_states(states, known, start.states if start else None)
 
     if max(lengths) == 1 < counts[-1]:
@@ -93,41 +87,19 @@ def fit(
             f"Every item of {what} is a sequence of one step, which shows no move. If they are the "
             f"steps of one sequence, brackets are missing around them: {what}=[steps]."
         )
-    rows: list[Selection] = []
-    for count, schedule in plan_fit(training, counts, known, start is not None, options).items():
-        ids = names or name_states(count, known)
-        tried = Search(Task(training, ids, known.indices(ids), start, options, monitor), schedule)
-        found = tried.best_runs()
-        result = em_result(tried.task, found[0])
-        if all(result.bic < row["bic"] for row in rows):
-            best, search, runs = result, tried, found
-        rows.append(_selection_row(result))
-        tried.task.release()
+    best, search, runs, rows = Problem(known, counts, names, start, options, monitor).solve(
+        training
+    )
     if options.bayes:
         rivals = [run for run in runs if search.merit(run) >= search.merit(runs[0]) - _RIVAL]
         best = bayes.sample_posterior(search.task, rivals)
     return best if len(counts) == 1 else replace(best, selection=rows)
 
 
-def _read_start(start: Any, options: Options) -> HMM | None:
+def _read_start(start: Any) -> HMM | None:
     if start is None:
         return None
     try:
-        model = start if isinstance(start, HMM) else HMM.from_dict(start)
+        return start if isinstance(start, HMM) else HMM.from_dict(start)
     except InvalidRequest as error:
         raise InvalidRequest(f"In start: {error.detail}") from None
-    if options.restarts not in (None, 1):
-        raise InvalidRequest(
-            "start gives one run, so restarts cannot apply. Leave one of them out."
-        )
-    return model
-
-
-def _selection_row(result: Fit) -> Selection:
-    return Selection(
-        states=len(result.model.states),
-        log_likelihood=result.log_likelihood,
-        aic=result.aic,
-        bic=result.bic,
-        converged=result.converged,
-    )

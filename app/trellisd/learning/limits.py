@@ -36,7 +36,7 @@ def plan_fit(
         counted &= all(learner.countable for learner in learners)
         unmixed = all(learner.components == 1 for learner in learners)
         single, each = (
-            has_start or (unmixed and (known or states == 1)),
+            (has_start and not options.restarts) or (unmixed and (known or states == 1)),
             size.cycle_work(not counted),
         )
         schedules[states] = schedule = Schedule.of(options, states, each, budget, single)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.checks import read_amount, read_count, read_fields
-from trellisd.emissions.parameters import read_choice
+from trellisd.emissions.parameters import read_choice, read_flag
 from trellisd.errors import InvalidRequest, shown
 
 DEFAULT_SMOOTHING = 0.01
@@ -50,8 +50,7 @@ def read_options(**given: Any) -> Options:
     def amount(name: str, default: float) -> float:
         return read_amount(given[name], name) if name in given else default
 
-    if not isinstance(given.get("keep_draws", False), bool):
-        raise InvalidRequest(f"keep_draws is {shown(given['keep_draws'])}. Use true or false.")
+    read_flag(given.get("keep_draws"), "keep_draws")
     bayes = read_choice(given.get("method", "em"), "method", ("em", "bayes")) == "bayes"
     for name in ("priors", "initial", "chains", "draws", "keep_draws"):
         if not bayes and given.get(name, False) is not False:

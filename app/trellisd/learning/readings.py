@@ -1,7 +1,7 @@
 """Reading a fit's sequences for the emission that it names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from trellisd.checks import is_list, read_fields, read_ids
 from trellisd.data import Columns, Series, infer_columns, read_sequences
 from trellisd.emissions import FAMILIES, Emission
+from trellisd.emissions.independent import in_order
 from trellisd.emissions.learner import Learner, Request
-from trellisd.emissions.parameters import read_choice
+from trellisd.emissions.parameters import read_choice, read_flag
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
 from trellisd.learning import brackets
+from trellisd.learning.glitches import find_glitches
 from trellisd.learning.labels import Labels
 from trellisd.learning.options import Options
 
@@ -22,15 +24,30 @@ from trellisd.learning.options import Options
 class Training:
     """The readings, and a request for each factor of `family`, under the prefix of its fields.
 
-    A plain Markov chain has no family, and readings with no columns.
+    A plain Markov chain has no family, and readings with no columns. Where `outliers` are asked
+    for, a request's readings have NaN in place of those.
     """
 
     series: Series
     family: type[Emission] | None
     requests: dict[str, Request]
+    fixed: dict[str, Any] = field(default_factory=dict)  # see `read_fixed`
 
     def learners(self, states: int) -> list[Learner]:
-        return [request.family.learner(request, states) for request in self.requests.values()]
+        return [request.family.new_learner(request, states) for request in self.requests.values()]
+
+    def without(self, steps: dict[str, Any]) -> "Training":
+        """With a mask of `steps` left out of some of the requests."""
+        requests = dict(self.requests)
+        for prefix, mask in steps.items():
+            if mask.any():
+                series = _masked(requests[prefix].series, mask[:, None])
+                requests[prefix] = replace(requests[prefix], series=series)
+        return replace(self, requests=requests)
+
+
+def _masked(series: Series, mask: Any) -> Series:
+    return replace(series, values=np.ascontiguousarray(np.where(mask, np.nan, series.values)))
 
 
 def read_training(
@@ -40,6 +57,7 @@ def read_training(
     start: HMM | None,
     labels: Labels,
     options: Options,
+    fixed: dict[str, Any],
 ) -> Training:
     given, prior = start.emission if start else None, options.priors.get("emission")
     if sequences is None:
@@ -47,11 +65,9 @@ def read_training(
             raise InvalidRequest("An emission is learnt from readings. Give sequences.")
         if prior is not None:
             raise InvalidRequest("priors.emission needs an emission, and labels alone have none.")
-        return Training(Series(np.empty((sum(lengths), 0)), Columns(()), lengths), None, {})
+        return Training(Series(np.empty((sum(lengths), 0)), Columns(()), lengths), None, {}, fixed)
     if start and not given:
         raise InvalidRequest("start has no emission, so it cannot explain sequences. Give it one.")
-    if emission is None and not given:
-        raise InvalidRequest(f"Give emission, the kind of reading: {', '.join(FAMILIES)}.")
 
     family, whole = _read_options(emission, given)
     parts = family.factor_options(whole, given)
@@ -61,7 +77,8 @@ def read_training(
         _columns(*each, first, sequences) for each, first in zip(factors, starts, strict=True)
     ]
     brackets.check_width(sequences, sum(each.width for each in columns))
-    series = read_sequences(sequences, Columns.joined(columns))
+    order = None if "" in parts else whole.get("features", given and given.features)
+    series = read_sequences(sequences, in_order(Columns.joined(columns), order))
     if not (labels.names or start or series.columns.names) and type(sequences[0]) is list:
         brackets.check_order(series, sequences)
 
@@ -69,19 +86,26 @@ def read_training(
     if not is_list(priors) or len(priors) != len(parts):
         raise InvalidRequest("priors.emission must be a list with a prior, or null, for each part.")
     smoothing, requests = None if options.bayes else options.smoothing, {}
-    divided = series.divided([each.width for each in columns])
     for at, (prefix, (kind, settings)) in enumerate(zip(parts, factors, strict=True)):
-        name, own = f"priors.emission{f'[{at}]' * bool(prefix)}", divided[at]
-        kind.support.check(own)
+        name, own = (
+            f"priors.emission{f'[{at}]' * bool(prefix)}",
+            series.taken(series.columns.find(columns[at].names)),
+        )
+        takes = kind.support.with_zeros() if settings.get("zeros") else kind.support
+        if settings.get("outliers"):
+            own = _masked(own, ~takes.holds(own.values))
+            own = _masked(own, np.transpose([find_glitches(c, labels.codes) for c in own.values.T]))
+        takes.check(own)
+        held = frozenset(each.removeprefix(prefix) for each in fixed if each.startswith(prefix))
         request = requests[prefix] = Request(
-            kind, own, settings, starts[at], labels.complete, smoothing, priors[at], name
+            kind, own, settings, starts[at], labels.complete, smoothing, priors[at], name, held
         )
         if not request.seen.all() and not (found := request.seen.any(axis=0)).all():
             feature = own.columns.name(int(found.argmin())) or int(found.argmin())
             raise InvalidRequest(
                 f"Feature {shown(feature)} is missing at every step. Leave it out."
             )
-    return Training(series, family, requests)
+    return Training(series, family, requests, fixed)
 
 
 def _read_options(emission: Any, start: Emission | None) -> tuple[type[Emission], dict[str, Any]]:
@@ -99,12 +123,16 @@ def _read_options(emission: Any, start: Emission | None) -> tuple[type[Emission]
 def _read_factor(emission: Any, start: Emission | None) -> tuple[type[Emission], dict[str, Any]]:
     """The family and its options, among them those that `start` settles."""
     family, options = _read_options(emission, start)
-    for field in options.keys() & {"features", "symbols"}:
-        options[field] = read_ids(options[field], f"emission.{field}")
-    settled = {"features": start.features, **family.learner.options_of(start)} if start else {}
-    for field, value in settled.items():
-        if value is not None and repr(options.setdefault(field, value)) != repr(value):
-            raise InvalidRequest(f"emission.{field} differs from start's. Leave it out.")
+    for name in options.keys() & {"features", "symbols"}:
+        options[name] = read_ids(options[name], f"emission.{name}")
+    for option in family.fit_options():
+        if option.kind is bool:
+            read_flag(options.get(option.name), f"emission.{option.name}")
+    if start and start.outliers:
+        options.setdefault("outliers", True)
+    for name, value in start.fit_settings().items() if start else ():
+        if value is not None and repr(options.setdefault(name, value)) != repr(value):
+            raise InvalidRequest(f"emission.{name} differs from start's. Leave it out.")
     return family, options
 
 
@@ -118,4 +146,5 @@ def _columns(
     if names and len(names) != width:
         raise InvalidRequest(f"emission.features must name {width} here, no more or fewer.")
     symbols = options.get("symbols", ()) if symbolic else None
-    return Columns((symbols,) * width, found.names if found.width == width else None)
+    lenient = frozenset(range(width * (family.support.boolean or options.get("ignore_unknown", 0))))
+    return Columns((symbols,) * width, found.names if found.width == width else None, lenient)

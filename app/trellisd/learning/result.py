@@ -17,7 +17,7 @@ from trellisd.wire.replies import Fit as Fit
 
 def em_result(task: Task, run: Run) -> Fit:
     both = np.stack([task.mended(run), run.values])
-    if not task.start:
+    if not task.start or (task.options.restarts or 1) > 1:
         _renumber(task, both, 1)
     stopped = "converged" if run.converged else "max_iterations"
     warnings = doubts.widened(task, both[1])
@@ -43,7 +43,7 @@ def _renumber(task: Task, draws: Matrix, judged: int) -> None:
         _reorder(arrays.values(), orders)
     _reorder([chain["transitions"].swapaxes(1, 2)], orders)
     for at, (learner, arrays) in enumerate(zip(task.learners, factors, strict=True), 1):
-        if learner.components == 1:
+        if learner.components == 1 or learner.held:
             continue
         summaries = learner.component_summaries(task.split(draws[:judged])[at])
         likes = None if start is None else learner.component_summaries(task.split(start)[at])[0]
@@ -64,6 +64,8 @@ def assess(
     task: Task, fields: Parameters, stopped: str, iterations: int, warnings: list[str]
 ) -> Fit:
     """Make the model, and score the data with that very model."""
+    fields = fields | task.outliers
+    fields |= {name: held for name, held in task.training.fixed.items() if name in fields}
     model = HMM(task.ids, fields["transitions"], fields.get("initial"), task.emission(fields))
     log_likelihood, usage = _score(task, model)
     seen = sum(learner.request.features_seen for learner in task.learners)

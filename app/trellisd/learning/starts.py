@@ -5,6 +5,7 @@ readings are alike in distribution, and chance.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,22 @@ class Starts:
             )
             return self._count(task.labels[latest] if number else task.labels, random)
         path = self._divide(slice(None), task.states, number, random)
+        if task.start:  # its zeros and held fields tell states apart, so their names matter
+            names = self._namings[number % 3]
+            path = _renamed(path, names, task.states) if len(names) else path
         return self._count(_renamed(path, task.labels, task.states), random)
+
+    @cached_property
+    def _namings(self) -> list[Ints]:
+        """States for the steps: as the start has them, in order of time, and none."""
+        task, lengths = self.task, np.diff(self.task.bounds)
+        steps = np.arange(len(task.series)) - np.repeat(task.bounds[:-1], lengths)
+        in_time = steps * task.states // np.repeat(lengths, lengths)
+        return [task.likeliest(task.new_run(task.start_values)), in_time, in_time[:0]]
+
+    def along(self, path: Ints, number: int) -> Run:
+        """From a given `path`. Starts differ only in their components."""
+        return self._count(path, self.task.options.random(4, self.task.states, number))
 
     def rearranged(self, path: Ints, runner_up: Ints, order: Ints, number: int) -> Run:
         """Give up one state of a fitted `path`, and use it to split another.
@@ -107,6 +123,7 @@ class Starts:
         # EM cannot leave a probability or a rate of 0, so they all move away from it.
         run.values += 0.1 * task.has_prior * (task.neutral - run.values)
         run.values[: task.states] = 1 / task.states
+        task.constrain(run.values)
         task.monitor.advance(1)
         return run
 

@@ -1,10 +1,10 @@
 """One fit with a settled number of states: its learners, its priors and its runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,6 +85,12 @@ class Task:
         self._chain = {"initial": (self.states,), "transitions": (self.states, self.states)}
         sizes = [self.states + self.states**2, *(learner.size for learner in self.learners)]
         self._spans = list(pairwise(accumulate(sizes, initial=0)))
+        self.outliers: dict[str, Any] = {}  # those fields of the model, once they are known
+        self._held = [
+            set(training.fixed) & set(self._chain),
+            *(each.held for each in self.learners),
+        ]
+        self.held = self._marks(self._held) > 0
         self.stationary = options.bayes and self._starts_stationary()
         concentrations, exposures = np.hstack(
             [self._chain_priors(), *(learner.priors for learner in self.learners)]
@@ -101,6 +107,8 @@ class Task:
             tolerance=default_tolerance if options.tolerance is None else options.tolerance,
             concentrations=concentrations,
             exposures=exposures,
+            held=np.flatnonzero(self.held),
+            held_values=self.start_values[self.held] if start else np.empty(0),
         )
         self.jumps = Jumps(axes=np.empty(0))
         self._idle = [self._new_thread()]  # now, so that threads find the learners' data made
@@ -109,7 +117,9 @@ class Task:
         """By default only a lone sequence does, as it could teach little about `initial`."""
         reducible = self.start and not stationary_distributions(self.start.transitions)[0].all()
         if self.options.initial is None:
-            return len(self.bounds) == 2 and not reducible
+            return len(self.bounds) == 2 and not reducible and not self._held[0]
+        if self._held[0] and self.options.initial == "stationary":
+            raise InvalidRequest("fixed holds a part of the chain, so use initial 'learn'.")
         if reducible and self.options.initial == "stationary":
             raise InvalidRequest(
                 "With initial 'stationary', every state must lead to every other. Replace some "
@@ -148,7 +158,22 @@ class Task:
     def neutral(self) -> Floats:
         """Values of states that are all like the data as a whole."""
         chain = dict.fromkeys(self._chain, np.array(1 / self.states))
-        return self._joined([chain, *(learner.neutral() for learner in self.learners)])
+        values = self._joined([chain, *(learner.neutral() for learner in self.learners)])
+        values[self.held] = self.objective.held_values
+        return values
+
+    def constrain(self, values: Floats) -> None:
+        """Give `values` the zeros of `start`, and what is `fixed`."""
+        if not self.start:
+            return
+        values[(self.has_prior > 0) & (self.start_values == 0)] = 0
+        rows = self.split(self.has_prior * (self.objective.exposures == 0))
+        for arrays, marks in zip(self.split(values), rows, strict=True):
+            for name, array in arrays.items():
+                if array.size and marks[name].all():
+                    sums = array.sum(axis=-1, keepdims=True)
+                    np.divide(array, sums, out=array, where=sums > 0)
+        values[self.held] = self.objective.held_values
 
     @cached_property
     def start_values(self) -> Floats:
@@ -158,16 +183,18 @@ class Task:
     @cached_property
     def has_prior(self) -> Floats:
         """1 for each value that is a probability or a rate, and else 0."""
-        names: list[Iterable[str]] = [
-            self._chain,
-            *(learner.gamma_priors() for learner in self.learners),
-        ]
+        return self._marks([self._chain, *(learner.gamma_priors() for learner in self.learners)])
+
+    def _marks(self, names: Sequence[Iterable[str]]) -> Floats:
+        """1 for the values of the named arrays, of the chain and of each learner."""
         return self._joined([dict.fromkeys(each, np.array(1.0)) for each in names])
 
     @cached_property
     def groups(self) -> Sizes:
-        """States share a group if no label, prior or zero of `start` tells them apart."""
-        chain, *factors = self.split(self.objective.concentrations)
+        """States share a group if no label, prior, zero or held value tells them apart."""
+        marks = self.objective.concentrations.copy()
+        marks[self.held] = self.objective.held_values
+        chain, *factors = self.split(marks)
         moves = chain["transitions"]
         own = [np.diagonal(moves), *[chain["initial"]] * (not self.stationary)]
         for arrays in *factors, *self.split(self.objective.exposures)[1:]:
@@ -188,10 +215,16 @@ class Task:
     @cached_property
     def free_parameters(self) -> int:
         """A zero of `start` is not free, and nor is `initial` where it is the stationary law."""
-        first = self.states * self.stationary
-        zeros = self.has_prior[first:] @ (self.start_values[first:] == 0) if self.start else 0
-        chain = (self.states + 1 - self.stationary) * (self.states - 1)
-        return chain + sum(learner.free_parameters for learner in self.learners) - int(zeros)
+        first, row = self.states * self.stationary, self.states - 1
+        ruled_out = (
+            (self.start_values == 0) & ~self.held if self.start else np.zeros_like(self.held)
+        )
+        chain = {"initial": row * (not self.stationary), "transitions": self.states * row}
+        freedoms = zip([chain, *(each.freedom for each in self.learners)], self._held, strict=True)
+        free = sum(
+            count for each, held in freedoms for name, count in each.items() if name not in held
+        )
+        return free - int(self.has_prior[first:] @ ruled_out[first:])
 
     def summaries(self, draws: Matrix) -> Cube:
         """Draws x states x numbers that tell states apart."""
@@ -217,13 +250,21 @@ class Task:
             fields |= {prefix + name: array for name, array in learner.to_fields(own).items()}
         return fields
 
-    def emission(self, fields: Parameters) -> Emission | None:
-        factors = []
+    def factors(self, fields: Parameters) -> dict[str, Emission]:
+        """By the prefix of their fields."""
+        factors = {}
         for prefix, learner in zip(self.training.requests, self.learners, strict=True):
-            names = (parameter.name for parameter in learner.request.family.parameters)
+            names = (
+                *(parameter.name for parameter in learner.request.family.parameters),
+                "outliers",
+            )
             own = {name: fields[prefix + name] for name in names if prefix + name in fields}
-            factors.append(learner.emission(own))
-        return self.training.family.from_factors(factors) if self.training.family else None
+            factors[prefix] = learner.emission(own)
+        return factors
+
+    def emission(self, fields: Parameters) -> Emission | None:
+        factors, family = list(self.factors(fields).values()), self.training.family
+        return family.from_factors(factors, self.series.columns.names) if family else None
 
     def new_run(self, values: Floats) -> Run:
         return Run(values=values.copy())
@@ -261,6 +302,7 @@ class Task:
         with self._thread() as (_, _, kernels):
             for at, (a, b) in enumerate(self._spans[1:]):
                 self.learners[at].count(kernels[at], run.values[a:b], picks[at])
+        run.values[self.held] = self.objective.held_values
 
     def cycle(self, run: Run, times: int, random: np.random.Generator | None = None) -> None:
         """Iterations of EM, or with `random`, sweeps of Gibbs sampling."""
@@ -281,6 +323,12 @@ class Task:
             self._cycle(self.new_run(run.values), work, room, 1, None)
             shape = -1, self.states
             return work.scores.reshape(shape).copy(), work.responsibilities.reshape(shape).copy()
+
+    def likeliest(self, run: Run) -> Ints:
+        """The state of each step, by itself."""
+        return (
+            self.labels if self.known else self.weigh_states(run)[1].argmax(axis=1).astype(np.int32)
+        )
 
     def filter(self, model: HMM, scores: Matrix) -> tuple[float, Floats]:
         """The log-likelihood, and how many of the steps each state explains."""

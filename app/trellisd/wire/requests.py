@@ -85,6 +85,10 @@ class FitRequest(Request):
     states: Annotated[Any, described(Positive | list[Id] | StateRange | None)] = None
     method: Annotated[Any, described(Literal["em", "bayes"])] = "em"
     start: Annotated[Any, described(ModelOrName | None)] = None
+    fixed: Annotated[
+        Any,
+        described(list[str] | None, "Fields of `start` to hold, such as `emission.means`."),
+    ] = None
     initial: Annotated[
         Any,
         described(

@@ -12,7 +12,7 @@ FORMS: tuple[Form, ...] = ("steps", "scores", "observations")
 
 Score = Annotated[float | None, about("`null` or `-Infinity` rules the state out.")]
 Reading = Annotated[
-    float | str | list[float | str | None] | dict[str, Any] | None,
+    float | str | bool | list[float | str | bool | None] | dict[str, Any] | None,
     about("A number, a symbol, a vector or an object by feature. `null` is missing."),
 ]
 

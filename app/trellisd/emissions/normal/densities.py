@@ -33,9 +33,8 @@ from trellisd.compiled.simd_math import (
     store_padded,
     where_above,
 )
+from trellisd.emissions.special import LOG_ROOT_TWO_PI
 from trellisd.emissions.tables import LOWEST_SCORE, new_table, set_entry
-
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def estimate_work(table: Cube, with_gaps: float) -> float:

@@ -37,7 +37,8 @@ from trellisd.compiled.simd_math import (
     store_padded,
     where_above,
 )
-from trellisd.emissions.normal.densities import LOG_ROOT_TWO_PI, triangle
+from trellisd.emissions.normal.densities import triangle
+from trellisd.emissions.special import LOG_ROOT_TWO_PI
 from trellisd.emissions.tables import LOWEST_SCORE
 
 _WIDE = 1e6  # the prior's variance, in units of one step's noise

@@ -31,14 +31,14 @@ class NormalLearner(Learner):
 
     options: ClassVar[tuple[Option, ...]] = (COVARIANCE,)
     prior_fields: ClassVar[tuple[str, ...]] = ("mean", "mean_weight", "scale", "degrees_of_freedom")
+    renamed: tuple[tuple[str, str], ...] = (("variances", "covariances"),)
     order = 0
     component_axis: tuple[int, ...] = ()
 
     def __init__(self, request: Request, states: int) -> None:
         super().__init__(request, states)
         width, count, cells = self.width, states * self.components, (states, *self.component_axis)
-        default = kind_of(request.start) if request.start else "diagonal" if width == 1 else "full"
-        self.kind = read_choice(request.options.get("covariance", default), "covariance", KINDS)
+        self.kind = self._read_kind()
         self.correlated = KINDS.index(self.kind) < DIAGONAL
         self.shapes = {
             "means": (*cells, width),
@@ -49,7 +49,11 @@ class NormalLearner(Learner):
         self._inputs = inputs = 1 + self.order * width
         triangle, size = width * (width + 1) // 2, inputs + width
         variances = (count * triangle, triangle, count * width, count)[KINDS.index(self.kind)]
-        self.free_parameters = count * width * inputs + variances
+        self.freedom = {
+            "means": count * width,
+            "slopes": count * width * (inputs - 1),
+            "covariances": variances,
+        }
         # What one component needs for a covariance that is not singular.
         self._least_readings = inputs + (width if self.kind == "full" else 1)
         self._partial = np.count_nonzero(self._presence == PARTIAL)
@@ -59,6 +63,11 @@ class NormalLearner(Learner):
         filling = self._partial * width ** (2 + self.correlated)
         self.work = count * (self.steps * step + filling + update)
         self.room = count * size * size
+
+    def _read_kind(self) -> str:
+        start, options = self.request.start, self.request.options
+        default = kind_of(start) if start else "diagonal" if self.width == 1 else "full"
+        return read_choice(options.get("covariance", default), "covariance", KINDS)
 
     @cached_property
     def _presence(self) -> Ints:
@@ -82,7 +91,9 @@ class NormalLearner(Learner):
 
     @cached_property
     def standard(self) -> Standardised:
-        return Standardised.of(self.readings, one_scale=self.kind == "spherical")
+        # Centring would mix a held intercept with the slopes.
+        centred = not (self.order and "means" in self.held)
+        return Standardised.of(self.readings, self.kind == "spherical", centred)
 
     @cached_property
     def guard(self) -> VarianceGuard:
@@ -109,6 +120,7 @@ class NormalLearner(Learner):
             partial=bool(self._partial),
             bounds=self.request.series.bounds,
             floors=self.guard.floors,
+            **{f"holds_{name}": name in self.held for name in ("means", "slopes", "covariances")},
             **(self._inverse_wishart_prior() if self.request.smoothing is None else {}),
         )
 
@@ -151,6 +163,8 @@ class NormalLearner(Learner):
         return np.concatenate([means, np.log(deviations), correlations, slopes], axis=-1)
 
     def collapse(self, parameters: Parameters) -> Collapse | None:
+        if "covariances" in self.held:
+            return None
         width, usage = self.width, parameters["usage"].reshape(-1)
         covariances = parameters["covariances"].reshape(-1, width, width)
         if self.kind == "tied":
@@ -167,17 +181,18 @@ class NormalLearner(Learner):
         covariances += extra[:, :, None] * np.eye(self.width)
 
     def from_fields(self, emission: Any) -> Parameters:
-        means = (emission.means - self.standard.centres) / self.standard.scales
-        return {"means": means, "covariances": self.standard_covariances(emission)}
+        spreads = emission.variances if emission.covariances is None else emission.covariances
+        return self.standardised(emission.means, spreads)
 
-    def standard_covariances(self, emission: Any) -> Floats:
-        covariances, scales = emission.covariances, self.standard.scales
-        if covariances is None:
-            covariances = emission.variances[..., None] * np.eye(self.width)
-        standard: Floats = covariances / np.outer(scales, scales)
+    def standardised(self, means: Floats, spreads: Floats) -> Parameters:
+        """`spreads` are variances or covariances."""
+        if spreads.shape == means.shape:
+            spreads = spreads[..., None] * np.eye(self.width)
+        scales = self.standard.scales
+        standard = spreads / np.outer(scales, scales)
         if np.diagonal(standard, axis1=-2, axis2=-1).min() < 1e-100:
             raise out_of_proportion("start")
-        return standard
+        return {"means": (means - self.standard.centres) / scales, "covariances": standard}
 
     def to_fields(self, parameters: Parameters) -> Parameters:
         scales, covariances = self.standard.scales, parameters["covariances"]
@@ -188,8 +203,8 @@ class NormalLearner(Learner):
 
     def emission(self, fields: Parameters, **options: Any) -> Any:
         """It records the kind of covariance only where its fields do not show it."""
-        implied = ["diagonal"] * ("variances" in fields or self.width == 1) + ["full"]
-        return super().emission(fields, covariance=None if self.kind in implied else self.kind)
+        implied = ["diagonal"] * ("covariances" not in fields or self.width == 1) + ["full"]
+        return super().emission(fields, **{} if self.kind in implied else {"covariance": self.kind})
 
 
 @kernel

@@ -7,7 +7,7 @@ covariance from an inverse Wishart law, and then the coefficients from a matrix 
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutCube, OutFloats, OutMatrix, Random, routine
+from trellisd.compiled import Floats, OutCube, OutFloats, OutMatrix, Random, inline, routine
 from trellisd.emissions.draws import gamma
 from trellisd.emissions.matrices import draw_inverse_wishart, factor, hold_above, sweep
 from trellisd.emissions.normal.structs import DIAGONAL, SPHERICAL, TIED, Components, Regression
@@ -29,7 +29,7 @@ def update_regressions(
         now.usage[component] = moments[component, 0, 0]
         if draw:
             _add_prior(data, now, component, moments[component])
-        _regress(moments[component], inputs, noise)
+        _regress(data, moments[component], inputs, noise)
 
     together = count if data.covariance == TIED else 1
     for first in range(0, count, together):
@@ -39,13 +39,14 @@ def update_regressions(
         if seen < _UNUSED and not draw:
             continue
         covariance = covariances[first]
-        for i in range(width):
-            for j in range(i + 1):
-                scatter = data.scatter_prior[i * width + j] if draw else 0.0
-                for component in range(first, first + together):
-                    scatter += moments[component, inputs + i, inputs + j]
-                covariance[i, j] = covariance[j, i] = scatter
-        _covariance_from_scatter(data, covariance, seen, least, root, random, draw)
+        if not data.holds_covariances:
+            for i in range(width):
+                for j in range(i + 1):
+                    scatter = data.scatter_prior[i * width + j] if draw else 0.0
+                    for component in range(first, first + together):
+                        scatter += moments[component, inputs + i, inputs + j]
+                    covariance[i, j] = covariance[j, i] = scatter
+            _covariance_from_scatter(data, covariance, seen, least, root, random, draw)
         if draw:
             factor(covariance, least, root)
         for component in range(first, first + together):
@@ -55,9 +56,17 @@ def update_regressions(
             if draw:
                 _add_noise(moments[component], root, noise, random)
             for i in range(width):
-                now.means[component, i] += moments[component, 0, inputs + i]
+                if _is_free(data, 0):
+                    now.means[component, i] += moments[component, 0, inputs + i]
                 for p in range(1, inputs):
-                    now.slopes[component, i, p - 1] += moments[component, p, inputs + i]
+                    if _is_free(data, p):
+                        now.slopes[component, i, p - 1] += moments[component, p, inputs + i]
+
+
+@inline
+def _is_free(data: Regression, given: int) -> bool:
+    """Whether the coefficients of an input are fitted."""
+    return not (data.holds_slopes if given else data.holds_means)
 
 
 @routine
@@ -66,6 +75,8 @@ def _add_prior(data: Regression, now: Components, component: int, sums: OutMatri
     width, weight = data.width, data.mean_weight
     inputs, means, slopes = 1 + data.order * width, now.means[component], now.slopes[component]
     for p in range(inputs):
+        if not _is_free(data, p):
+            continue
         sums[p, p] += weight
         for i in range(width):
             gap = -slopes[i, p - 1] if p else data.mean_prior[i] - means[i]
@@ -76,14 +87,15 @@ def _add_prior(data: Regression, now: Components, component: int, sums: OutMatri
 
 
 @routine
-def _regress(sums: OutMatrix, inputs: int, sizes: OutFloats) -> None:
-    """Sweep the inputs out of moments that are given below the diagonal."""
+def _regress(data: Regression, sums: OutMatrix, inputs: int, sizes: OutFloats) -> None:
+    """Sweep the free inputs out of moments that are given below the diagonal."""
     for i in range(len(sums)):
         sizes[i] = sums[i, i]
         for j in range(i):
             sums[j, i] = sums[i, j]
     for p in range(inputs):
-        sweep(sums, p, 1e-13 * sizes[p])
+        if _is_free(data, p):
+            sweep(sums, p, 1e-13 * sizes[p])
 
 
 @routine

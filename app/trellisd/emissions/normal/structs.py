@@ -23,6 +23,9 @@ class Regression(Struct):
     partial: bool  # whether any is PARTIAL
     bounds: Sizes  # where each sequence starts, then T
     floors: Floats  # D: the least variance of a feature, given those before it
+    holds_means: bool  # at their present values
+    holds_slopes: bool
+    holds_covariances: bool
     # The normal-inverse-Wishart prior, which only Gibbs sampling uses.
     mean_prior: Floats  # D
     mean_weight: float

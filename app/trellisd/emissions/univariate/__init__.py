@@ -4,6 +4,6 @@ Such a family supplies its density, a sampler and a rough guess. EM and Gibbs sa
 nothing more: both take Newton steps on that density.
 """
 
-from trellisd.emissions.univariate.family import Coordinate, Univariate
+from trellisd.emissions.univariate.family import Coordinate, Univariate, UnivariateLearner
 
-__all__ = ["Coordinate", "Univariate"]
+__all__ = ["Coordinate", "Univariate", "UnivariateLearner"]

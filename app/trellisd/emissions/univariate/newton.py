@@ -46,9 +46,14 @@ class Columns(Struct):
     tabulate: int  # the addresses of the family's kernels
     log_density: int
     entries: int
-    logged: Ints  # P: whether the coordinate is the parameter's logarithm
+    logged: Ints  # P: whether the coordinate is a logarithm
+    location: int  # which coordinate moves the readings, or -1
+    circular: bool  # whether they are angles
+    powers: Floats  # P x P: from the coordinates to the parameters, or to their logarithms
+    inverse: Floats  # and back
+    held: Ints  # P: whether the parameter must stay as it is
     limits: Floats  # P x 2: the least and the greatest coordinate
-    scale: int  # which parameter is a deviation, or -1
+    scale: int  # which coordinate is a deviation, or -1
     floors: Floats  # D: its least square, in `units`
     units: Floats
     prior_means: Floats  # P x D
@@ -96,15 +101,27 @@ def update(
             usage = max(usage, weight)
             own = values[state * width + feature :: states * width]
             for p in range(count):
-                point[p] = math.log(own[p]) if data.logged[p] else own[p]
+                point[p] = 0.0
+                for q in range(count):
+                    value = math.log(max(own[q], 1e-300)) if data.logged[q] else own[q]
+                    point[p] += data.inverse[p * count + q] * value
                 point[p] = min(max(point[p], _least(data, p)), data.limits[2 * p + 1])
             if draw:
                 _metropolis(data, point, weight, random)
             elif weight > 1e-9:
                 _climb(data, point, weight)
             for p in range(count):
-                own[p] = math.exp(point[p]) if data.logged[p] else point[p]
+                if not data.held[p]:
+                    own[p] = _parameter(data, point, p)
         values[state - states] = usage
+
+
+@routine
+def _parameter(data: Columns, point: Floats, p: int) -> float:
+    value = 0.0
+    for q in range(len(point)):
+        value += data.powers[p * len(point) + q] * point[q]
+    return math.exp(value) if data.logged[p] else value
 
 
 @routine
@@ -131,7 +148,10 @@ def _least(data: Columns, p: int) -> float:
 @routine
 def _unit(data: Columns, point: Floats, p: int) -> float:
     """A change of the coordinate that changes the density markedly."""
-    return 1.0 if data.logged[p] else math.exp(point[data.scale])
+    if p != data.location:
+        return 1.0
+    unit = math.exp(point[data.scale] - data.logged[p] * point[p])
+    return min(unit, 1.0) if data.logged[p] or data.circular else unit
 
 
 @routine(allocates=True)
@@ -140,7 +160,7 @@ def _log_likelihoods(data: Columns, points: Matrix) -> OutFloats:
     parameters, table = np.empty((len(data.logged), count, 1)), new_table(count, data.entries)
     for at in range(count):
         for p in range(len(data.logged)):
-            parameters[p, at, 0] = math.exp(points[at, p]) if data.logged[p] else points[at, p]
+            parameters[p, at, 0] = _parameter(data, points[at], p)
     _tabulate_at(data.tabulate, parameters, table)
     totals, scores = np.zeros(count), np.empty((_BLOCK, count))
     for first in range(0, data.size, _BLOCK):
@@ -161,8 +181,8 @@ def _expand(
 ) -> float:
     """f at `point`. Sets the Newton `step`, and the Cholesky `root` of the curvature."""
     count = len(point)
-    # The point itself, a pair either side along each axis, and one off each pair of axes.
-    points, reach = np.empty((1 + 2 * count + count * (count - 1) // 2, count)), np.empty(count)
+    # The point itself, and a pair either side along each axis and each diagonal.
+    points, reach = np.empty((1 + count * (count + 1), count)), np.empty(count)
     for p in range(count):
         reach[p] = (point[p] + _STEP * _unit(data, point, p)) - point[p]
         for at in range(len(points)):
@@ -172,7 +192,8 @@ def _expand(
         points[1 + 2 * p, p], points[2 + 2 * p, p] = point[p] + reach[p], point[p] - reach[p]
         for q in range(p):
             points[at, p], points[at, q] = point[p] + reach[p], point[q] + reach[q]
-            at += 1
+            points[at + 1, p], points[at + 1, q] = point[p] - reach[p], point[q] - reach[q]
+            at += 2
     f, curvature, at = _log_likelihoods(data, points), np.empty((count, count)), 1 + 2 * count
     reached = f[0]
     for p in range(count):
@@ -180,8 +201,9 @@ def _expand(
         step[p] = (up - down) / (2 * reach[p])
         curvature[p, p] = (2 * f[0] - up - down) / reach[p] ** 2
         for q in range(p):
-            curvature[p, q] = (up + f[1 + 2 * q] - f[0] - f[at]) / (reach[p] * reach[q])
-            at += 1
+            axes = (up + down - 2 * f[0]) + (f[1 + 2 * q] + f[2 + 2 * q] - 2 * f[0])
+            curvature[p, q] = (axes - (f[at] + f[at + 1] - 2 * f[0])) / (2 * reach[p] * reach[q])
+            at += 2
         if draw:
             sd = data.prior_sds[p * data.width + data.feature]
             z = (point[p] - data.prior_means[p * data.width + data.feature]) / sd
@@ -193,8 +215,23 @@ def _expand(
             for q in range(count):
                 if q != p:
                     curvature[max(p, q), min(p, q)] = 0.0
+    _hold(data, point, weight, curvature)
     _solve(data, point, weight, curvature, step, root)
     return float(reached)
+
+
+@routine
+def _hold(data: Columns, point: Floats, weight: float, curvature: OutMatrix) -> None:
+    """Make f so steep along each held parameter that a step leaves it alone."""
+    count = len(point)
+    for held in range(count):
+        powers, steepness = data.powers[held * count :], 0.0
+        for p in range(count):
+            if data.held[held] and powers[p]:
+                steepness = max(steepness, 1e8 * (weight + 1) / _unit(data, point, p) ** 2)
+        for p in range(count):
+            for q in range(p + 1):
+                curvature[p, q] += steepness * powers[p] * powers[q]
 
 
 @routine(allocates=True)

@@ -128,6 +128,8 @@ def _update(
     for at in range(0, len(learners), 5):
         own = values[learners[at + 3] : learners[at + 4]]
         update_at(learners[at + 2], learners[at], own, responsibilities, room.path, random, draw)
+    for at in range(len(objective.held)):
+        values[objective.held[at]] = objective.held_values[at]
 
 
 @routine

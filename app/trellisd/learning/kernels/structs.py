@@ -19,6 +19,8 @@ class Objective(Struct):
     tolerance: float
     concentrations: Floats  # V: a and b of each prior x^(a-1) exp(-b x), or 0 where there is none
     exposures: Floats
+    held: Sizes  # the places of the values that `fixed` holds
+    held_values: Floats
 
 
 class Jumps(Struct):
