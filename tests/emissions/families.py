@@ -29,7 +29,7 @@ EXAMPLES = {
     },
     "gamma": {"shapes": [[0.7, 30], [6, 50]], "scales": [[2, 0.1], [3, 0.15]]},
     "lognormal": {"log_means": [[-1, 3], [2, 2]], "log_variances": [[0.5, 0.1], [0.3, 0.2]]},
-    "von_mises": {"means": [[3, -1], [0.5, 1]], "concentrations": [[2, 0.8], [40, 5]]},
+    "von_mises": {"means": [[-3, -1], [0.5, 1]], "concentrations": [[2, 0.8], [40, 5]]},
     "negative_binomial": {"means": [[5, 12], [30, 100]], "dispersions": [[3, 5], [4, 10]]},
     "bernoulli": {"probabilities": [[0.1, 0.8, 0.95], [0.9, 0.3, 0.1]]},
 }
