@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-SUITES = ["decoders", "features", "models", "fitting", "wire", "files", "startup"]
+SUITES = ["decoders", "features", "models", "fitting", "timed", "wire", "files", "startup"]
 
 
 def main(suites: list[str]) -> None:

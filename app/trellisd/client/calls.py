@@ -13,6 +13,7 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
+from trellisd.checks import is_list
 from trellisd.client.encoding import (
     document,
     fields,
@@ -120,6 +121,8 @@ def fit(
 ) -> Call[replies.Fit]:
     """A model learnt from sequences of readings. An exception from `progress` cancels the fit."""
     listed = None if sequences is None else [sequence(data) for data in sequences]
+    if is_list(options.get("times")):
+        options["times"] = [listed_times(each) for each in options["times"]]
     return _post("fit", replies.Fit, fields(sequences=listed, **options), progress)
 
 

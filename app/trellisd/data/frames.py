@@ -1,6 +1,7 @@
 """The columns of pandas, Polars and Arrow frames, through Narwhals."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import narwhals as nw
@@ -38,6 +39,11 @@ class Frame:
         if cells.dtype.is_numeric() and not too_long:
             return cells.cast(nw.Float64).to_numpy()
         return _listed(cells)
+
+    def without(self, names: Collection[str]) -> Any:
+        """The native frame less those columns, or None if it has no others."""
+        kept = [label for label in self.labels if label not in names]
+        return self._frame.select(kept).to_native() if kept else None
 
 
 def open_times(native: Any) -> tuple[Any, Any, bool] | None:

@@ -74,13 +74,15 @@ class Columns:
 class Series:
     """`values` is T x D, with NaN for what is missing. A symbol is held as its code.
 
-    Several sequences lie end to end, with `lengths` steps each. None means one sequence.
+    Several sequences lie end to end, with `lengths` steps each. None means one sequence. In a
+    fit, a sequence also begins anew at each of the rows in `breaks`.
     """
 
     values: NDArray[np.float64]
     columns: Columns
     lengths: Sequence[int] | None = None
     times: Times | None = None
+    breaks: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -92,8 +94,9 @@ class Series:
 
     @property
     def bounds(self) -> NDArray[np.int64]:
-        """The first row of each sequence that has any, and then T."""
-        return np.cumsum([0, *filter(None, self.lengths or [len(self)])], dtype=np.int64)
+        """The first row of each sequence that has any, with the breaks among them, and then T."""
+        bounds = np.cumsum([0, *filter(None, self.lengths or [len(self)])], dtype=np.int64)
+        return bounds if self.breaks is None else np.union1d(bounds, self.breaks)
 
     def locate(self, row: int) -> tuple[int, int]:
         """The sequence that holds `row`, and the step that it is there."""
@@ -106,7 +109,7 @@ class Series:
         if list(places) == list(range(self.columns.width)):
             return self
         values = self.values.take(places, axis=1)
-        return Series(values, self.columns.taken(places), self.lengths, self.times)
+        return Series(values, self.columns.taken(places), self.lengths, self.times, self.breaks)
 
     def divided(self, widths: Sequence[int]) -> list["Series"]:
         """The first `widths[0]` columns, the next `widths[1]`, and so on."""

@@ -1,5 +1,6 @@
 """Covariates, which readings carry after their features."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from trellisd.hmm.rates import LARGEST
 
 def with_covariates(features: Columns | None, names: tuple[str, ...]) -> Columns:
     """The columns of a reading: any `features`, and then the covariates."""
-    own = Columns.of_numbers(len(names), names)
+    own = Columns((None,) * len(names), names, frozenset(range(len(names))))  # true counts as 1
     if features is None:
         return own
     if not features.names:
@@ -20,12 +21,16 @@ def with_covariates(features: Columns | None, names: tuple[str, ...]) -> Columns
             "Readings carry covariates by name, so their features need names too. Give the "
             'emission "features".'
         )
-    if both := [name for name in names if name in features.names]:
+    check_apart(features.names, names)
+    return Columns.joined([features, own])
+
+
+def check_apart(features: Sequence[Any], names: tuple[str, ...]) -> None:
+    if both := [name for name in names if name in features]:
         raise InvalidRequest(
             f"{shown(both[0])} is both a feature and a covariate, but a reading cannot explain "
             "the move into its own step. Use it as one of them."
         )
-    return Columns.joined([features, own])
 
 
 def filled(covariates: Series, first_step: int = 0, last: Floats | None = None) -> Matrix:

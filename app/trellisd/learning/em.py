@@ -120,7 +120,7 @@ class Search:
         if task.start:
             first = np.zeros(len(task.labels), bool)
             first[task.bounds[:-1]] = True
-            moves = task.start.transitions[np.roll(task.labels, 1), task.labels]
+            moves = task.chain.allowed(task.start)[np.roll(task.labels, 1), task.labels]
             possible = np.where(first, task.start.initial[task.labels], moves) > 0
             if task.start.emission:
                 scores = task.start.emission.score_series(task.series)

@@ -5,9 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trellisd.data import Clock
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning import bayes
+from trellisd.learning.covariates import take_covariates
 from trellisd.learning.fixed import read_fixed
 from trellisd.learning.labels import NO_LABELS, read_labels, read_lengths, read_states
 from trellisd.learning.options import read_options
@@ -15,6 +17,7 @@ from trellisd.learning.progress import Monitor, Progress
 from trellisd.learning.readings import read_training
 from trellisd.learning.result import Fit
 from trellisd.learning.selection import Problem
+from trellisd.learning.spacing import read_spacing
 
 # Optima within this much log-likelihood of the best hold enough of the posterior to get a chain.
 _RIVAL = 5.0
@@ -24,6 +27,12 @@ def fit(
     sequences: Any = None,
     *,
     labels: Any = None,
+    times: Any = None,
+    timed: bool | None = None,
+    timezone: str | None = None,
+    time_unit: str | None = None,
+    max_gap: float | None = None,
+    covariates: Any = None,
     emission: Any = None,
     states: Any = None,
     method: str | None = None,
@@ -48,6 +57,9 @@ def fit(
     `emission` is a family's name or `{"type": ..., options}`. `states` is a count, a list of ids,
     or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". With "bayes", `initial` is
     "learn" or "stationary". `fixed` lists fields of `start` to hold. None is always the default.
+
+    `times` has a list for each sequence. Unless they are evenly spaced or `timed` is false, the
+    model gets `transition_rates`. `covariates` names values in the readings that change the moves.
 
     `progress` is called about ten times a second, maybe from other threads. If it raises, the fit
     stops and raises the same. A fit that needs more than `max_work` (rough nanoseconds of CPU) or
@@ -75,10 +87,21 @@ def fit(
         raise InvalidRequest("There is nothing to learn from. Give sequences, labels or both.")
     lengths = None if sequences is None else read_lengths(sequences, "sequences")
     known = NO_LABELS if labels is None else read_labels(labels, lengths)
-    if sequences is None and not known.names:
-        raise InvalidRequest("Every label is null, so there is nothing to learn from.")
     lengths = lengths or list(map(len, labels))
+    clock = Clock(timezone, time_unit)
+    spacing = read_spacing(sequences, lengths, start, times, timed, max_gap, clock)
+    sequences, drivers = take_covariates(sequences, covariates, emission, start)
+    if options.bayes and (drivers or spacing.gaps is not None):
+        mend = "leave covariates out" if drivers else "set timed to false"
+        raise InvalidRequest(
+            "A Bayesian fit cannot learn moves that depend on times or covariates. "
+            f"Use method 'em', or {mend}."
+        )
+    if sequences is None and not known.names:
+        besides = " The readings hold nothing but covariates." * bool(drivers)
+        raise InvalidRequest(f"Every label is null, so there is nothing to learn from.{besides}")
     training = read_training(emission, sequences, lengths, start, known, options, held)
+    training = training.under(spacing, drivers)
     counts, names = read_states(states, known, start.states if start else None)
 
     if max(lengths) == 1 < counts[-1]:

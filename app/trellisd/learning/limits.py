@@ -2,6 +2,7 @@
 
 from trellisd.cores import available_cores
 from trellisd.errors import InvalidRequest, TooLarge
+from trellisd.hmm import HMM
 from trellisd.learning import bayes
 from trellisd.learning.em import Schedule
 from trellisd.learning.labels import Labels
@@ -13,7 +14,7 @@ _MEND = "Use fewer steps, states, features, restarts, iterations or draws."
 
 
 def plan_fit(
-    training: Training, counts: range, labels: Labels, has_start: bool, options: Options
+    training: Training, counts: range, labels: Labels, start: HMM | None, options: Options
 ) -> dict[int, Schedule]:
     """A schedule for each of the state `counts` that the data can support."""
     known = labels.complete
@@ -32,11 +33,12 @@ def plan_fit(
                     f"readings, and {usable} can be used. Give more data, or use fewer states or "
                     "fewer parameters."
                 )
-        size, counted = Size.of(training.series, states, learners), known
+        chain = training.chain(states, start, options.smoothing)
+        size, counted = Size.of(training.series, chain, learners), known
         counted &= all(learner.countable for learner in learners)
         unmixed = all(learner.components == 1 for learner in learners)
         single, each = (
-            (has_start and not options.restarts) or (unmixed and (known or states == 1)),
+            (start is not None and not options.restarts) or (unmixed and (known or states == 1)),
             size.cycle_work(not counted),
         )
         schedules[states] = schedule = Schedule.of(options, states, each, budget, single)

@@ -14,10 +14,15 @@ from trellisd.emissions.learner import Learner, Request
 from trellisd.emissions.parameters import read_choice, read_flag
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
+from trellisd.hmm.covariates import with_covariates
 from trellisd.learning import brackets
+from trellisd.learning.chains import ChainLearner
+from trellisd.learning.conditions import Conditions
 from trellisd.learning.glitches import find_glitches
 from trellisd.learning.labels import Labels
 from trellisd.learning.options import Options
+from trellisd.learning.spacing import Spacing
+from trellisd.learning.varying_chains import VaryingChainLearner
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,29 @@ class Training:
     family: type[Emission] | None
     requests: dict[str, Request]
     fixed: dict[str, Any] = field(default_factory=dict)  # see `read_fixed`
+    conditions: Conditions | None = None  # of moves that differ from step to step
+
+    def under(self, spacing: Spacing, covariates: Series | None) -> "Training":
+        """Begun anew after long gaps, and with what the moves depend on."""
+        series, requests, conditions = self.series, self.requests, None
+        if spacing.breaks is not None:
+            series = replace(series, breaks=spacing.breaks)
+            requests = {
+                prefix: replace(request, series=replace(request.series, breaks=spacing.breaks))
+                for prefix, request in requests.items()
+            }
+        if covariates and self.family:
+            with_covariates(series.columns, covariates.columns.names or ())  # as the model will
+        if covariates or spacing.gaps is not None:
+            # Moves that are held are those where the covariates are 0, which must then stay put.
+            centred = not self.fixed.keys() & {"transitions", "transition_rates"}
+            conditions = Conditions(spacing, covariates, series.bounds, centred)
+        return replace(self, series=series, requests=requests, conditions=conditions)
+
+    def chain(self, states: int, start: HMM | None, smoothing: float) -> ChainLearner:
+        if self.conditions is None:
+            return ChainLearner(states, self.series, start)
+        return VaryingChainLearner(states, self.series, start, self.conditions, smoothing)
 
     def learners(self, states: int) -> list[Learner]:
         return [request.family.new_learner(request, states) for request in self.requests.values()]

@@ -41,7 +41,7 @@ def _renumber(task: Task, draws: Matrix, judged: int) -> None:
     chain, *factors = task.split(draws)
     for arrays in chain, *factors:
         _reorder(arrays.values(), orders)
-    _reorder([chain["transitions"].swapaxes(1, 2)], orders)
+    _reorder([array.swapaxes(1, 2) for name, array in chain.items() if name != "initial"], orders)
     for at, (learner, arrays) in enumerate(zip(task.learners, factors, strict=True), 1):
         if learner.components == 1 or learner.held:
             continue
@@ -66,13 +66,14 @@ def assess(
     """Make the model, and score the data with that very model."""
     fields = fields | task.outliers
     fields |= {name: held for name, held in task.training.fixed.items() if name in fields}
-    model = HMM(task.ids, fields["transitions"], fields.get("initial"), task.emission(fields))
+    model = HMM(task.ids, emission=task.emission(fields), **task.chain.model_arguments(fields))
     log_likelihood, usage = _score(task, model)
     seen = sum(learner.request.features_seen for learner in task.learners)
     size = np.count_nonzero(seen) or np.count_nonzero(task.labels >= 0)
     aic = 2 * task.free_parameters - 2 * log_likelihood
     bic = task.free_parameters * math.log(size) - 2 * log_likelihood
     warnings = doubts.little_used(task, usage) + warnings + doubts.far_outliers(task)
+    warnings += task.chain.doubts()
     return Fit(
         model, log_likelihood, aic, bic, stopped == "converged", stopped, iterations, warnings
     )
@@ -80,15 +81,16 @@ def assess(
 
 def _score(task: Task, model: HMM) -> tuple[float, Floats]:
     """The log-likelihood of the readings and labels together, and each state's share of steps."""
-    labels, firsts, emission = task.labels, task.bounds[:-1], model.emission
+    labels, emission = task.labels, model.emission
     if emission:
         scores = emission.score_series(task.series)
     else:
         scores = np.zeros((0 if task.known else len(task.series), task.states))
     if task.known:
-        costs = model.transition_costs[np.roll(labels, 1), labels]
-        costs[firsts] = model.initial_costs[labels[firsts]]
-        total = (scores[np.arange(len(labels)), labels].sum() if emission else 0) - costs.sum()
+        moves = task.chain.path_logs(model, labels)
+        if moves.min() == -np.inf:  # under rates that are held, a long stay can underflow
+            raise task.impossible(int(moves.argmin()))
+        total = (scores[np.arange(len(labels)), labels].sum() if emission else 0) + moves.sum()
         return float(total), np.bincount(labels, minlength=task.states).astype(np.float64)
     if len(labels):
         scores[(labels[:, None] >= 0) & (labels[:, None] != np.arange(task.states))] = -np.inf

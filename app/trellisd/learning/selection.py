@@ -44,7 +44,7 @@ class Problem:
     def solve(self, training: Training, guess: Callable[[int], Ints] | None = None) -> Best:
         """`guess` gives a path to climb from, for a number of states, in place of a search."""
         rows: list[Selection] = []
-        plan = plan_fit(training, self.counts, self.labels, self.start is not None, self.options)
+        plan = plan_fit(training, self.counts, self.labels, self.start, self.options)
         for states, schedule in plan.items():
             path = self.labels.indices(self.ids(states)) if self.labels.complete else None
             path = guess(states) if guess and path is None else path

@@ -18,13 +18,13 @@ from trellisd.emissions.parameters import read_prior
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.hmm.chain import stationary_distributions
-from trellisd.learning.kernels.chain import count_chain
+from trellisd.learning.chains import ChainLearner, ChainRoom
 from trellisd.learning.kernels.cycle import cycle
 from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import Monitor
 from trellisd.learning.readings import Training
-from trellisd.trellis.forward_backward import Workspace, filter_states, filtered
+from trellisd.trellis.forward_backward import Workspace
 
 _TOLERANCE = 1e-4  # in log-likelihood, which has no unit
 
@@ -39,24 +39,25 @@ class Size(NamedTuple):
     values: int  # in one run
     emission_work: float
     room: int  # the numbers that the learners hold for each thread
+    chain_work: float
 
     @classmethod
-    def of(cls, series: Series, states: int, learners: list[Learner]) -> "Size":
-        values = states + states * states + sum(learner.size for learner in learners)
+    def of(cls, series: Series, chain: ChainLearner, learners: list[Learner]) -> "Size":
+        states, values = chain.states, chain.size + sum(learner.size for learner in learners)
         work, room = sum(each.work for each in learners), sum(each.room for each in learners)
-        room += len(series) * states * (len(learners) > 1)
-        return cls(
-            len(series), series.columns.width, len(series.bounds) - 1, states, values, work, room
-        )
+        room += chain.room + len(series) * states * (len(learners) > 1)
+        shape = len(series), series.columns.width, len(chain.bounds) - 1, states
+        return cls(*shape, values, work, room, chain.work)
 
     def cycle_work(self, hidden: bool = True) -> float:
         """Rough nanoseconds of one cycle. Known states need no forward-backward."""
         step = 6 + 4 * self.states + self.states**2 / 8 if hidden else 3
-        return 1500 + self.steps * step + self.emission_work + 30 * self.states**2
+        chain = 30 * self.states**2 + self.chain_work * (1 if hidden else 2)  # it climbs further
+        return 1500 + self.steps * step + self.emission_work + chain
 
 
 class _Thread(NamedTuple):
-    work: Workspace
+    chain: ChainRoom
     room: Room
     kernels: list[Kernels]
 
@@ -76,18 +77,18 @@ class Task:
         self.training, self.ids, self.labels = training, ids, labels
         self.start, self.options, self.monitor = start, options, monitor
         self.series, self.states = training.series, len(ids)
-        self.bounds, self.learners = self.series.bounds, training.learners(self.states)
+        self.chain = training.chain(self.states, start, options.smoothing)
+        self.bounds, self.learners = self.chain.bounds, training.learners(self.states)
         self.components = max([1, *(learner.components for learner in self.learners)])
         self.known = bool(len(labels) and labels.min() >= 0)
         self.counted = self.known and all(learner.countable for learner in self.learners)
-        self.size = Size.of(self.series, self.states, self.learners)
+        self.size = Size.of(self.series, self.chain, self.learners)
         self.work = self.size.cycle_work()
-        self._chain = {"initial": (self.states,), "transitions": (self.states, self.states)}
-        sizes = [self.states + self.states**2, *(learner.size for learner in self.learners)]
+        sizes = [self.chain.size, *(learner.size for learner in self.learners)]
         self._spans = list(pairwise(accumulate(sizes, initial=0)))
         self.outliers: dict[str, Any] = {}  # those fields of the model, once they are known
         self._held = [
-            set(training.fixed) & set(self._chain),
+            set(training.fixed) & set(self.chain.shapes),
             *(each.held for each in self.learners),
         ]
         self.held = self._marks(self._held) > 0
@@ -107,6 +108,8 @@ class Task:
             tolerance=default_tolerance if options.tolerance is None else options.tolerance,
             concentrations=concentrations,
             exposures=exposures,
+            chain_size=self.chain.size,
+            ridge=self.chain.ridge,
             held=np.flatnonzero(self.held),
             held_values=self.start_values[self.held] if start else np.empty(0),
         )
@@ -128,19 +131,22 @@ class Task:
         return self.options.initial == "stationary"
 
     def _chain_priors(self) -> Matrix:
-        options, priors = self.options, np.zeros((2, self._spans[0][1]))
+        options, chain, priors = self.options, self.chain, np.zeros((2, self.chain.size))
         if self.stationary and options.priors.get("initial") is not None:
             raise InvalidRequest("priors.initial needs initial 'learn'. Set that, or leave it out.")
-        for name, array in split(priors[0], self._chain).items():
-            default = 1.0 if options.bayes else options.smoothing
-            array[:] = read_prior(options.priors.get(name), f"priors.{name}", default, array.shape)
+        counts, exposures = (split(row, chain.shapes) for row in priors)
+        default = 1.0 if options.bayes else options.smoothing
+        for name, marks in chain.has_prior().items():
+            given, array = options.priors.get(name), counts[name]
+            array[:] = marks * read_prior(given, f"priors.{name}", default, array.shape)
             if self.start:
-                array *= getattr(self.start, name) > 0
+                array *= self.split(self.start_values)[0][name] > 0
+        exposures[chain.moves][:] = chain.exposures(counts[chain.moves])
         return priors
 
     def split(self, values: Floats) -> list[Parameters]:
         """Views of the chain's arrays and of each learner's. `values` may have leading axes."""
-        shapes = [self._chain, *(learner.shapes for learner in self.learners)]
+        shapes = [self.chain.shapes, *(learner.shapes for learner in self.learners)]
         spans = zip(self._spans, shapes, strict=True)
         return [split(values[..., a:b], each) for (a, b), each in spans]
 
@@ -157,8 +163,9 @@ class Task:
     @cached_property
     def neutral(self) -> Floats:
         """Values of states that are all like the data as a whole."""
-        chain = dict.fromkeys(self._chain, np.array(1 / self.states))
-        values = self._joined([chain, *(learner.neutral() for learner in self.learners)])
+        values = self._joined(
+            [self.chain.neutral(), *(learner.neutral() for learner in self.learners)]
+        )
         values[self.held] = self.objective.held_values
         return values
 
@@ -177,13 +184,14 @@ class Task:
 
     @cached_property
     def start_values(self) -> Floats:
-        chain = {name: getattr(self.start, name) for name in self._chain}
+        chain = self.chain.start_arrays()
         return self._joined([chain, *(learner.start or {} for learner in self.learners)])
 
     @cached_property
     def has_prior(self) -> Floats:
         """1 for each value that is a probability or a rate, and else 0."""
-        return self._marks([self._chain, *(learner.gamma_priors() for learner in self.learners)])
+        marks = self._marks([(), *(learner.gamma_priors() for learner in self.learners)])
+        return marks + self._joined([self.chain.has_prior(), *[{}] * len(self.learners)])
 
     def _marks(self, names: Sequence[Iterable[str]]) -> Floats:
         """1 for the values of the named arrays, of the chain and of each learner."""
@@ -195,8 +203,8 @@ class Task:
         marks = self.objective.concentrations.copy()
         marks[self.held] = self.objective.held_values
         chain, *factors = self.split(marks)
-        moves = chain["transitions"]
-        own = [np.diagonal(moves), *[chain["initial"]] * (not self.stationary)]
+        moves = np.dstack([array for name, array in chain.items() if name != "initial"])
+        own = [np.diagonal(moves).T, *[chain["initial"]] * (not self.stationary)]
         for arrays in *factors, *self.split(self.objective.exposures)[1:]:
             own += [array.reshape(self.states, array[0].size) for array in arrays.values()]
         rows, groups, leaders = np.column_stack(own), np.arange(self.states), list[int]()
@@ -215,11 +223,11 @@ class Task:
     @cached_property
     def free_parameters(self) -> int:
         """A zero of `start` is not free, and nor is `initial` where it is the stationary law."""
-        first, row = self.states * self.stationary, self.states - 1
+        first = self.states * self.stationary
         ruled_out = (
             (self.start_values == 0) & ~self.held if self.start else np.zeros_like(self.held)
         )
-        chain = {"initial": row * (not self.stationary), "transitions": self.states * row}
+        chain = self.chain.freedom() | ({"initial": 0} if self.stationary else {})
         freedoms = zip([chain, *(each.freedom for each in self.learners)], self._held, strict=True)
         free = sum(
             count for each, held in freedoms for name, count in each.items() if name not in held
@@ -229,7 +237,7 @@ class Task:
     def summaries(self, draws: Matrix) -> Cube:
         """Draws x states x numbers that tell states apart."""
         if not self.learners:
-            return np.diagonal(self.split(draws)[0]["transitions"], axis1=1, axis2=2)[:, :, None]
+            return self.chain.summaries(self.split(draws)[0])
         return np.dstack([learner.summaries(own) for learner, own in self._each(draws)])
 
     def collapses(self, values: Floats) -> list[Collapse | None]:
@@ -245,7 +253,7 @@ class Task:
 
     def fields(self, values: Floats) -> Parameters:
         """By the names and in the units of a model."""
-        fields = self.split(values)[0]
+        fields = self.chain.to_fields(self.split(values)[0])
         for prefix, (learner, own) in zip(self.training.requests, self._each(values), strict=True):
             fields |= {prefix + name: array for name, array in learner.to_fields(own).items()}
         return fields
@@ -280,34 +288,35 @@ class Task:
         self._idle.append(thread)
 
     def _new_thread(self) -> _Thread:
-        work = Workspace(self.states, [0] if self.counted else self.bounds)
+        chain = self.chain.new_room(self.counted, self.objective)
         kernels = [learner.kernels() for learner in self.learners]
         spans = zip(kernels, self._spans[1:], strict=True)
         room = Room(
             learners=np.array(
                 [[*map(address_of, k), *span] for k, span in spans], np.int64
             ).ravel(),
-            spare=np.empty(len(work.scores) if len(kernels) > 1 else 0),
+            spare=np.empty(len(chain.work.scores) if len(kernels) > 1 else 0),
             path=self.labels.copy() if self.known else np.empty(len(self.series), np.int32),
-            counts=np.empty(self._spans[0][1]),
+            counts=np.empty(self.states + self.states**2),
+            **chain.fields,
         )
-        return _Thread(work, room, kernels)
+        return _Thread(chain, room, kernels)
 
     def release(self) -> None:
         self._idle.clear()
 
     def count_along(self, run: Run, path: Ints, picks: list[Ints]) -> None:
         """Set `run` from the state that `path` gives each step, or each learner's component."""
-        count_chain(self.objective, run.values, path, NO_RANDOM)
-        with self._thread() as (_, _, kernels):
+        with self._thread() as (chain, _, kernels):
+            self.chain.count(self.objective, chain, run.values, path, rough=not self.known)
             for at, (a, b) in enumerate(self._spans[1:]):
                 self.learners[at].count(kernels[at], run.values[a:b], picks[at])
         run.values[self.held] = self.objective.held_values
 
     def cycle(self, run: Run, times: int, random: np.random.Generator | None = None) -> None:
         """Iterations of EM, or with `random`, sweeps of Gibbs sampling."""
-        with self._thread() as (work, room, _):
-            self._cycle(run, work, room, times, random)
+        with self._thread() as (chain, room, _):
+            self._cycle(run, chain.work, room, times, random)
 
     def _cycle(
         self, run: Run, work: Workspace, room: Room, times: int, random: np.random.Generator | None
@@ -319,7 +328,7 @@ class Task:
 
     def weigh_states(self, run: Run) -> tuple[Matrix, Matrix]:
         """The scores and the responsibilities under `run`, both T x K."""
-        with self._thread() as (work, room, _):
+        with self._thread() as ((work, *_), room, _):
             self._cycle(self.new_run(run.values), work, room, 1, None)
             shape = -1, self.states
             return work.scores.reshape(shape).copy(), work.responsibilities.reshape(shape).copy()
@@ -332,10 +341,8 @@ class Task:
 
     def filter(self, model: HMM, scores: Matrix) -> tuple[float, Floats]:
         """The log-likelihood, and how many of the steps each state explains."""
-        with self._thread() as (work, _, _):
-            work.scores[:] = scores.ravel()
-            total = filter_states(work, model.initial, model.transitions.ravel())
-            return total, np.ones(len(scores)) @ filtered(work)
+        with self._thread() as (chain, _, _):
+            return self.chain.filter(model, chain, scores)
 
     def impossible(self, row: int) -> InvalidRequest:
         sequence, step = self.series.locate(row)

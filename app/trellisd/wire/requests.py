@@ -81,6 +81,20 @@ class FitRequest(Request):
             "The known state of each step. Alone, they fit a Markov chain.",
         ),
     ] = None
+    times: Annotated[
+        Any, described(list[list[float | str]] | None, "For each sequence, the time of each step.")
+    ] = None
+    timed: Annotated[
+        bool | None, about("Whether to learn `transition_rates`. By default, if gaps are uneven.")
+    ] = None
+    timezone: Annotated[str | None, about("Of times with no offset; UTC by default.")] = None
+    time_unit: Annotated[
+        Literal["s", "ms", "us", "ns"] | None, about("Turns times that are numbers into seconds.")
+    ] = None
+    max_gap: Annotated[Weight | None, about("A sequence begins anew after a longer gap.")] = None
+    covariates: Annotated[
+        list[str] | None, about("Values that the readings carry, and that change the moves.")
+    ] = None
     emission: Annotated[Any, described(FIT_EMISSION)] = None
     states: Annotated[Any, described(Positive | list[Id] | StateRange | None)] = None
     method: Annotated[Any, described(Literal["em", "bayes"])] = "em"

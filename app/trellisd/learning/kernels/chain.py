@@ -5,9 +5,22 @@ import math
 import numpy as np
 
 from trellisd.compiled import Floats, Ints, OutFloats, Random, Sizes, inline, kernel, routine
+from trellisd.compiled.addresses import by_address
 from trellisd.emissions.draws import gamma, update_rows
 from trellisd.hmm.chain import solve_stationary
 from trellisd.learning.kernels.structs import Objective
+
+
+@by_address
+def make_matrices_at(kernel: int, design: int, values: Floats) -> None:
+    """`varying.make_matrices`, which is compiled only for fits that need it."""
+
+
+@by_address
+def update_moves_at(
+    kernel: int, design: int, values: OutFloats, counts: Floats, slack: float
+) -> None:
+    """`varying.update_moves`, likewise."""
 
 
 @kernel(allocates=True)

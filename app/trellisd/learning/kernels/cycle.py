@@ -17,10 +17,20 @@ import numpy as np
 from trellisd.compiled import Floats, OutFloats, Random, kernel, routine
 from trellisd.emissions.draws import update_rows
 from trellisd.emissions.learner import score_at, update_at
-from trellisd.learning.kernels.chain import clear, copy, count_moves, draw_stationary, weighted_logs
+from trellisd.learning.kernels.chain import (
+    clear,
+    copy,
+    count_moves,
+    draw_stationary,
+    make_matrices_at,
+    update_moves_at,
+    weighted_logs,
+)
 from trellisd.learning.kernels.jumps import log_weight, propose, put_in_order
 from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
 from trellisd.trellis.forward_backward import Workspace, draw_path, filter_states, smooth
+
+_SLACK = 0.1  # an M-step that has to climb leaves about this share of its gain to the next
 
 
 @kernel(allocates=True)
@@ -36,7 +46,7 @@ def cycle(
 ) -> int:
     """Improve or redraw `run`. EM stops early once converged. Gives an impossible step, or -1."""
     states, values = objective.states, run.values
-    transitions = values[states : states + states * states]
+    transitions = room.matrices if len(room.chain) else values[states : states + states * states]
     for _ in range(times):
         if draw and objective.known:
             if not objective.counted:
@@ -85,6 +95,9 @@ def _score(objective: Objective, values: OutFloats, work: Workspace, room: Room)
 def _filter(objective: Objective, values: OutFloats, work: Workspace, room: Room) -> float:
     states = objective.states
     _score(objective, values, work, room)
+    if len(room.chain):
+        make_matrices_at(room.chain[1], room.chain[0], values[states : objective.chain_size])
+        return filter_states(work, values[:states], room.matrices)
     return filter_states(work, values[:states], values[states : len(room.counts)])
 
 
@@ -116,12 +129,17 @@ def _update(
     if draw:
         count_moves(states, objective.bounds, room.path, counts)
     else:
-        copy(work.transition_counts, counts[states:])
+        if not len(room.chain):
+            copy(work.transition_counts, counts[states:])
         for first in objective.bounds[:-1]:
             for state in range(states):
                 counts[state] += responsibilities[first * states + state]
     if draw and objective.stationary:
         draw_stationary(objective, values, counts, random)
+    elif len(room.chain):
+        update_rows(values[:states], counts, objective.concentrations, 1, random, False)
+        moves = values[states : objective.chain_size]
+        update_moves_at(room.chain[2], room.chain[0], moves, work.transition_counts, _SLACK)
     else:  # `initial` is one more row
         rows = values[: len(counts)]
         update_rows(rows, counts, objective.concentrations, 1 + states, random, draw)
@@ -146,6 +164,8 @@ def _log_prior(objective: Objective, values: Floats) -> float:
     total = weighted_logs(objective.concentrations, values)
     for at in range(len(values)):
         total -= objective.exposures[at] * values[at]
+    for at in range(objective.states + objective.states**2, objective.chain_size):
+        total -= objective.ridge * values[at] ** 2 / 2
     return total
 
 

@@ -1,6 +1,7 @@
 """What the cycle works on, for T steps and K states. Arrays are flat.
 
-A run's V `values` are `initial` (K), `transitions` (K x K), and then those of each learner.
+A run's V `values` are `initial` (K), the transitions or rates (K x K), any effects of covariates
+(K x K x C), and then those of each learner.
 """
 
 from trellisd.compiled import Floats, Ints, OutFloats, OutInts, Sizes
@@ -19,6 +20,8 @@ class Objective(Struct):
     tolerance: float
     concentrations: Floats  # V: a and b of each prior x^(a-1) exp(-b x), or 0 where there is none
     exposures: Floats
+    chain_size: int  # how many of the values are the chain's
+    ridge: float  # the precision of each effect's normal prior
     held: Sizes  # the places of the values that `fixed` holds
     held_values: Floats
 
@@ -54,3 +57,5 @@ class Room(Struct):
     spare: OutFloats  # T x K, for the scores of any learner but the first
     path: OutInts  # T
     counts: OutFloats  # K starts, then K x K moves
+    chain: Sizes  # if moves vary: the addresses of a `Design` and its two kernels; else empty
+    matrices: Floats  # and the stack of matrices that those make
