@@ -9,7 +9,15 @@ import numpy as np
 
 from benchmarks.decoders import sticky_problem
 from benchmarks.measure import Row, best_times, duration
-from trellisd import DistanceCost, FixedLagDecoder, GivenCost, MatrixCost, SwitchCost, decode_path
+from trellisd import (
+    HMM,
+    DistanceCost,
+    FixedLagDecoder,
+    GivenCost,
+    MatrixCost,
+    SwitchCost,
+    decode_path,
+)
 from trellisd.trellis import Settings, decode
 
 LAGGED = [{"pin_commits": True}, {"early_commit": True}, {"confidence": True}, {"min_duration": 5}]
@@ -90,10 +98,27 @@ def structured(states: int = 1_024, steps: int = 200) -> Iterator[Row]:
             )
 
 
+def surprise(states: int) -> Iterator[Row]:
+    moves, means = sticky_problem(states, 1)[1], 2.0 * np.arange(states)
+    emission = {"type": "gaussian", "means": means, "variances": np.ones(states)}
+    model = HMM.from_dict({"transitions": moves, "emission": emission})
+    readings = model.sample(400_000 // states, seed=0).observations
+    for where, call, steps in [
+        ("full path", partial(decode_path, readings), len(readings)),
+        ("lag 8", partial(decode_path, readings, lag=8), len(readings)),
+        ("lag 8, pushed alone", partial(stream, readings[:2_000], 8), 2_000),
+    ]:
+        on, off = partial(call, model=model, surprise=True), partial(call, model=model)
+        row = beside(f"`surprise`, {states} states, {where}, per step", on, off, "off", steps)
+        yield replace(row, target=2, at_most=True)
+
+
 def rows() -> Iterator[Row]:
     yield from settings(8, 50_000)
     yield from settings(256, 4_000)
     yield from structured()
+    yield from surprise(4)
+    yield from surprise(64)
     for steps in (2_000, 20_000):
         yield from candidate_lists(steps)
     for steps in (20_000, 200_000):

@@ -45,7 +45,10 @@ def tune(
     """
     lag = settings.pop("lag", None)
     base = replace(
-        Settings.from_dict(settings | {"lag": lag or 0}), explain=False, confidence=False
+        Settings.from_dict(settings | {"lag": lag or 0}),
+        explain=False,
+        confidence=False,
+        surprise=False,
     )
     if lag is not None:
         if lags is not None:

@@ -9,7 +9,7 @@ import pytest
 import trellisd
 from tests.servers import free_port
 from trellisd.client import AsyncClient, Client, Unreachable, calls
-from trellisd.errors import InvalidRequest, NoPath, NotFound, Unauthorized
+from trellisd.errors import InvalidRequest, NoPath, NotFound, TooLarge, Unauthorized
 
 SWITCH = {"type": "switch", "cost": 1}
 SCORES = np.random.default_rng(0).normal(size=(40, 3))
@@ -181,3 +181,15 @@ def test_tuning_is_the_same_here_and_there(client):
 def test_the_client_loads_no_compiler():
     code = "import sys, trellisd.client; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_surprise_and_drawn_paths_are_those_of_the_library(client, model):
+    asked = {"surprise": True, "paths": 3, "seed": 4}
+    local = trellisd.posterior(READINGS, model=trellisd.HMM.from_dict(model), **asked)
+    served = client.posterior(READINGS, model=model, **asked)
+    assert (served.surprise, served.paths) == (local.surprise, local.paths)
+    assert client.decode_batch([READINGS], model=model, surprise=True)[0].surprise == local.surprise
+    batches = client.stream(iter(READINGS), model=model, lag=500, surprise=True).batches()
+    assert [each for batch in batches for each in batch.surprise] == local.surprise
+    with pytest.raises(TooLarge, match="values to generate"):
+        client.posterior(READINGS, model=model, paths=10**30)

@@ -91,10 +91,19 @@ def tune(
 
 
 def posterior(
-    data: Any, form: Form | None = None, *, forecast: int = 0, **settings: Any
+    data: Any,
+    form: Form | None = None,
+    *,
+    forecast: int = 0,
+    paths: int | None = None,
+    seed: int | None = None,
+    **settings: Any,
 ) -> Call[replies.Posterior]:
-    """The probability of each state at each step, and for `forecast` steps ahead."""
-    body = _with_steps(data, form, forecast=forecast, **settings)
+    """The probability of each state at each step, and for `forecast` steps ahead.
+
+    `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
+    """
+    body = _with_steps(data, form, forecast=forecast, paths=paths, seed=seed, **settings)
     return _post("posterior", replies.Posterior, body)
 
 

@@ -203,13 +203,14 @@ class Ledger:
         """The reply without the commits that came before a reconnection."""
         seen = self._committed - reply.first_index
         state_ids = reply.state_ids[seen:]
-        has_new_preview = reply.preview is not None and reply.next_index > self.furthest
+        new = max(reply.next_index - self.furthest, 0)  # steps that no earlier reply took in
+        surprise = reply.surprise and reply.surprise[len(reply.surprise) - new :]
         self.furthest = max(self.furthest, reply.next_index)
-        if not (state_ids or has_new_preview):
+        if not (state_ids or surprise or (new and reply.preview is not None)):
             return None
         first = self._committed
         self._committed += len(state_ids)
         self._untaken += len(state_ids) or 1
         breaks = [index for index in reply.breaks if index >= first]
         steps = reply.steps and reply.steps[seen:]
-        return Commits(first, state_ids, breaks, reply.next_index, steps, reply.preview)
+        return Commits(first, state_ids, breaks, reply.next_index, steps, reply.preview, surprise)

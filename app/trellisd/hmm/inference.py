@@ -18,22 +18,32 @@ from trellisd.trellis import (
     estimate_smoothing,
     forward_backward,
 )
+from trellisd.trellis.forward_backward.surprise import listed
 from trellisd.trellis.steps import read_some
 from trellisd.wire.replies import Forecast as Forecast
 from trellisd.wire.replies import Posterior as Posterior
 
 _PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}
+_PATH_WORK = 20_000  # nanoseconds to draw a path, however short
 
 
 def posterior(
-    data: Any, form: Form | None = None, *, forecast: int = 0, **settings: Any
+    data: Any,
+    form: Form | None = None,
+    *,
+    forecast: int = 0,
+    paths: int = 0,
+    seed: int | None = None,
+    **settings: Any,
 ) -> Posterior:
     """The probability of each state at each step, and for `forecast` steps after the last.
 
     `data` is the readings of a `model`, T x K scores, or lists of candidates from among `states`.
     The keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
+    `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
     """
     checked, forecast = Settings.from_dict(settings), read_count(forecast, "forecast")
+    paths, seed = read_count(paths, "paths"), None if seed is None else read_count(seed, "seed")
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
@@ -46,22 +56,35 @@ def posterior(
             "A posterior has a column for each of the fixed states. "
             "Set states to all the ids that the candidates use."
         )
-    result, ahead = forward_backward(checked, steps, form), None
+    result, ahead = forward_backward(checked, steps, form, paths, seed), None
     if forecast and checked.model:
         ahead = _forecast(cast(HMM, checked.model), readings, result.filtered[-1], forecast)
     elif forecast:
         ahead = _forecast_by_costs(checked, steps, form, forecast)
     ids = checked.state_set.ids if checked.state_set else map(str, range(result.filtered.shape[1]))
-    return Posterior(tuple(ids), *result, ahead)
+    answer = Posterior(tuple(ids), result.log_likelihood, result.filtered, result.smoothed, ahead)
+    if result.surprise is not None:
+        answer.surprise = listed(result.surprise)
+    if paths:
+        answer.paths = np.array(answer.states, object)[result.paths].tolist()
+    return answer
 
 
-def estimate_posterior(settings: Settings, data: Any, form: Form, forecast: int) -> Estimate:
+def estimate_posterior(
+    settings: Settings, data: Any, form: Form, forecast: int, paths: int
+) -> Estimate:
     cost, model = estimate_smoothing(settings, data, form), settings.model
     symbols = model.emission.columns.symbols if isinstance(model, HMM) and model.emission else ()
     generated = min(forecast, 2**62) * (
         max(cost.states, 1) + sum(len(each) if each else 1 for each in symbols)
     )
-    return cost._replace(work=cost.work + generated * cost.states, generated=generated)
+    paths = min(paths, 2**62)
+    work = (
+        cost.work
+        + generated * cost.states
+        + paths * (_PATH_WORK + 10 * (cost.cells + cost.states**2))
+    )
+    return cost._replace(work=work, generated=generated + paths * max(cost.steps, 1))
 
 
 def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -> Forecast:

@@ -99,6 +99,8 @@ class Session:
                 whole.breaks += part.breaks
                 if whole.steps is not None:
                     whole.steps += part.steps or []
+                if whole.surprise is not None:
+                    whole.surprise += part.surprise or []
                 whole.next_index, whole.preview = part.next_index, part.preview
         except Exception:
             self.decoder = before
@@ -122,5 +124,6 @@ def _reply(kind: type[Reply], commits: Any, **more: Any) -> Reply:
         commits.next_index,
         commits.steps,
         commits.preview,
+        commits.surprise,
         **more,
     )

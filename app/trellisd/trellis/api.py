@@ -12,6 +12,7 @@ from trellisd.cores import available_cores, map_on_cores
 from trellisd.errors import InvalidRequest, TrellisError
 from trellisd.trellis.committer import fixed_lag_path
 from trellisd.trellis.estimate import estimate
+from trellisd.trellis.forward_backward import surprises
 from trellisd.trellis.full_path import full_path, full_paths
 from trellisd.trellis.path import Path, reply_cost
 from trellisd.trellis.sequence import read_sequence
@@ -58,9 +59,10 @@ def decode(settings: Settings, data: Any, form: Form | None = None) -> Path:
     if settings.preview:
         raise InvalidRequest("preview needs a stream. Leave it out, or open a stream.")
     layout, scores, steps = read_sequence(settings, data, form)
-    if settings.lag is None:
-        return full_path(settings, layout, scores, steps)
-    return fixed_lag_path(settings, layout, scores, steps)
+    path = (full_path if settings.lag is None else fixed_lag_path)(settings, layout, scores, steps)
+    if settings.surprise and settings.model:
+        path.surprises = surprises(settings.model, layout.by_state(scores, 0, steps))
+    return path
 
 
 def decode_many(settings: Settings, sequences: Sequence[tuple[Form | None, Any]]) -> list[Path]:
@@ -104,6 +106,7 @@ def _decode_joined(
         or settings.lag is not None
         or settings.n_best > 1
         or settings.confidence
+        or settings.surprise
         or settings.preview
         or callable(settings.transition)
         or (settings.scorer and settings.scorer.history)

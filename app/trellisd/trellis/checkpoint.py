@@ -20,6 +20,7 @@ from trellisd.trellis.transitions import GraphCost, MatrixCost
 
 _FORMAT = b"\x01"
 _CHECKSUM = 8
+_FIRST_FIELDS = 10  # of a `Snapshot`
 # The settings that format 1 always hashes, in this order. To change it would void every token.
 _FIRST_SETTINGS = (
     "states",
@@ -62,6 +63,8 @@ class Snapshot(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     readings: bytes = b""
     # [id, score, value] for each candidate of that step, or None for fixed states.
     candidates: list[tuple[str, float, float | list[float] | None]] | None = None
+    # Later fields are written only if one is in use, so that a release without them reads the rest.
+    belief: bytes = b""  # the row of the filter behind `surprise`
 
 
 def blank_snapshot(settings: Settings) -> Snapshot:
@@ -122,6 +125,8 @@ def token_length(settings: Settings, states: int, listing: int = 0) -> int:
     `listing` is from `listing_bytes`, if the steps are lists of candidates.
     """
     numbers = states * settings.min_duration * (1 + settings.confidence)
+    if settings.surprise and settings.model:
+        numbers += len(settings.model.states)
     if emission := settings.model and settings.model.emission:
         numbers += emission.history * emission.width
     return (8 * numbers + listing + 128) * 4 // 3
@@ -135,7 +140,8 @@ def listing_bytes(settings: Settings, candidates: int, id_bytes: int, numbers: i
 
 
 def write_token(snapshot: Snapshot) -> str:
-    body = msgspec.msgpack.encode(snapshot)
+    values = msgspec.structs.astuple(snapshot)
+    body = msgspec.msgpack.encode(values if any(values[_FIRST_FIELDS:]) else values[:_FIRST_FIELDS])
     return base64.urlsafe_b64encode(_FORMAT + _checksum(body) + body).decode()
 
 

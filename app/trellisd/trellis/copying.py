@@ -14,7 +14,14 @@ def copy_decoder(decoder: FixedLagDecoder) -> FixedLagDecoder:
     """It takes `decoder.nbytes`: the settings, and all that they hold, are shared."""
     settings = decoder.settings
     emission = settings.model and settings.model.emission
-    shared = [settings, settings.moves, settings.state_set, emission, *settings.layouts.values()]
+    shared = [
+        settings,
+        settings.moves,
+        settings.state_set,
+        settings.model,
+        emission,
+        *settings.layouts.values(),
+    ]
     duplicate: FixedLagDecoder = _copy(decoder, {id(each): each for each in shared})
     return duplicate
 

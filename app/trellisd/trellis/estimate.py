@@ -5,6 +5,7 @@ from typing import Any
 from trellisd.trellis.committer import fixed_lag_cost
 from trellisd.trellis.cost import Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import pass_work
+from trellisd.trellis.forward_backward.surprise import surprise_cost
 from trellisd.trellis.full_path import full_path_cost
 from trellisd.trellis.path import reply_cost
 from trellisd.trellis.sequence import measure
@@ -26,7 +27,11 @@ def estimate(
         decoding = full_path_cost(settings, shape, step, summing)
     else:
         decoding = fixed_lag_cost(settings, shape, step, summing, held)
-    return add_up(shape, step + summing, reading, decoding, reply_cost(settings, shape.steps))
+    costs = [reading, decoding, reply_cost(settings, shape.steps)]
+    if settings.surprise and settings.model:
+        kept = min(held + shape.steps, settings.lag or 0) + 1
+        costs.append(surprise_cost(shape, len(settings.model.states), kept))
+    return add_up(shape, step + summing, *costs)
 
 
 def _step_work(settings: Settings, shape: Shape) -> float:

@@ -13,6 +13,7 @@ from trellisd.trellis.checkpoint import Checkpoint, Snapshot
 from trellisd.trellis.committer import UNLIMITED, Committer
 from trellisd.trellis.cost import Estimate
 from trellisd.trellis.estimate import estimate
+from trellisd.trellis.forward_backward.surprise import Filter, listed
 from trellisd.trellis.history import History
 from trellisd.trellis.kernels.records import SLOT
 from trellisd.trellis.lattice import Lattice, as_candidates
@@ -51,6 +52,7 @@ class FixedLagDecoder:
         self._width = len(settings.state_set.ids) if settings.state_set else 0
         scorer = settings.scorer
         self._history = History(scorer) if scorer and scorer.history else None
+        self._filter = Filter(settings.model) if settings.surprise and settings.model else None
         self._last_taken = 1
         self._finished = False
         if checkpoint is not None:
@@ -69,7 +71,8 @@ class FixedLagDecoder:
             return 0
         layout = self._committer.layout
         own = layout.nbytes if isinstance(layout, Lattice) else 0
-        return self._committer.nbytes + own + (self._history.nbytes if self._history else 0)
+        kept = sum(each.nbytes for each in (self._history, self._filter) if each)
+        return self._committer.nbytes + own + kept
 
     def estimate(self, steps: Any, form: Form | None = None) -> Estimate:
         """What `extend` would take, at most."""
@@ -122,6 +125,11 @@ class FixedLagDecoder:
             self._committer, self._width = committer, width
             self.next_index += taken
             commits = self._report(table, committer.tip.breaks > breaks)
+            if self._filter:
+                end = committer.window.end
+                scores = committer.layout.by_state(scores.ravel(), end - taken, end)
+                waiting = self.next_index - self.first_index
+                commits.surprise = listed(self._filter.take(scores, waiting))
         finally:
             # Keep the room for a message only while the client sends more of that size.
             if taken != self._last_taken or (taken > 1 and committer.nbytes > _KEPT_BYTES):
@@ -159,7 +167,8 @@ class FixedLagDecoder:
         preview = None
         if settings.preview:
             preview = committer.layout.names(committer.preview()[:, SLOT]) if committer else []
-        return Commits(first, ids, breaks, self.next_index, records, preview)
+        surprise: Any = [] if self._filter else None
+        return Commits(first, ids, breaks, self.next_index, records, preview, surprise)
 
     def checkpoint(self) -> Checkpoint:
         """A token from which any process, under the same settings, continues bit for bit."""
@@ -177,6 +186,9 @@ class FixedLagDecoder:
                 snapshot.readings = tokens.pack(
                     self._history.before(self.next_index - self.first_index)
                 )
+            if self._filter:
+                waiting = self.next_index - self.first_index
+                snapshot.belief = tokens.pack(self._filter.row_before(waiting))
             if isinstance(layout, Lattice):
                 snapshot.candidates = [(c.id, c.score, c.value) for c in layout.step(t)]
         return Checkpoint(snapshot.next_index, tokens.write_token(snapshot))
@@ -212,6 +224,8 @@ class FixedLagDecoder:
         except (InvalidRequest, NoPath):
             raise tokens.damaged() from None
         if self._history and not self._history.restore(tokens.unpack(snapshot.readings)):
+            raise tokens.damaged()
+        if self._filter and not self._filter.restore(tokens.unpack(snapshot.belief)):
             raise tokens.damaged()
         committer.restore(snapshot, row, alpha)
         self._committer = committer

@@ -47,7 +47,14 @@ class Lattice(TrellisLayout):
         return max((starts[t + 1] - starts[t] for t in range(first, end)), default=0)
 
     def slots(self, path: NDArray[np.int32]) -> NDArray[Any]:
-        return self.starts(len(path)) + path
+        return self.starts(path.shape[-1]) + path
+
+    def by_state(self, scores: NDArray[np.float64], first: int, end: int) -> NDArray[np.float64]:
+        starts, moves = self.moves.starts[first : end + 1], self.moves
+        spread = np.full((end - first, moves.stride), -math.inf)
+        steps = np.arange(end - first).repeat(np.diff(starts))
+        spread[steps, moves.keys[starts[0] : starts[-1]]] = scores
+        return spread.ravel()
 
     @property
     def nbytes(self) -> int:

@@ -66,6 +66,10 @@ class TrellisLayout:
     def slots(self, path: NDArray[np.int32]) -> NDArray[Any]:
         return path
 
+    def by_state(self, scores: NDArray[np.float64], first: int, end: int) -> NDArray[np.float64]:
+        """The scores of these steps, with a place for each of the fixed states at every step."""
+        return scores
+
     def names(self, slots: NDArray[Any]) -> list[str]:
         ids = self.ids
         return [ids[int(slot)] for slot in slots.tolist()]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.trellis.cost import Cost
+from trellisd.trellis.forward_backward.surprise import listed
 from trellisd.trellis.kernels.forward import OVERFLOW
 from trellisd.trellis.kernels.records import (
     COLUMNS,
@@ -75,6 +76,7 @@ class Path:
 
     alternatives: Sequence["Path"] = ()
     confidences: NDArray[np.float64] | None = None
+    surprises: NDArray[np.float64] | None = None  # `surprise` as an array, with NaN for None
 
     def __init__(
         self,
@@ -133,6 +135,11 @@ class Path:
         table, confident = self._table(), self.confidences is not None
         return read_records(self._layout, table, 0, self.breaks, confident)[1]
 
+    @cached_property
+    def surprise(self) -> list[float | None] | None:
+        """With that setting, -log p(step | earlier steps), or None where no path reaches a step."""
+        return None if self.surprises is None else listed(self.surprises)
+
     def to_dict(self) -> dict[str, Any]:
         """The reply of `POST /v1/decode`. `msgspec.json.encode` writes its records."""
         records = {"steps": self.steps} if self._settings.explain else {}
@@ -147,4 +154,6 @@ class Path:
                 {"state_ids": path.state_ids, "total_score": path.total_score}
                 for path in self.alternatives
             ]
+        if self.surprises is not None:
+            reply["surprise"] = self.surprise
         return reply

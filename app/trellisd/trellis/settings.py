@@ -21,7 +21,7 @@ from trellisd.trellis.transitions import (
     read_transition,
 )
 
-_FLAGS = ("pin_commits", "explain", "early_commit", "preview", "confidence")
+_FLAGS = ("pin_commits", "explain", "early_commit", "preview", "confidence", "surprise")
 _ENDLESS = 2**60  # larger counts mean the same, and would not fit a kernel's integers
 
 
@@ -42,6 +42,7 @@ class Settings:
     confidence: bool = False
     min_duration: int = 1
     n_best: int = 1
+    surprise: bool = False
 
     # None when the steps themselves tell the states.
     state_set: States | None = field(init=False, repr=False)
@@ -80,6 +81,8 @@ class Settings:
                 raise InvalidRequest(f"{name} needs a lag. Set lag, or leave {name} out.")
         if self.n_best > 1 and self.lag is not None:
             raise InvalidRequest("n_best needs the full path. Leave out lag, or n_best.")
+        if self.surprise and self.model is None:
+            raise InvalidRequest("surprise needs a model. Give one, or leave surprise out.")
         if self.model is not None:
             if not hasattr(self.model, "initial_costs"):
                 raise InvalidRequest(f"model is {shown(self.model)}. Use HMM.from_dict(document).")

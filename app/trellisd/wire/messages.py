@@ -13,6 +13,7 @@ from trellisd.wire.replies import (
     Record,
     Records,
     StepAtFault,
+    Surprise,
 )
 from trellisd.wire.schema import Count, Reply, Request, about, described
 from trellisd.wire.settings import Settings
@@ -113,6 +114,7 @@ class Commits(Reply, gc=False):
     next_index: NextIndex
     steps: Records = None
     preview: Annotated[list[str] | None, about("The best guess for the later steps.")] = None
+    surprise: Surprise = None
 
     def records(self) -> list[Record]:
         """`steps`, or without `explain`, records that hold no scores."""

@@ -47,6 +47,10 @@ class Record(Reply, gc=False):
 
 Records = Annotated[list[Record] | None, about("Absent with `explain: false`.")]
 Breaks = Annotated[list[Count], about("The steps where a segment restarted.")]
+Surprise = Annotated[
+    list[float | None] | None,
+    about("For each step taken in, -log p(step | earlier steps); `null` if no path reaches it."),
+]
 
 
 class Alternative(Reply):
@@ -60,6 +64,7 @@ class Path(Reply):
     breaks: Breaks
     steps: Records = None
     alternatives: Annotated[list[Alternative] | None, about("With `n_best`, best first.")] = None
+    surprise: Surprise = None
 
 
 class Paths(Reply):
@@ -96,6 +101,8 @@ class Posterior(Reply):
     filtered: Annotated[np.ndarray, described(Matrix, "Steps x states, given the steps so far.")]
     smoothed: Annotated[np.ndarray, described(Matrix, "Steps x states, given all steps.")]
     forecast: Forecast | None = None
+    surprise: Surprise = None
+    paths: Annotated[list[list[str]] | None, about("The state ids of each drawn path.")] = None
 
 
 class Sample(Reply):

@@ -43,6 +43,8 @@ class PosteriorRequest(DecodeRequest):
     """`states` with `scores` or `steps`, or `model` with `observations`."""
 
     forecast: Annotated[Count, about("How many steps to look ahead.")] = 0
+    paths: Annotated[Count, about("How many paths to draw, given all the steps.")] = 0
+    seed: Seed = None
 
 
 class SampleRequest(Request):

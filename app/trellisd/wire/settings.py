@@ -82,3 +82,6 @@ class Settings(Request, kw_only=True):
     ] = False
     min_duration: Annotated[Any, described(Positive, "The shortest run of one id.")] = 1
     n_best: Annotated[Any, described(Positive, "How many paths to find; not with a lag.")] = 1
+    surprise: Annotated[
+        Any, described(bool, "Add -log p(step | earlier steps) for each step. It needs a model.")
+    ] = False

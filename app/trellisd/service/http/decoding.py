@@ -6,6 +6,7 @@ from trellisd import hmm, trellis
 from trellisd.errors import InvalidRequest, TrellisError, shown
 from trellisd.hmm.inference import estimate_posterior
 from trellisd.service.admission.calls import admit, admit_decodes
+from trellisd.service.admission.sizes import state_bytes
 from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model, read_settings
 from trellisd.trellis import Form, Path
@@ -58,15 +59,17 @@ def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
 
 def posterior(document: dict[str, Any], context: CallContext) -> AdmittedCall:
-    ahead = PosteriorRequest.read(document).forecast
-    document.pop("forecast", None)
+    request = PosteriorRequest.read(document)
+    options = {name: getattr(request, name) for name in ("forecast", "paths", "seed")}
+    document = {name: value for name, value in document.items() if name not in options}
     form, data = take_steps(document)
     _look_up_model(document, context)
     # It builds the same tables as `confidence` does.
     settings = read_settings(document | {"confidence": True}, context.find_model)
-    cost = estimate_posterior(settings, data, form, ahead)
-    work = admit(context.limits, cost, settings, values=2 * cost.cells)
-    return AdmittedCall(work, lambda: hmm.posterior(data, form, forecast=ahead, **document))
+    cost = estimate_posterior(settings, data, form, request.forecast, request.paths)
+    text = min(request.paths, 2**62) * cost.steps * state_bytes(settings) // 2
+    work = admit(context.limits, cost, settings, values=2 * cost.cells, text=text)
+    return AdmittedCall(work, lambda: hmm.posterior(data, form, **options, **document))
 
 
 def _read_sequence(number: int, sequence: Any) -> tuple[Form, Any]:

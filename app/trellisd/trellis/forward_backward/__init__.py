@@ -32,6 +32,9 @@ holds the index of the one that leads into each step.
 `confidences` along a path. A stream, whose steps arrive one by one, calls `extend_alpha`,
 `update_beta` and `confidence_of` from compiled code.
 
+**For surprise**, which needs only the forward pass: `surprises(model, scores)`, or a `Filter` for
+steps that arrive one by one.
+
 `estimate_smoothing` and `pass_work` say what a decode's and a stream's use of it cost.
 
 The products above underflow within a few hundred steps. The private modules each avoid that in
@@ -40,6 +43,7 @@ their own way, and this package picks the fastest that is exact for the input:
     _one_vector   up to 8 states and no move ruled out; a row is rescaled when it grows small
     _scaled       any chain; rows are normalised, and only a very unlikely state is kept as a log
     _logs         any transition, candidate lists and minimum durations; all in logarithms
+    _surprise     the forward pass alone, with the same bits however the steps are cut into calls
 """
 
 from trellisd.trellis.forward_backward._logs import confidence_of, extend_alpha, update_beta
@@ -56,9 +60,11 @@ from trellisd.trellis.forward_backward.smoothing import (
     forward_backward,
     pass_work,
 )
+from trellisd.trellis.forward_backward.surprise import Filter, surprises
 from trellisd.trellis.forward_backward.workspace import Workspace
 
 __all__ = [
+    "Filter",
     "Smoothing",
     "Workspace",
     "confidence_of",
@@ -71,5 +77,6 @@ __all__ = [
     "forward_backward",
     "pass_work",
     "smooth",
+    "surprises",
     "update_beta",
 ]

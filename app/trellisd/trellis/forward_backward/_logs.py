@@ -12,8 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine, simd, simd_math
+from trellisd.compiled import (
+    Floats,
+    Ints,
+    OutFloats,
+    OutInts,
+    Random,
+    inline,
+    kernel,
+    routine,
+    simd,
+    simd_math,
+)
 from trellisd.compiled.simd import LANES
+from trellisd.trellis.forward_backward._scaled import draw
 from trellisd.trellis.kernels.entry import list_offers
 from trellisd.trellis.kernels.forward import (
     COMEBACK,
@@ -350,3 +362,23 @@ def smooth(
     for t in range(len(path)):
         confidence[t] = confidence_of(moves, alpha, beta, t, path[t])
     return steps, DONE, log_scale
+
+
+@kernel
+def draw_path(
+    moves: Moves, alpha: Floats, scratch: OutFloats, random: Random, path: OutInts
+) -> None:
+    """Fill `path` with candidates drawn together from their posterior. There are no layers."""
+    for t in range(len(path) - 1, -1, -1):
+        row = alpha[nodes_of(moves, t)]
+        shares = scratch[: len(row)]
+        fill(shares, -INF)
+        if t + 1 < len(path):
+            list_offers(moves, t + 1, row, path[t + 1], shares)
+        if top_of(shares) == -INF:  # the end, or the step before a restart
+            copy(row, shares)
+        top, mass = top_of(shares), 0.0
+        for i in range(len(row)):
+            shares[i] = math.exp(shares[i] - top)
+            mass += shares[i]
+        path[t] = draw(shares, len(row), random.random() * mass)

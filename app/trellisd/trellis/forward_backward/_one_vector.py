@@ -25,9 +25,9 @@ from trellisd.compiled.simd import (
 from trellisd.compiled.simd_math import exp, fma, load_first, store_first, store_padded, where_above
 from trellisd.trellis.forward_backward.workspace import Workspace, matrix_into
 
-_LEAST_MOVE = 1e-40
-_RESCALE_BELOW = 1e-30
-_NEGLIGIBLE_SCORE = -400.0  # beside a step's best; products with less would be slow denormals
+LEAST_MOVE = 1e-40
+RESCALE_BELOW = 1e-30
+NEGLIGIBLE_SCORE = -400.0  # beside a step's best; products with less would be slow denormals
 _ROW, _COLUMN, _COUNTS, _STRIDE = range(0, 4 * LANES, LANES)
 
 
@@ -43,7 +43,7 @@ def filter_states(work: Workspace, initial: Floats, transitions: Floats) -> floa
         for i in range(states):
             for j in range(states):
                 move = transitions[(first + i) * states + j]
-                if move < _LEAST_MOVE:
+                if move < LEAST_MOVE:
                     return math.nan
                 vectors[(first + i) * _STRIDE + _ROW + j] = move
                 vectors[(first + j) * _STRIDE + _COLUMN + i] = move
@@ -67,8 +67,8 @@ def _filter(lanes: int, states: int, work: Workspace, initial: Floats) -> float:
         for t in range(bounds[sequence], bounds[sequence + 1]):
             row = predicted * load_first(densities, t * states, states, zero)
             mass = total(row)
-            if not mass > _RESCALE_BELOW:
-                if not mass > _RESCALE_BELOW * _LEAST_MOVE:
+            if not mass > RESCALE_BELOW:
+                if not mass > RESCALE_BELOW * LEAST_MOVE:
                     return math.nan
                 log_likelihood += math.log(mass)
                 row, mass = row * (1 / mass), 1.0
@@ -94,7 +94,7 @@ def _find_densities(states: int, scores: Floats, densities: OutFloats) -> float:
         tops += top
     for at in range(0, len(densities), LANES):
         gaps = load(densities, at, splat(0.0))
-        store(densities, at, where_above(gaps, _NEGLIGIBLE_SCORE, exp(gaps), 0.0))
+        store(densities, at, where_above(gaps, NEGLIGIBLE_SCORE, exp(gaps), 0.0))
     return tops
 
 
@@ -143,7 +143,7 @@ def _smooth(lanes: int, states: int, work: Workspace) -> None:
                 cell = at + i * _STRIDE + _COUNTS
                 store_padded(vectors, cell, fma(ahead, row[i], load_padded(vectors, cell, zero)))
             ahead = beta * load_first(densities, t * states, states, zero)
-            if total(ahead) < _RESCALE_BELOW:
+            if total(ahead) < RESCALE_BELOW:
                 ahead = ahead * (1 / total(ahead))
             at = matrix_into(index, t) * states * _STRIDE
             beta = load_padded(vectors, at + _COLUMN, zero) * ahead[0]

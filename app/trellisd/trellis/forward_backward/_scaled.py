@@ -287,7 +287,7 @@ def draw_path(work: Workspace, transitions: Floats, random: Random, path: OutInt
     for sequence in range(len(bounds) - 1):
         last = bounds[sequence + 1] - 1
         if last >= bounds[sequence]:
-            path[last] = _draw(work.alpha[last * states :], states, random.random())
+            path[last] = draw(work.alpha[last * states :], states, random.random())
         for t in range(last - 1, bounds[sequence] - 1, -1):
             target = _first_target(work, t + 1) + path[t + 1]
             first, options = starts[target], starts[target + 1] - starts[target]
@@ -298,11 +298,11 @@ def draw_path(work: Workspace, transitions: Floats, random: Random, path: OutInt
             else:
                 _filter_in_logs(work, t, stack.log_alpha, shares)
                 _, weight = weigh_entries(stack, target)
-            path[t] = sources[first + _draw(shares, options, random.random() * weight)]
+            path[t] = sources[first + draw(shares, options, random.random() * weight)]
 
 
 @inline
-def _draw(shares: Floats, options: int, level: float) -> int:
+def draw(shares: Floats, options: int, level: float) -> int:
     """Where the running sum of `shares` passes `level`. Rounding never picks a share of 0."""
     chosen = 0
     for at in range(options):

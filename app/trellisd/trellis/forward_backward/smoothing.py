@@ -1,15 +1,19 @@
 """State probabilities under the settings of a decode. Scores and weighted costs are log-weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trellisd.compiled import Cube, Floats, Ints, Matrix
+from trellisd.compiled import Cube, Floats, Ints, Matrix, OutInts, Random
 from trellisd.trellis.cost import Cost, Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import _logs
-from trellisd.trellis.forward_backward.chain import filter_states, filtered, smooth
+from trellisd.trellis.forward_backward.chain import draw_path, filter_states, filtered, smooth
+from trellisd.trellis.forward_backward.surprise import surprise_cost, surprises
 from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
 from trellisd.trellis.kernels.precision import FAR
@@ -27,11 +31,16 @@ class Smoothing(NamedTuple):
     log_likelihood: float
     filtered: Matrix  # T x K, given the steps so far
     smoothed: Matrix  # T x K, given all steps
+    paths: NDArray[np.int32]  # n x T states, drawn given all steps
+    surprise: Floats | None  # with the setting of that name
 
 
-def forward_backward(settings: Settings, data: Any, form: Form = "scores") -> Smoothing:
+def forward_backward(
+    settings: Settings, data: Any, form: Form = "scores", paths: int = 0, seed: int | None = None
+) -> Smoothing:
     """Exact at any length. `data` is T x K scores, or candidates that are among fixed `states`."""
-    return (form == "scores" and _as_chain(settings, data)) or _in_logs(settings, data, form)
+    found = form == "scores" and _as_chain(settings, data, paths, seed)
+    return found or _in_logs(settings, data, form, paths, seed)
 
 
 def confidences(layout: TrellisLayout, scores: Floats, path: Ints) -> Floats:
@@ -48,7 +57,8 @@ def estimate_smoothing(settings: Settings, data: Any, form: Form | None = None) 
     states = len(settings.state_set.ids) if settings.state_set else shape.states
     each, nodes = pass_work(settings, shape), shape.steps * states * settings.min_duration
     passes = Cost(2 * shape.steps * each + 30 * nodes, (80 if shape.listed else 48) * nodes)
-    return add_up(Shape(shape.steps, states, shape.steps * states), each, reading, passes)
+    extra = [surprise_cost(shape, states)] if settings.surprise else []
+    return add_up(Shape(shape.steps, states, shape.steps * states), each, reading, passes, *extra)
 
 
 def pass_work(settings: Settings, shape: Shape) -> float:
@@ -57,14 +67,14 @@ def pass_work(settings: Settings, shape: Shape) -> float:
     return 80 + by_state * shape.states + settings.move_work(shape).summed
 
 
-def _as_chain(settings: Settings, data: Any) -> Smoothing | None:
+def _as_chain(settings: Settings, data: Any, paths: int, seed: int | None) -> Smoothing | None:
     """None unless the moves are a Markov chain's and all goes well. `_in_logs` words the errors."""
     model, transition, weight = settings.model, settings.transition, settings.transition_weight
     if not (model or isinstance(transition, MatrixCost)) or settings.min_duration > 1:
         return None
     _, scores = read_some(settings, data, "scores")
     states = scores.shape[1]
-    if model and weight == 1:
+    if model and weight == 1 and not model.varying:
         start, move = (model.initial, 0.0), (model.transitions, 0.0)
     else:
         start = _as_weights(model.initial_costs if model else np.zeros(states), weight)
@@ -76,8 +86,22 @@ def _as_chain(settings: Settings, data: Any) -> Smoothing | None:
     log_likelihood = filter_states(work, start[0], move[0].ravel()) + log_scale
     if not math.isfinite(log_likelihood):
         return None
+    drawn = _draw(paths, len(scores), seed, partial(draw_path, work, move[0].ravel()))
     smooth(work, move[0].ravel())
-    return Smoothing(log_likelihood, filtered(work), work.responsibilities.reshape(scores.shape))
+    surprise = surprises(model, scores) if model and settings.surprise else None
+    smoothed = work.responsibilities.reshape(scores.shape)
+    return Smoothing(log_likelihood, filtered(work), smoothed, drawn, surprise)
+
+
+def _draw(
+    paths: int, steps: int, seed: int | None, draw: Callable[[Random, OutInts], None]
+) -> NDArray[np.int32]:
+    drawn = np.empty((paths, steps), np.int32)
+    if paths:
+        random = np.random.default_rng(seed)
+        for path in drawn:
+            draw(random, path)
+    return drawn
 
 
 def _are_ordinary(scores: Matrix, transitions: Matrix) -> bool:
@@ -101,17 +125,24 @@ def _as_weights(costs: Matrix, weight: float) -> tuple[Matrix, float]:
     return weights / scale, math.log(scale) - weight * least
 
 
-def _in_logs(settings: Settings, data: Any, form: Form) -> Smoothing:
+def _in_logs(settings: Settings, data: Any, form: Form, paths: int, seed: int | None) -> Smoothing:
     if not settings.confidence:
         settings = replace(settings, confidence=True)
     layout, scores, steps = read_sequence(settings, data, form)
     alpha, beta, log_scale, _ = _run_logs(layout, scores, steps, settings.restarts, _NO_PATH)
     if not math.isfinite(log_scale):
         raise failure(OVERFLOW, steps - 1)
+    moves, model, scratch = layout.moves, settings.model, np.empty(layout.widest(0, steps))
+    drawn = _draw(paths, steps, seed, partial(_logs.draw_path, moves, alpha, scratch))
+    if not moves.width and settings.state_set:
+        drawn = moves.keys[layout.slots(drawn)] if paths else drawn
+    surprise = None
+    if model and settings.surprise:
+        surprise = surprises(model, layout.by_state(scores, 0, steps))
     alpha, beta = (_by_state(settings, layout, steps, each) for each in (alpha, beta))
     with np.errstate(under="ignore", over="ignore"):
         log_likelihood = log_scale + math.log(np.exp(alpha[-1]).sum())
-        return Smoothing(log_likelihood, _shares(alpha), _shares(alpha + beta))
+        return Smoothing(log_likelihood, _shares(alpha), _shares(alpha + beta), drawn, surprise)
 
 
 def _run_logs(

@@ -15,6 +15,8 @@ LINE = 3  # a distance between plain numbers
 DISTANCE = 4  # a distance between vectors
 LOOKUP = 5  # a dense table, of which each step uses some states
 
+ANEW = -1  # in place of the table that leads into a step: none does, and the step pays `initial`
+
 METRICS = ("absolute", "squared", "euclidean", "haversine")
 ABSOLUTE, SQUARED, EUCLIDEAN, HAVERSINE = range(len(METRICS))
 EARTH_RADIUS = 6_371_008.8

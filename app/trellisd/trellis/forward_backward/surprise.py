@@ -1,0 +1,71 @@
+"""Surprise: -log p(step | earlier steps) under a model, whatever the decoder makes of the steps."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from trellisd.compiled import Floats, Matrix
+from trellisd.trellis.cost import Cost, Shape
+from trellisd.trellis.forward_backward._surprise import filter_steps
+from trellisd.trellis.model import Model
+
+_NO_ROW, _ONE_MATRIX = np.empty(0), np.empty(0, np.int32)
+
+
+class Filter:
+    """Follows one sequence. It keeps the rows from which a checkpoint may have to go on."""
+
+    def __init__(self, model: Model) -> None:
+        self._initial, self._transitions = model.initial, model.transitions.ravel()
+        self._least = float(self._transitions.min())
+        self._rows: deque[Floats] = deque()  # of the last committed step, and of those that wait
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._rows) * (128 + 2 * self._initial.nbytes)
+
+    def take(self, scores: Floats, uncommitted: int = 0) -> Floats:
+        """The surprise of more steps, or NaN. Their T x K `scores` are flat, and known as valid."""
+        rows, states = self._rows, len(self._initial)
+        steps, before = len(scores) // states, rows[-1] if rows else _NO_ROW
+        found, kept = np.empty(steps), np.empty(min(steps, uncommitted + 1) * states)
+        moves = self._transitions, _ONE_MATRIX, self._least
+        filter_steps(self._initial, *moves, scores, before, kept, found)
+        rows.extend([kept] if len(kept) == states else kept.reshape(-1, states))
+        while len(rows) > uncommitted + 1:
+            rows.popleft()
+        return found
+
+    def row_before(self, uncommitted: int) -> Floats:
+        return self._rows[-uncommitted - 1]
+
+    def restore(self, row: Floats) -> bool:
+        """Start from what `row_before` gave. False if it cannot have given this."""
+        self._rows.append(row)
+        if len(row) != len(self._initial):
+            return False
+        top = row.max()
+        return bool(
+            row.min() >= 0 and 1e-100 < top < 1e6 if top > 0 else abs(np.exp(row).sum() - 1) < 1e-6
+        )
+
+
+def surprises(model: Model, scores: Matrix) -> Floats:
+    """Of each step of a sequence, from valid T x K scores. A step that no path reaches has NaN."""
+    return Filter(model).take(scores.ravel())
+
+
+def listed(surprise: Floats) -> list[float | None]:
+    """As replies hold it."""
+    numbers: list[float | None] = surprise.tolist()
+    if math.isfinite(sum(numbers)):  # type: ignore[arg-type]
+        return numbers
+    return [each if math.isfinite(each) else None for each in surprise.tolist()]
+
+
+def surprise_cost(shape: Shape, states: int, held: int = 0) -> Cost:
+    """Of the pass, of the rows of `held` steps, and of the numbers in the reply."""
+    work = shape.steps * (150 + 10 * states + 0.3 * states**2)
+    spread = 8 * shape.steps * states * shape.listed
+    return Cost(work, 64 * shape.steps + spread + held * (128 + 16 * states))
