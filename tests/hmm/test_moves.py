@@ -43,6 +43,16 @@ def test_tiny_entries_of_a_chain_that_cannot_be_diagonalised_keep_their_digits(g
     assert model.step_costs([gap])[0, -1, -1] == 0
 
 
+@pytest.mark.parametrize("gap", [300.0, 1e4, TEN_YEARS])
+def test_a_move_whose_probability_underflows_keeps_its_true_cost(gap):
+    costs = HMM(None, transition_rates=np.eye(6, k=1) * 3).step_costs([1.0, gap])[1]
+    np.testing.assert_allclose(costs[0, :-1], -poisson.logpmf(range(5), 3 * gap), rtol=1e-12)
+    assert np.array_equal(np.isinf(costs), np.tri(6, k=-1))
+    (costs,) = HMM.from_dict(DRIVEN).step_costs(None, [[10 * gap]])
+    wanted = [[10 * gap - math.log(9), 0], [20 * gap + math.log(4), 0]]
+    np.testing.assert_allclose(costs, wanted, rtol=1e-12)
+
+
 @pytest.mark.parametrize("gap", [1e-6, 1.0, TEN_YEARS, 1e25, 1e308])
 @pytest.mark.parametrize(("up", "down"), [(2, 0.5), (1e3, 1e-9), (1e-9, 1e-10), (1e100, 1e-100)])
 def test_two_states_follow_the_closed_form_at_any_gap(gap, up, down):
@@ -74,6 +84,7 @@ def test_huge_covariates_still_give_probabilities(timed):
     model = random_model(np.random.default_rng(1), 4, "sparse", 1, timed)
     moves = model.step_transitions([1e-6, TEN_YEARS] * 2, [[1e100], [-1e100], [800], [-800]])
     np.testing.assert_allclose(moves.sum(axis=2), 1)
+    assert (model.step_costs([1e308, TEN_YEARS], [[1e100], [-800]]) >= 0).all()
 
 
 def test_a_gap_counts_as_at_least_min_gap():

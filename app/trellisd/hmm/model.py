@@ -15,7 +15,7 @@ from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_a
 from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.hmm.covariates import filled, with_covariates
-from trellisd.hmm.moves import Moves, turn_into_costs
+from trellisd.hmm.moves import Moves
 from trellisd.hmm.rates import read_clock, read_effects, read_rates
 from trellisd.hmm.sampling import Sample, draw_sample
 from trellisd.trellis import Estimate
@@ -155,13 +155,11 @@ class HMM(Immutable):
 
     def step_transitions(self, gaps: Any = None, covariates: Any = None) -> Cube:
         """The K x K transitions into each step, from its gap, its row of covariates, or both."""
-        return self._moves.into(gaps, covariates)
+        return self._moves.transitions(gaps, covariates)
 
     def step_costs(self, gaps: Any = None, covariates: Any = None) -> Cube:
-        """Minus the logs of `step_transitions`."""
-        moves = self._moves.into(gaps, covariates)
-        turn_into_costs(moves.ravel())
-        return moves
+        """Minus the logs of `step_transitions`, and exact even where those underflow."""
+        return self._moves.costs(gaps, covariates)
 
     def check_times(self, times: Times | None) -> None:
         """Refuse to go without times that the model needs, or with times in another unit."""

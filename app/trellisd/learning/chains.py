@@ -67,10 +67,6 @@ class ChainLearner:
         """For `HMM`, but for its states and emission."""
         return {name: fields.get(name) for name in self.shapes}
 
-    def allowed(self, model: HMM) -> Any:
-        """Whether each state can follow each."""
-        return model.weights > 0
-
     def doubts(self) -> list[str]:
         return []
 

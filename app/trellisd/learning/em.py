@@ -13,6 +13,7 @@ import numpy as np
 
 from trellisd.compiled import Ints
 from trellisd.emissions.collapse import Collapse
+from trellisd.hmm.moves import allowed_moves
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.options import Options
 from trellisd.learning.progress import BATCH_WORK, finish_jobs, map_jobs
@@ -120,15 +121,16 @@ class Search:
         if task.start:
             first = np.zeros(len(task.labels), bool)
             first[task.bounds[:-1]] = True
-            moves = task.chain.allowed(task.start)[np.roll(task.labels, 1), task.labels]
+            allowed = allowed_moves(task.start.weights, task.start.timed)
+            moves = allowed[np.roll(task.labels, 1), task.labels]
             possible = np.where(first, task.start.initial[task.labels], moves) > 0
             if task.start.emission:
                 scores = task.start.emission.score_series(task.series)
                 possible &= scores[np.arange(len(scores)), task.labels] > -np.inf
             if not possible.all():
                 raise task.impossible(int(possible.argmin()))
-        for _ in range(2):  # moments about the means of a first pass lose no digits
-            task.count_along(run, task.labels, [task.labels] * len(task.learners))
+        # Moments about the means of a first pass lose no digits.
+        task.count_along(run, task.labels, [task.labels] * len(task.learners), passes=2)
         run.converged = True
         return run
 

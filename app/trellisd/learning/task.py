@@ -305,12 +305,13 @@ class Task:
     def release(self) -> None:
         self._idle.clear()
 
-    def count_along(self, run: Run, path: Ints, picks: list[Ints]) -> None:
+    def count_along(self, run: Run, path: Ints, picks: list[Ints], passes: int = 1) -> None:
         """Set `run` from the state that `path` gives each step, or each learner's component."""
         with self._thread() as (chain, _, kernels):
             self.chain.count(self.objective, chain, run.values, path, rough=not self.known)
             for at, (a, b) in enumerate(self._spans[1:]):
-                self.learners[at].count(kernels[at], run.values[a:b], picks[at])
+                for _ in range(passes):
+                    self.learners[at].count(kernels[at], run.values[a:b], picks[at])
         run.values[self.held] = self.objective.held_values
 
     def cycle(self, run: Run, times: int, random: np.random.Generator | None = None) -> None:
@@ -346,8 +347,11 @@ class Task:
 
     def impossible(self, row: int) -> InvalidRequest:
         sequence, step = self.series.locate(row)
+        timed = " Rates far too high for the gaps do so too." * bool(
+            self.start and self.start.timed
+        )
         return InvalidRequest(
             f"The zeros of start rule out step {step} of sequence {sequence}. "
-            "Replace them with small probabilities, or mend the data.",
+            f"Replace them with small probabilities, or mend the data.{timed}",
             step,
         )

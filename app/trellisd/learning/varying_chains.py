@@ -113,13 +113,6 @@ class VaryingChainLearner(ChainLearner):
         names = {"covariates": self.conditions.names or None}
         return super().model_arguments(fields) | clock | names
 
-    def allowed(self, model: HMM) -> Any:
-        """A gap has room for any number of jumps."""
-        reached = super().allowed(model) | (np.eye(self.states, dtype=bool) & self.timed)
-        for _ in range(self.states.bit_length() * self.timed):
-            reached = reached @ reached
-        return reached
-
     def doubts(self) -> list[str]:
         return [
             f"The covariate {shown(name)} never changes, so the data cannot show its effects."

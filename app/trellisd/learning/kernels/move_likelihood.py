@@ -13,7 +13,7 @@ from trellisd.compiled.simd import LANES, load, raw, splat, total
 from trellisd.compiled.simd_math import log, where_above
 from trellisd.compiled.struct import Struct
 from trellisd.emissions.matrices import sweep
-from trellisd.hmm.moves import driven_moves, timed_moves
+from trellisd.hmm.move_kernels import driven_moves, timed_moves
 from trellisd.learning.kernels.rate_gradient import rate_gradients
 
 _UNINFORMED = 1e-10  # a parameter with less information than this is left where it is

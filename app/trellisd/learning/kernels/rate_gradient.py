@@ -20,7 +20,7 @@ from trellisd.hmm.exponential import (
     slots_needed,
     tabulate,
 )
-from trellisd.hmm.moves import find_rates, same_rates
+from trellisd.hmm.move_kernels import find_rates, same_rates
 from trellisd.hmm.squares import Squares, add, cell, clear, multiply, new_squares
 
 _TICK_ROW_SUM = math.exp(1 / 8)  # of the first squaring, before it was normalised
