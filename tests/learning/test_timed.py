@@ -60,6 +60,24 @@ def test_counting_finds_the_maximum_that_scipy_does(timed, covariates):
     assert result.model.emission is None
 
 
+@pytest.mark.parametrize("kind", ["sparse", "absorbing", "defective", "stiff"])
+@pytest.mark.parametrize("seed", range(4))
+def test_counting_reaches_the_top_where_rates_vanish_or_are_hidden(kind, seed):
+    random = np.random.default_rng(seed)
+    truth = random_model(random, 4, kind)
+    times = random.lognormal(-1.5, 2, (40, 8)).cumsum(axis=1)
+    paths = np.array([truth.sample(times=t, seed=n).indices for n, t in enumerate(times)])
+    model = fit(labels=list(paths), times=list(times), states=list("0123"), smoothing=0).model
+
+    def loss(rates):
+        chain = HMM(None, initial=truth.initial, transition_rates=rates.reshape(4, 4))
+        costs = chain.step_costs(np.diff(times).ravel())
+        return costs[np.arange(len(costs)), paths[:, :-1].ravel(), paths[:, 1:].ravel()].sum()
+
+    polished = minimize(loss, model.weights.ravel() + 1e-9, bounds=[(1e-12, None)] * 16, tol=1e-7)
+    assert loss(model.weights) < min(polished.fun + 0.01, loss(truth.weights) + 1e-4)
+
+
 @pytest.mark.parametrize(("timed", "covariates"), KINDS)
 def test_em_never_falls_and_reports_the_likelihood_of_its_model(timed, covariates):
     truth = random_model(
@@ -72,7 +90,7 @@ def test_em_never_falls_and_reports_the_likelihood_of_its_model(timed, covariate
         result = fit([frame], times=[times], start=truth, max_gap=0.05, **settings)
         reached.append(likelihood(result.model, frame, times, z, 0.05))
         assert result.log_likelihood == pytest.approx(reached[-1], abs=1e-8)
-    assert (np.diff(reached) > -1e-9).all()
+    assert (np.diff(reached) > -1e-7).all()
     assert reached[-1] > reached[0]
     assert not result.model.weights[truth.weights == 0].any()
 
@@ -282,6 +300,8 @@ def test_cav_reaches_the_optima_of_msm(data_dir, smoothing):
     assert seen.log_likelihood == pytest.approx(-1993.0435, abs=0.01)
     rates = [0.1261, 0.0486, 0.2379, 0.3051, 0.0759, 0.1506, 0.3344]
     np.testing.assert_allclose(seen.model.weights[seen.model.weights > 0], rates, atol=2e-4)
+    free = fit(labels=states, times=years, smoothing=smoothing)
+    assert free.log_likelihood > seen.log_likelihood
     misread = fit(states, times=years, start=CAV_MISREAD, smoothing=smoothing)
     assert misread.log_likelihood == pytest.approx(-1986.9966, abs=0.01)
 

@@ -52,7 +52,7 @@ class Size(NamedTuple):
     def cycle_work(self, hidden: bool = True) -> float:
         """Rough nanoseconds of one cycle. Known states need no forward-backward."""
         step = 6 + 4 * self.states + self.states**2 / 8 if hidden else 3
-        chain = 30 * self.states**2 + self.chain_work * (1 if hidden else 2)  # it climbs further
+        chain = 30 * self.states**2 + self.chain_work * (1 if hidden else 3)  # it climbs further
         return 1500 + self.steps * step + self.emission_work + chain
 
 

@@ -25,6 +25,10 @@ from trellisd.trellis.forward_backward import Workspace, filter_states, filtered
 
 _BLOCK = 2**18  # entries of the matrices that are held at once, to score the fitted model
 _LEAST = 1e-290  # of a move that is not ruled out
+_RIDGE = 0.25  # the precision of an effect's prior, for each unit of smoothing
+_BARRIERS = 0.3, 0.01, 1e-4, 0.0
+# The most steps of a climb, and its slack.
+_IN_PART, _MOST_OF_THE_WAY, _TO_THE_TOP = (3, 0.1), (40, 1e-3), (200, 0.0)
 
 
 class VaryingChainLearner(ChainLearner):
@@ -44,13 +48,16 @@ class VaryingChainLearner(ChainLearner):
         matrices, self.width = conditions.covariates.shape
         if self.width:
             self.shapes["effects"] = (states, states, self.width)
-        self.ridge = smoothing / 4
+        self.smoothing, self.ridge = smoothing, smoothing * _RIDGE
+        self.patience = states * conditions.usual_gap * self.timed
         # An M-step makes the matrices and their gradients a few times over.
         making = matrices * step_work(states, 0, self.timed)
         making += conditions.tables * step_work(states, self.width, self.timed)
-        self.work = 5000 + 4 * making + matrices * states**2 * (1 + self.width) ** 2
+        self.work = (
+            5000 + (8 if self.timed else 5) * making + matrices * states**2 * (1 + self.width) ** 2
+        )
         self.room = matrices * (24 * states + 6 * states**2 + 64) + len(conditions.index)
-        self.room += states**2 * ((1 + self.width) * (30 + 3 * self.width) + 500 * self.timed)
+        self.room += states**2 * ((1 + self.width) * (70 + 3 * self.width) + 500 * self.timed)
 
     @property
     def _jumps(self) -> Any:
@@ -62,7 +69,7 @@ class VaryingChainLearner(ChainLearner):
 
     def exposures(self, pseudo_counts: Matrix) -> Matrix:
         """With no data, a state is then left about once in a usual gap."""
-        return pseudo_counts * self.states * self.conditions.usual_gap * self.timed
+        return pseudo_counts * self.patience
 
     def freedom(self) -> dict[str, int]:
         # Where a state cannot stay, one of its jumps takes the place of the baseline.
@@ -122,19 +129,18 @@ class VaryingChainLearner(ChainLearner):
 
     def new_room(self, counted: bool, objective: Objective) -> ChainRoom:
         states, conditions = self.states, self.conditions
-        matrices, moves = len(conditions.gaps), slice(states, states + states**2)
+        matrices = len(conditions.gaps)
         design = Design(
             states=states,
             timed=self.timed,
             gaps=conditions.gaps,
             covariates=conditions.covariates.ravel(),
             free=self._free(objective.held)[states:],
-            pseudo_counts=objective.concentrations[moves],
-            pseudo_times=objective.exposures[moves],
-            ridge=self.ridge,
+            patience=self.patience,
             matrices=np.empty(matrices * states**2),
             gradients=np.empty(matrices * states**2 * self.timed),
         )
+        self._aim(design, self.smoothing, *_IN_PART)
         if counted:
             return ChainRoom(Workspace(states, [0]), {}, design)
         work = Workspace(states, self.bounds, matrices=matrices, matrix_index=conditions.index)
@@ -169,7 +175,22 @@ class VaryingChainLearner(ChainLearner):
         self._guess(counts.reshape(-1, states, states), design.free, own)
         make_matrices(design, own)
         counts[design.matrices == 0] = 0  # a guessed path may make moves that are ruled out
-        update_moves(design, own, counts, 0.05 if rough else 0.0)
+        # A log that sinks too far cannot come back, so a prior holds it up while the rest settle.
+        for barrier in _BARRIERS[: 1 if rough else None]:
+            last = barrier <= self.smoothing
+            climb = _IN_PART if rough else _TO_THE_TOP if last else _MOST_OF_THE_WAY
+            self._aim(design, max(barrier, self.smoothing), *climb)
+            update_moves(design, own, counts)
+            if last:
+                break
+            make_matrices(design, own)
+        self._aim(design, self.smoothing, *_IN_PART)
+
+    @staticmethod
+    def _aim(design: Design, smoothing: float, most_steps: int, slack: float) -> None:
+        """Even with no smoothing, a faint prior keeps finite what the data would not."""
+        design.smoothing, design.ridge = max(smoothing, 1e-8), max(smoothing * _RIDGE, 1e-5)
+        design.most_steps, design.slack = most_steps, slack
 
     def _guess(self, counts: Cube, free: Floats, values: Floats) -> None:
         """Set what is free as if covariates did nothing, and no gap hid a jump."""

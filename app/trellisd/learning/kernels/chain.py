@@ -17,9 +17,7 @@ def make_matrices_at(kernel: int, design: int, values: Floats) -> None:
 
 
 @by_address
-def update_moves_at(
-    kernel: int, design: int, values: OutFloats, counts: Floats, slack: float
-) -> None:
+def update_moves_at(kernel: int, design: int, values: OutFloats, counts: Floats) -> None:
     """`varying.update_moves`, likewise."""
 
 

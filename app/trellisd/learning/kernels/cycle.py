@@ -30,8 +30,6 @@ from trellisd.learning.kernels.jumps import log_weight, propose, put_in_order
 from trellisd.learning.kernels.structs import Jumps, Objective, Room, Run
 from trellisd.trellis.forward_backward import Workspace, draw_path, filter_states, smooth
 
-_SLACK = 0.1  # an M-step that has to climb leaves about this share of its gain to the next
-
 
 @kernel(allocates=True)
 def cycle(
@@ -139,7 +137,7 @@ def _update(
     elif len(room.chain):
         update_rows(values[:states], counts, objective.concentrations, 1, random, False)
         moves = values[states : objective.chain_size]
-        update_moves_at(room.chain[2], room.chain[0], moves, work.transition_counts, _SLACK)
+        update_moves_at(room.chain[2], room.chain[0], moves, work.transition_counts)
     else:  # `initial` is one more row
         rows = values[: len(counts)]
         update_rows(rows, counts, objective.concentrations, 1 + states, random, draw)

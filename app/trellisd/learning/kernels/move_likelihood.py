@@ -16,7 +16,7 @@ from trellisd.emissions.matrices import sweep
 from trellisd.hmm.move_kernels import driven_moves, timed_moves
 from trellisd.learning.kernels.rate_gradient import rate_gradients
 
-_UNINFORMED = 1e-10  # a parameter with less information than this is left where it is
+_LOWEST, _HIGHEST = -600.0, 200.0  # of a free log, so that a run's values can hold it
 
 
 class Design(Struct):
@@ -27,9 +27,11 @@ class Design(Struct):
     gaps: Floats  # M, even if not timed
     covariates: Floats  # M x C
     free: Floats  # for each entry of a point: 1 if it is fitted, and else 0
-    pseudo_counts: Floats  # K x K moves that the prior imagines, with the covariates at 0
-    pseudo_times: Floats  # K x K: the time in which it imagines them, if timed
+    smoothing: float  # how often the prior imagines each move, with the covariates at 0
+    patience: float  # if timed: the time that it imagines for each of those
     ridge: float  # the precision of each effect's normal prior
+    most_steps: int  # of one climb
+    slack: float  # which ends sooner if a step promises less than this share of its gain so far
     matrices: OutFloats  # M x K x K
     gradients: OutFloats  # M x K x K, if timed
 
@@ -60,26 +62,27 @@ def height_at(design: Design, point: Floats, counts: Floats) -> float:
         sums = sums + where_above(seen, 1e-100, seen * logs, 0.0)
     height: float = total(sums)
     for first in range(0, states * states, states):
-        imagined, mass = _row_of_prior(design, point, first)
+        allowed, mass = _row_of_prior(design, point, first)
+        prior = -design.patience * mass if design.timed else -allowed * math.log(mass)
         for at in range(first, first + states):
-            if design.pseudo_counts[at] > 0:
-                height += design.pseudo_counts[at] * point[at]
-                height -= design.pseudo_times[at] * math.exp(point[at])
-        if not design.timed:
-            height -= imagined * math.log(mass)
+            if point[at] > -math.inf:
+                prior += point[at]
+                beyond = max(_LOWEST - point[at], point[at] - _HIGHEST, 0.0)
+                height -= design.free[at] * 1e6 * beyond
+        height += design.smoothing * prior
     for at in range(states * states, len(point)):
         height -= design.free[at] * design.ridge * point[at] ** 2 / 2
     return height
 
 
 @routine
-def _row_of_prior(design: Design, point: Floats, first: int) -> tuple[float, float]:
-    """The sums of its pseudo-counts and of its weights."""
-    imagined = mass = 0.0
+def _row_of_prior(design: Design, point: Floats, first: int) -> tuple[int, float]:
+    """How many of its moves are allowed, and the sum of their weights."""
+    allowed, mass = 0, 0.0
     for at in range(first, first + design.states):
-        imagined += design.pseudo_counts[at]
+        allowed += point[at] > -math.inf
         mass += math.exp(point[at])
-    return imagined, mass
+    return allowed, mass
 
 
 @routine(allocates=True)
@@ -88,10 +91,10 @@ def gradient_at(design: Design, point: Floats, counts: Floats, gradient: OutFloa
     states, size, z = design.states, design.states**2, _covariates(design)
     width, moves, seen, out = z.shape[1], raw(design.matrices), raw(counts), raw(gradient)
     for first in range(0, size, states):
-        imagined, mass = _row_of_prior(design, point, first)
+        allowed, mass = _row_of_prior(design, point, first)
+        exposure = design.patience if design.timed else allowed / mass
         for at in range(first, first + states):
-            exposure = design.pseudo_times[at] if design.timed else imagined / mass
-            gradient[at] = design.pseudo_counts[at] - exposure * math.exp(point[at])
+            gradient[at] = design.smoothing * (1 - exposure * math.exp(point[at]))
     for at in range(size, len(point)):
         gradient[at] = -design.ridge * point[at]
     timed, by_rate = design.timed, raw(design.gradients)
@@ -119,15 +122,18 @@ def _row_sum(counts: Floats, first: int, states: int) -> float:
 
 
 @routine(allocates=True)
-def guess_covariances(design: Design, point: Floats, counts: Floats) -> OutCube:
+def guess_covariances(design: Design, point: Floats, counts: Floats, gradient: Floats) -> OutCube:
     """For each move, a guess at the inverse curvature in its log and its effects.
 
     It is that of a logistic regression of the move, which is nearly right while moves are rare.
     The mean of the expected and the observed squared residual keeps far steps short.
+
+    A rate also acts through moves of several jumps. It gets no more curvature than its expected
+    jumps could give, and no less than its slope, which makes a step of 1 where nothing is known.
     """
     states, size, z = design.states, design.states**2, _covariates(design)
     width, moves, seen = z.shape[1], raw(design.matrices), raw(counts)
-    blocks = np.zeros((size, 1 + width, 1 + width))
+    blocks, spent = np.zeros((size, 1 + width, 1 + width)), np.zeros(size)
     for m in range(len(z)):
         for first in range(0, size, states):
             leaving = _row_sum(counts, m * size + first, states)
@@ -135,19 +141,22 @@ def guess_covariances(design: Design, point: Floats, counts: Floats) -> OutCube:
                 made, chance = seen[m * size + move], moves[m * size + move]
                 weight = (made * (1 - 2 * chance) + leaving * chance) / 2
                 blocks[move, 0, 0] += weight
+                spent[move] += leaving * design.gaps[m]
                 for a in range(width):
                     blocks[move, 1 + a, 0] += weight * z[m, a]
                     for b in range(a + 1):
                         blocks[move, 1 + a, 1 + b] += weight * z[m, a] * z[m, b]
     for move in range(size):
-        block = blocks[move]
-        expected = design.pseudo_times[move] * math.exp(point[move])
-        block[0, 0] += (design.pseudo_counts[move] + expected) / 2
-        for a in range(1, 1 + width):
-            block[a, a] += design.ridge
-            for b in range(a):
-                block[b, a] = block[a, b]
-        least = _UNINFORMED * max(block[0, 0], 1.0)
+        block, rate, scale, lack = blocks[move], math.exp(point[move]), 1.0, 0.0
+        if design.timed:
+            scale = min(2 * rate * spent[move] / (block[0, 0] + 1e-300), 1.0)
+            lack = max(abs(gradient[move]) - scale * block[0, 0], 0.0)
+        prior = design.smoothing * (1 + design.patience * rate) / 2
+        for a in range(1 + width):
+            for b in range(a + 1):
+                block[b, a] = block[a, b] = scale * block[a, b]
+            block[a, a] += lack + (design.ridge if a else prior)
+        least = 1e-12 * block[0, 0]  # what is left of a covariate that others determine
         for a in range(1 + width):
             sweep(block, a, least if design.free[place(size, width, move, a)] else math.inf)
     return -blocks

@@ -23,9 +23,8 @@ from trellisd.learning.kernels.move_likelihood import (
     place,
 )
 
-_MEMORY = 12  # steps that L-BFGS remembers
+_MEMORY = 32  # steps that L-BFGS remembers
 _LONGEST_STEP = 3.0  # in any log: far rates all look alike, and there is no way back from them
-_MOST_STEPS = 300
 
 
 @kernel(allocates=True)
@@ -34,23 +33,26 @@ def make_matrices(design: Design, values: Floats) -> None:
 
 
 @kernel(allocates=True)
-def update_moves(design: Design, values: OutFloats, counts: Floats, slack: float) -> None:
-    """After `make_matrices`. Stops when a step promises under `slack` times the gain so far."""
+def update_moves(design: Design, values: OutFloats, counts: Floats) -> None:
+    """`design.matrices` must be those of `values`, and are stale afterwards."""
     point = _point_of(design, values)
     start = height = height_at(design, point, counts)
     steps, changes = np.zeros((_MEMORY, len(point))), np.zeros((_MEMORY, len(point)))
     gradient, before, trial = np.empty(len(point)), np.empty(len(point)), np.empty(len(point))
     gradient_at(design, point, counts, gradient)
-    covariances, known = guess_covariances(design, point, counts), 0
-    for turn in range(_MOST_STEPS):
+    covariances, known = guess_covariances(design, point, counts, gradient), 0
+    for turn in range(design.most_steps):
         direction = _direction(gradient, covariances, steps, changes, known)
         slope = _dot(gradient, direction)
-        if not slope / 2 > max(slack * (height - start), 1e-15 * (100 + abs(height))):
+        if not slope / 2 > max(design.slack * (height - start), 1e-15 * (100 + abs(height))):
             break
         reached, length = _search_line(design, point, direction, slope, height, counts, trial)
         if not length:
             break
         copy(trial, point)
+        height = reached
+        if turn + 1 == design.most_steps:
+            break
         copy(gradient, before)
         gradient_at(design, point, counts, gradient)
         _add(before, -1.0, gradient)
@@ -59,9 +61,8 @@ def update_moves(design: Design, values: OutFloats, counts: Floats, slack: float
                 steps[known % _MEMORY, at] = length * direction[at]
             copy(before, changes[known % _MEMORY])
             known += 1
-        height = reached
-        if turn % 4 == 3:
-            covariances = guess_covariances(design, point, counts)
+        if turn % 2:
+            covariances = guess_covariances(design, point, counts, gradient)
     if height > start:
         _set_values(design, point, values)
 
