@@ -62,6 +62,13 @@ def read_amount(value: Any, what: str) -> float:
     return amount
 
 
+def times_of_each(times: Any, sequences: int) -> Any:
+    """The `times` of a batch, as an item for each sequence."""
+    if times is not None and not (is_list(times) and len(times) == sequences):
+        raise InvalidRequest(f"times must hold a list for each of the {sequences:,} sequences.")
+    return [None] * sequences if times is None else times
+
+
 def read_fields(document: Any, what: str, needed: Iterable[str], optional: Iterable[str]) -> None:
     """Check that `document` is an object with the needed names and no unknown one."""
     if not isinstance(document, Mapping):

@@ -12,7 +12,7 @@ from trellisd.checks import is_list, read_amount, read_count, read_id
 from trellisd.cores import map_on_cores
 from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis import Estimate, Form, Settings, decode, estimate
-from trellisd.trellis.sequence import read_sequence
+from trellisd.trellis.sequence import read_sequence, score_readings
 from trellisd.trellis.steps import read_some
 from trellisd.wire.replies import Tuning as Tuning
 from trellisd.wire.replies import TuningRow
@@ -31,10 +31,11 @@ def tune(
     lags: Any = None,
     weights: Any = None,
     labels: Any = None,
+    times: Any = None,
     progress: Callable[[int, int], object] | None = None,
     **settings: Any,
 ) -> Tuning:
-    """Try each lag at each weight. `data` and `settings` are as for `decode_path`.
+    """Try each lag at each weight. `data`, `times` and `settings` are as for `decode_path`.
 
     The recommended weight has the most accurate full path on `labels` (None where unknown). Among
     equals, and with no labels, it is the nearest to `transition_weight`. The recommended lag is
@@ -49,12 +50,13 @@ def tune(
         explain=False,
         confidence=False,
         surprise=False,
+        segments=False,
     )
     if lag is not None:
         if lags is not None:
             raise InvalidRequest("lag and lags are both given. List every lag to try in lags.")
         lags = [lag]
-    sample = _Sample(base, data, form, labels)
+    sample = _Sample(base, data, form, times, labels)
     all_lags, all_weights = _read_grid(sample.length, lags, weights, base.transition_weight)
     total, done, lock = len(all_weights) * (len(all_lags) + 1), 0, Lock()
 
@@ -127,12 +129,15 @@ def _read_grid(steps: int, lags: Any, weights: Any, weight: float) -> tuple[list
 class _Sample:
     """The sequence, read and scored once. Its states are numbers if they are fixed, else ids."""
 
-    def __init__(self, settings: Settings, data: Any, form: Form | None, labels: Any) -> None:
-        self._form, self._data = read_some(settings, data, form)
-        layout, scores, self.length = read_sequence(settings, self._data, self._form)
+    def __init__(
+        self, settings: Settings, data: Any, form: Form | None, times: Any, labels: Any
+    ) -> None:
+        self._form, self._data, self._timeline = read_some(settings, data, form, times)
+        if self._form == "observations" and settings.scorer:
+            self._data = score_readings(settings.scorer, self._data.values, self._timeline)
+            self._form = "scores"
+        layout, _, self.length, _ = read_sequence(settings, self._data, self._form, self._timeline)
         self._fixed = self._form != "steps" and not callable(settings.transition)
-        if self._fixed:
-            self._data, self._form = scores.reshape(self.length, -1), "scores"
         self._labels: NDArray[Any] | None = None
         if labels is not None:
             truth = _read_labels(labels, self.length)
@@ -148,7 +153,7 @@ class _Sample:
                 self._labels = np.array([numbers.get(label, -1) for label in truth], np.int32)
 
     def states(self, settings: Settings) -> NDArray[Any]:
-        path = decode(settings, self._data, self._form)
+        path = decode(settings, self._data, self._form, self._timeline)
         return path.indices if self._fixed else np.array(path.state_ids, object)
 
     def measure(

@@ -193,3 +193,18 @@ def test_surprise_and_drawn_paths_are_those_of_the_library(client, model):
     assert [each for batch in batches for each in batch.surprise] == local.surprise
     with pytest.raises(TooLarge, match="values to generate"):
         client.posterior(READINGS, model=model, paths=10**30)
+
+
+def test_every_call_that_takes_steps_takes_times(client, model):
+    model = model | {"transitions": None, "transition_rates": [[0, 0.01], [0.02, 0]]}
+    times = np.datetime64("2026-01-01", "s") + np.arange(120) ** 2 // 9
+    asked = {"max_gap": 20, "times": times}
+    local = asked | {"model": trellisd.HMM.from_dict(model), "times": list(map(str, times))}
+    path = client.decode(READINGS, model=model, segments=True, **asked)
+    expected = trellisd.decode_path(READINGS, **local)
+    assert (path.steps, path.segments) == (expected.steps, expected.segments)
+    (same,) = client.decode_batch([READINGS], model=model, segments=True, max_gap=20, times=[times])
+    assert same == path
+    assert client.tune(READINGS, model=model, **asked) == trellisd.tune(READINGS, **local)
+    served = client.posterior(READINGS, model=model, **asked)
+    assert served.log_likelihood == trellisd.posterior(READINGS, **local).log_likelihood

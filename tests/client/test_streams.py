@@ -18,6 +18,7 @@ from websockets.sync.server import serve
 from tests.client.relay import Relay
 from tests.servers import free_port
 from trellisd.client import AsyncClient, Client, ServerFault, Unreachable, connection
+from trellisd.client.ledger import Ledger
 from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge, Unauthorized
 
 SETTINGS = {"lag": 5, "transition": {"type": "switch", "cost": 1}}
@@ -312,3 +313,81 @@ print(next(stream).state_id)
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "1\n", "")
+
+
+TIMED = {
+    "transition_rates": [[0, 0.3], [0.2, 0]],
+    "emission": {"type": "gaussian", "features": ["x"], "means": [0, 1], "variances": [1, 1]},
+}
+
+
+@pytest.mark.parametrize("how", ["list", "array", "iterator", "field"])
+def test_times_and_surprise_outlast_cuts(server, client, how):
+    readings, times = SCORES[:, 0], np.cumsum(np.abs(SCORES[:, 1])).tolist()
+    settings = {"model": TIMED, "lag": 5, "max_gap": 2.5, "surprise": True}
+    expected = client.decode(readings, times=times, **settings)
+    assert [record.time for record in expected.steps] == times
+    source, given = {
+        "list": (readings.tolist(), times),
+        "array": (readings, np.array(times)),
+        "iterator": (iter(readings), iter(times)),
+        "field": (awaited({"x": x, "at": t} for x, t in zip(readings, times, strict=True)), "at"),
+    }[how]
+    with Relay(server.url, [50_000] * 3) as relay, Client(relay.url) as cut:
+        stream = cut.stream(source, times=given, buffer=200, **settings)
+        batches = list(stream.batches())
+    assert stream.reconnections == 3
+    assert [record for batch in batches for record in batch.steps] == expected.steps
+    assert [each for batch in batches for each in batch.surprise] == expected.surprise
+
+
+def test_times_that_run_out_or_fall_are_refused(client):
+    with pytest.raises(InvalidRequest, match="2 times for 3 steps"):
+        list(client.stream(SCORES[:3], times=[0, 1], **SETTINGS))
+    for times, message in (iter([0, 1]), "Step 2 has no time"), ([0, 2, 1], "time at step 2"):
+        stream = client.stream(SCORES[:3], times=times, lag=0)
+        assert [next(stream).time, next(stream).index] == [0, 1]
+        with pytest.raises(InvalidRequest, match=message):
+            next(stream)
+
+
+def test_max_wait_commits_the_steps_of_a_source_that_has_gone_quiet(server):
+    put, source = fed_by_hand()
+    settings = {"lag": 100, "transition": {"type": "switch", "cost": 4}, "max_wait": 0.05}
+    with Relay(server.url) as relay, Client(relay.url) as client:
+        stream = client.stream(source, **settings)
+        for index, (row, state) in enumerate([([5, 0], "0"), ([0, 3], "0"), ([0, 3], "1")]):
+            put(row)
+            record = next(stream)
+            assert (record.index, record.state_id) == (index, state)
+            relay.cut()
+        put("end")
+        assert list(stream) == []
+
+
+def test_a_flush_spares_newer_steps_and_keeps_its_place_on_a_resume():
+    ledger = Ledger({"lag": 100}, None, 1000, None, max_wait=10)
+
+    def arrive(now):
+        ledger.flushes.arrived(ledger.read, now)
+        ledger.add(["[0,1]"], [])
+        return ledger.plan_flush(now)
+
+    def sent():
+        return list(map(json.loads, iter(lambda: ledger.next_message(False), None)))
+
+    def reply(**fields):
+        ledger.receive(json.dumps(fields).encode())
+
+    assert [arrive(0), arrive(4), arrive(11)] == [10, 6, None]
+    empty = {"type": "commit", "first_index": 0, "state_ids": [], "breaks": []}
+    for now in (12, 13):  # the answer to the flush is lost, and more steps come meanwhile
+        arrive(now)
+        ledger.start()
+        reply(type="ready", next_index=0, limits={"max_message_bytes": 10_000})
+        assert [len(message["scores"]) for message in sent()] == [3]
+        reply(**empty, next_index=3)
+        flush, rest = sent()
+        assert (flush, rest["index"]) == ({"type": "flush", "through": 0}, 3)
+    reply(**empty | {"state_ids": ["1"]}, next_index=3, checkpoint={"next_index": 1, "token": "t"})
+    assert ledger.plan_flush(13) == 1

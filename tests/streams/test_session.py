@@ -37,8 +37,9 @@ def test_a_checkpoint_comes_at_least_every_ten_seconds(pace):
 def test_repeats_are_skipped_and_a_gap_is_refused():
     session = started()
     session.take("scores", [[0], [1]], 0)
-    assert session.new_steps(StepsMessage(1, scores=[[1], [2]])) == ("scores", [[2]])
-    assert session.new_steps(StepMessage(0, observation=None)) == ("observations", [])
+    assert session.new_steps(StepsMessage(1, scores=[[1], [2]])) == ("scores", [[2]], None)
+    assert session.new_steps(StepsMessage(1, scores=[[1], [2]], times=[5, 6]))[2] == [6]
+    assert session.new_steps(StepMessage(0, observation=None)) == ("observations", [], None)
     with pytest.raises(OutOfOrder, match="Send from step 2"):
         session.new_steps(StepMessage(3, scores=[3]))
 

@@ -2,7 +2,7 @@
 
 `Client` and `AsyncClient` both take their methods from here. `data` is a list with an entry per
 step, an array or a frame. Without `form`, lists of candidates are `steps`, what goes with a `model`
-is `observations`, and anything else is `scores`.
+is `observations`, and anything else is `scores`. `times` has one for each step.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,7 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from trellisd.checks import is_list
+from trellisd.checks import is_list, times_of_each
 from trellisd.client.encoding import (
     document,
     fields,
@@ -50,8 +50,8 @@ def _post(
 
 
 def _with_steps(data: Any, form: Form | None, /, **settings: Any) -> dict[str, Any]:
-    settings = fields(**settings)
-    return settings | steps_field(data, form, settings)
+    times, settings = settings.pop("times", None), fields(**settings)
+    return settings | steps_field(data, form, settings, times)
 
 
 def _model_path(name: str) -> str:
@@ -66,11 +66,12 @@ def decode(data: Any, form: Form | None = None, **settings: Any) -> Call[replies
 
 
 def decode_batch(
-    sequences: Iterable[Any], form: Form | None = None, **settings: Any
+    sequences: Iterable[Any], form: Form | None = None, *, times: Any = None, **settings: Any
 ) -> Call[list[replies.Path]]:
-    """The best path of each sequence, under the same settings."""
-    body = fields(**settings)
-    body["sequences"] = [steps_field(data, form, body) for data in sequences]
+    """The best path of each sequence, under the same settings. `times` has a list for each."""
+    body, sequences = fields(**settings), list(sequences)
+    timed = zip(sequences, times_of_each(times, len(sequences)), strict=True)
+    body["sequences"] = [steps_field(data, form, body, own) for data, own in timed]
     read = _reader(replies.Paths)
     return Call("POST", "/v1/decode/batch", lambda reply: read(reply).results, write_json(body))
 

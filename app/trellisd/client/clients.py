@@ -95,6 +95,8 @@ class _Base(Generic[Http, AnyStream]):
         form: Form | None = None,
         *,
         lag: int,
+        times: Any = None,
+        max_wait: float | None = None,
         buffer: int = 10_000,
         connect_seconds: float = 5,
         retry_seconds: float = inf,
@@ -104,12 +106,16 @@ class _Base(Generic[Http, AnyStream]):
         """Decode the steps of `source` as they come. Iterate over the result for the commits.
 
         `source` may be slow or endless. When it ends, the remaining steps are committed.
+        `times` yields a time for each step, or names the field of each step that holds it.
+        A step that has waited `max_wait` seconds for its commit is flushed.
         Besides the `lag` undecided steps, at most `buffer` are held for sending again.
         The first connection is tried for `connect_seconds`, and a lost one for `retry_seconds`.
         `mend` is given the error for a refused step, and returns a step to take its place.
         """
-        ledger = Ledger(fields(lag=lag, **settings), form, buffer, mend)
-        connection = Connection(self._endpoint, ledger, source, connect_seconds, retry_seconds)
+        ledger = Ledger(fields(lag=lag, **settings), form, buffer, mend, max_wait)
+        connection = Connection(
+            self._endpoint, ledger, source, times, connect_seconds, retry_seconds
+        )
         return self._stream_class(connection)
 
 

@@ -35,13 +35,14 @@ class Connection:
         endpoint: Endpoint,
         ledger: Ledger,
         steps: Iterable[Any] | AsyncIterable[Any],
+        times: Any,
         connect_seconds: float,
         retry_seconds: float,
     ) -> None:
         self.ledger = ledger
         self.reconnections = 0
         self._endpoint = endpoint
-        self._steps = steps
+        self._steps, self._times = steps, times
         self._patience = connect_seconds
         self._retry_seconds = retry_seconds
         self._changed = asyncio.Event()
@@ -52,7 +53,7 @@ class Connection:
 
     async def run(self, deliver: Callable[[Commits], None]) -> None:
         """Returns when the last step is committed. Call `taken` for each delivery once used."""
-        source = open_source(self._steps, self._changed.set)
+        source = open_source(self._steps, self._times, self._changed.set, self.ledger.flushes)
         try:
             while self.ledger.total_score is None:
                 try:
@@ -123,10 +124,13 @@ class Connection:
         self, socket: ClientConnection, message: bytes | None, source: Source
     ) -> BaseException | None:
         """Returns the source's error: raised here, a `SystemExit` would stop the whole loop."""
-        ledger = self.ledger
+        ledger, wait = self.ledger, None
         while True:
             if message is None:
+                alarm = wait and asyncio.get_running_loop().call_later(wait, self._changed.set)
                 await self._changed.wait()
+                if alarm:
+                    alarm.cancel()
             else:
                 try:
                     await socket.send(message, text=True)
@@ -134,7 +138,8 @@ class Connection:
                     return None
             self._changed.clear()
             ended = source.ended  # read first: a thread may add its last step at any moment
-            ledger.add(source.take(ledger.allowed))
+            ledger.add(*source.take(ledger.allowed))
+            wait = ledger.plan_flush(monotonic())
             if ended and source.error and ledger.is_settled:
                 return source.error
             message = ledger.next_message(ended and not source.error)

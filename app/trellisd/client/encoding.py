@@ -83,12 +83,16 @@ def listed_times(times: Any) -> Any:
     return (times if type(times) is Times else parse_times(times)).to_json()
 
 
-def steps_field(data: Any, form: Form | None, settings: dict[str, Any]) -> dict[str, Any]:
+def steps_field(
+    data: Any, form: Form | None, settings: dict[str, Any], times: Any
+) -> dict[str, Any]:
     if form is None:
         first = data[0] if isinstance(data, list | tuple) and data else None
         listed = isinstance(first, list | tuple) and (not first or isinstance(first[0], dict))
         form = "steps" if listed else _numeric_form(settings)
-    return {form: sequence(data)}
+    if times is None and type(data) is Series:
+        times = data.times
+    return {form: sequence(data)} | fields(times=listed_times(times))
 
 
 def _numeric_form(settings: dict[str, Any]) -> Form:
@@ -117,7 +121,12 @@ def encode_rows(rows: Any) -> list[Encoded] | None:
 
 
 def steps_message(
-    steps: list[Any], index: int, room: int, form: Form | None, settings: dict[str, Any]
+    steps: list[Any],
+    times: list[Any],
+    index: int,
+    room: int,
+    form: Form | None,
+    settings: dict[str, Any],
 ) -> tuple[bytes, int]:
     """A message of the leading steps that are alike and fit in `room` bytes, and their count."""
     first = steps[0]
@@ -141,4 +150,5 @@ def steps_message(
         if form is None and first.startswith(("[{", "[]")):
             form = "steps"
     name = (form or _numeric_form(settings)).encode()
-    return b'{"type":"steps","index":%d,"%b":%b}' % (index, name, data), count
+    timed = b',"times":%b' % write_json(times[:count], index) if times else b""
+    return b'{"type":"steps","index":%d,"%b":%b%b}' % (index, name, data, timed), count

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from trellisd.client.encoding import Encoded, encode_step, steps_message, write_json
+from trellisd.client.flushes import Flushes
 from trellisd.client.problems import ServerFault, as_error
 from trellisd.errors import Busy, InvalidRequest, TooLarge, TrellisError, shown
 from trellisd.wire.messages import (
@@ -24,6 +25,7 @@ from trellisd.wire.messages import (
     DoneMessage,
     EndMessage,
     ErrorMessage,
+    FlushMessage,
     GetModelMessage,
     ModelMessage,
     ReadyMessage,
@@ -45,7 +47,12 @@ _read_reply = msgspec.json.Decoder(
 
 class Ledger:
     def __init__(
-        self, settings: dict[str, Any], form: Form | None, buffer: int, mend: Mend | None
+        self,
+        settings: dict[str, Any],
+        form: Form | None,
+        buffer: int,
+        mend: Mend | None,
+        max_wait: float | None = None,
     ) -> None:
         if type(buffer) is not int or buffer < 1:
             raise InvalidRequest(f"buffer must be a whole number above 0, not {shown(buffer)}.")
@@ -60,6 +67,8 @@ class Ledger:
         self._wants_model = isinstance(self._settings.get("model"), str)
 
         self._steps: list[Encoded] = []
+        self._times: list[Any] = []  # of those steps, if they have any
+        self.flushes = Flushes(max_wait)
         self._kept_from = 0
         self._token: str | None = None
         self._checked = 0  # steps acknowledged when the newest checkpoint was made
@@ -87,8 +96,13 @@ class Ledger:
         """Whether the server holds every step read so far."""
         return self.is_ready and not self._flight and self._sent == self.read
 
-    def add(self, steps: list[Encoded]) -> None:
+    def add(self, steps: list[Encoded], times: list[Any]) -> None:
         self._steps += steps
+        self._times += times
+
+    def plan_flush(self, now: float) -> float | None:
+        """Gives the seconds after which to call again, if nothing else happens."""
+        return self.flushes.plan(self.read, self._committed, now)
 
     def taken(self, commits: Commits) -> None:
         self._untaken -= len(commits.state_ids) or 1
@@ -100,7 +114,7 @@ class Ledger:
         self._sent = self._asked = 0
         self._most = _MESSAGE_STEPS
         self._max_bytes = 0
-        self._awaits_model = False
+        self._awaits_model = self._awaits_flush = False
         resume = {"checkpoint": self._token} if self._token else {}
         return write_json(self._settings | resume | {"type": "start"})
 
@@ -115,19 +129,26 @@ class Ledger:
             self._asked = self._sent
             self._flight.append(range(0))
             return write_json(CheckpointMessage())
-        if self._sent < self.read:
-            return self._next_steps(source_ended)
+        flush = None if self._awaits_flush else self.flushes.planned
+        if self._sent < (stop := flush.position if flush else self.read):
+            return self._next_steps(stop, source_ended)
+        # Behind a step that is then refused, a flush would act in the wrong place.
+        if flush and not self._flight:
+            self._awaits_flush = True
+            self._flight.append(range(0))
+            return write_json(FlushMessage(flush.through))
         # Sent any sooner, `end` would commit the tail although a step before it was refused.
         if source_ended and self.is_settled:
             self._flight.append(range(0))
             return write_json(EndMessage())
         return None
 
-    def _next_steps(self, source_ended: bool) -> bytes | None:
+    def _next_steps(self, stop: int, source_ended: bool) -> bytes | None:
         at = self._sent - self._kept_from
         room = min(_MESSAGE_BYTES, self._max_bytes - _ENVELOPE_BYTES)
-        steps = self._steps[at : at + self._most]
-        message, count = steps_message(steps, self._sent, room, self._form, self._settings)
+        due = slice(at, at + min(self._most, stop - self._sent))
+        steps, times = self._steps[due], self._times[due]
+        message, count = steps_message(steps, times, self._sent, room, self._form, self._settings)
         span = range(self._sent, self._sent + count)
         if len(message) <= self._max_bytes:
             self._flight.append(span)
@@ -159,10 +180,13 @@ class Ledger:
             if span is not None:
                 self._refused(span, as_error(reply))
             return None
+        if self._awaits_flush:
+            self._awaits_flush, self.flushes.planned = False, None
         if isinstance(reply, DoneMessage):
             self.total_score = reply.total_score
         elif reply.checkpoint and reply.checkpoint.next_index >= self._kept_from:
-            del self._steps[: reply.checkpoint.next_index - self._kept_from]
+            covered = slice(reply.checkpoint.next_index - self._kept_from)
+            del self._steps[covered], self._times[covered]
             self._kept_from = reply.checkpoint.next_index
             self._token = reply.checkpoint.token
             self._checked = max(self._checked, reply.next_index)

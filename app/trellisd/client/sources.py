@@ -3,31 +3,39 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sized
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
-from trellisd.client.encoding import Encoded, encode_rows, encode_step, is_array
-from trellisd.data import as_steps, is_table, read_whole
+from trellisd.client.encoding import Encoded, encode_rows, encode_step, is_array, listed_times
+from trellisd.client.flushes import Flushes
+from trellisd.data import Series, as_steps, is_table, read_whole
+from trellisd.data.times import json_time
+from trellisd.errors import InvalidRequest, shown
 
 
 class Source:
     """`wake` is called on the loop when there is news. `ended` is set after the last step."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, times: Iterator[Any] | str | None, wake: Callable[[], None], flushes: Flushes
+    ) -> None:
         self.ended = False
         self.error: BaseException | None = None  # why it ended, if not in the normal way
-        self._wake = wake
+        self._clock, self._wake, self._flushes = times, wake, flushes
+        self._times: deque[Any] = deque()  # each is added before its step
         self._steps: deque[Encoded] = deque()
         self._count = 0
         self._allowed = 0
 
-    def take(self, allowed: int) -> list[Encoded]:
-        """The steps read since the last call. Reading goes on until `allowed` have been read."""
+    def take(self, allowed: int) -> tuple[list[Encoded], list[Any]]:
+        """The steps read since the last call, and any times. It reads on up to `allowed` in all."""
         self._allowed = allowed
         if self._count < allowed and not self.ended:
             self._resume()
-        return [self._steps.popleft() for _ in range(len(self._steps))]
+        steps = [self._steps.popleft() for _ in range(len(self._steps))]
+        return steps, [] if self._clock is None else [self._times.popleft() for _ in steps]
 
     def close(self) -> None:
         pass
@@ -35,35 +43,76 @@ class Source:
     def _resume(self) -> None:
         raise NotImplementedError
 
-    def _add(self, step: Any) -> None:
-        self._steps.append(encode_step(step, self._count))
+    def _add(self, step: Any, encoded: Encoded | None = None) -> None:
+        encoded = encoded or encode_step(step, self._count)
+        if self._clock is not None:
+            self._times.append(self._time_of(step, self._count))
+        self._flushes.arrived(self._count, monotonic())
+        self._steps.append(encoded)
         self._count += 1
 
+    def _time_of(self, step: Any, index: int) -> Any:
+        if isinstance(clock := self._clock, Iterator):
+            time = next(clock, None)
+        else:
+            time = step.get(clock) if hasattr(step, "get") else None
+        if time is None:
+            field = f" in its field {shown(clock)}" if isinstance(clock, str) else ""
+            raise InvalidRequest(f"Step {index} has no time{field}. Give one for each step.", index)
+        return json_time(time)
 
-def open_source(steps: Iterable[Any] | AsyncIterable[Any], wake: Callable[[], None]) -> Source:
+
+def open_source(
+    steps: Iterable[Any] | AsyncIterable[Any],
+    times: Any,
+    wake: Callable[[], None],
+    flushes: Flushes,
+) -> Source:
+    shared = _open_times(steps, times), wake, flushes
     if isinstance(steps, AsyncIterable):
-        return _Awaited(steps, wake)
+        return _Awaited(steps, *shared)
     if is_table(steps):
-        return _Stored(read_whole(steps), wake)
+        return _Stored(read_whole(steps), *shared)
     if is_array(steps) or isinstance(steps, list | tuple):
-        return _Stored(as_steps(steps), wake)
-    return _Blocking(steps, wake)
+        return _Stored(as_steps(steps), *shared)
+    return _Blocking(steps, *shared)
+
+
+def _open_times(steps: Any, times: Any) -> Any:
+    """An iterator, the name of a field, or None."""
+    if times is None and type(steps) is Series:
+        times = steps.times
+    if isinstance(times, str) and is_table(steps):
+        raise InvalidRequest(f"With a frame, give the times themselves, as frame[{times!r}].")
+    if times is None or isinstance(times, str | Iterator):
+        return times
+    if isinstance(times, Sized) or not isinstance(times, Iterable):
+        times = listed_times(times)
+        if isinstance(steps, Sized) and len(steps) != len(times):
+            raise InvalidRequest(
+                f"There are {len(times):,} times for {len(steps):,} steps. Give one each."
+            )
+    return iter(times)
 
 
 class _Stored(Source):
-    def __init__(self, steps: Any, wake: Callable[[], None]) -> None:
-        super().__init__(wake)
+    def __init__(self, steps: Any, *shared: Any) -> None:
+        super().__init__(*shared)
         self._all = steps
 
     def _resume(self) -> None:
         chunk = self._all[self._count : self._allowed]
         try:
-            if rows := encode_rows(chunk):
-                self._steps += rows
-                self._count += len(rows)
-            else:
+            if not (rows := encode_rows(chunk)):
                 for step in chunk:
                     self._add(step)
+            elif self._clock is not None:
+                for row in rows:
+                    self._add(None, row)
+            else:
+                self._flushes.arrived(self._count + len(rows) - 1, monotonic())
+                self._steps += rows
+                self._count += len(rows)
         except Exception as error:
             self.error = error
         self.ended = self.error is not None or self._count == len(self._all)
@@ -71,8 +120,8 @@ class _Stored(Source):
 
 
 class _Awaited(Source):
-    def __init__(self, steps: AsyncIterable[Any], wake: Callable[[], None]) -> None:
-        super().__init__(wake)
+    def __init__(self, steps: AsyncIterable[Any], *shared: Any) -> None:
+        super().__init__(*shared)
         self._room = asyncio.Event()
         self._task = asyncio.create_task(self._read(steps))
 
@@ -99,8 +148,8 @@ class _Awaited(Source):
 class _Blocking(Source):
     """Its thread is a daemon: a read from a pipe or a device cannot be interrupted."""
 
-    def __init__(self, steps: Iterable[Any], wake: Callable[[], None]) -> None:
-        super().__init__(wake)
+    def __init__(self, steps: Iterable[Any], *shared: Any) -> None:
+        super().__init__(*shared)
         self._loop = asyncio.get_running_loop()
         self._room = threading.Event()
         self._closed = self._waking = False

@@ -6,7 +6,7 @@ kernels, which costs more than decoding a small step.
 
 import ctypes
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from llvmlite import ir
 from numba import extending, types
@@ -82,6 +82,14 @@ class Struct(_Memory):
         self._address = ctypes.addressof(self)  # type: ignore[arg-type]
         for name, value in fields.items():
             setattr(self, name, value)
+
+    def copy(self) -> Self:
+        """Another with the same numbers, which shares the arrays."""
+        twin = type(self)()
+        address = twin._address
+        ctypes.memmove(address, self._address, ctypes.sizeof(self))  # type: ignore[arg-type]
+        vars(twin).update(vars(self), _address=address)
+        return twin
 
 
 def _address(context: Any, builder: Any, struct: Any, offset: int, kind: Any) -> Any:

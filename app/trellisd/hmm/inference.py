@@ -1,5 +1,6 @@
 """State probabilities, the likelihood and forecasts."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -19,11 +20,20 @@ from trellisd.trellis import (
     forward_backward,
 )
 from trellisd.trellis.forward_backward.surprise import listed
+from trellisd.trellis.sequence import score_readings
 from trellisd.trellis.steps import read_some
+from trellisd.trellis.timeline import Timeline
 from trellisd.wire.replies import Forecast as Forecast
 from trellisd.wire.replies import Posterior as Posterior
 
-_PATH_ONLY = {"lag": None, "min_duration": 1, "n_best": 1, "preview": False, "confidence": False}
+_PATH_ONLY = {
+    "lag": None,
+    "min_duration": 1,
+    "n_best": 1,
+    "preview": False,
+    "confidence": False,
+    "segments": False,
+}
 _PATH_WORK = 20_000  # nanoseconds to draw a path, however short
 
 
@@ -34,12 +44,14 @@ def posterior(
     forecast: int = 0,
     paths: int = 0,
     seed: int | None = None,
+    times: Any = None,
     **settings: Any,
 ) -> Posterior:
     """The probability of each state at each step, and for `forecast` steps after the last.
 
     `data` is the readings of a `model`, T x K scores, or lists of candidates from among `states`.
-    The keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
+    `times` has one for each step.
+    The other keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
     `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
     """
     checked, forecast = Settings.from_dict(settings), read_count(forecast, "forecast")
@@ -47,20 +59,22 @@ def posterior(
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
             raise InvalidRequest(f"{name} does not apply to a posterior. Leave it out.")
-    (form, steps), readings = read_some(checked, data, form), None
+    (form, steps, timeline), readings = read_some(checked, data, form, times), None
     if form == "observations" and checked.scorer:
         readings = steps.values
-        form, steps = "scores", checked.scorer.score(readings)
+        form, steps = "scores", score_readings(checked.scorer, readings, timeline)
+        if timeline and timeline.anew:  # a forecast looks no further back than a score does
+            readings = readings[timeline.anew[-1] :]
     if form == "steps" and not checked.state_set:
         raise InvalidRequest(
             "A posterior has a column for each of the fixed states. "
             "Set states to all the ids that the candidates use."
         )
-    result, ahead = forward_backward(checked, steps, form, paths, seed), None
+    result, ahead = forward_backward(checked, steps, form, paths, seed, timeline), None
     if forecast and checked.model:
         ahead = _forecast(cast(HMM, checked.model), readings, result.filtered[-1], forecast)
     elif forecast:
-        ahead = _forecast_by_costs(checked, steps, form, forecast)
+        ahead = _forecast_by_costs(checked, steps, form, timeline, forecast)
     ids = checked.state_set.ids if checked.state_set else map(str, range(result.filtered.shape[1]))
     answer = Posterior(tuple(ids), result.log_likelihood, result.filtered, result.smoothed, ahead)
     if result.surprise is not None:
@@ -87,7 +101,9 @@ def estimate_posterior(
     return cost._replace(work=work, generated=generated + paths * max(cost.steps, 1))
 
 
-def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -> Forecast:
+def _forecast_by_costs(
+    settings: Settings, steps: Any, form: Form, timeline: Timeline | None, ahead: int
+) -> Forecast:
     """Costs say where paths go when steps bring no evidence."""
     if isinstance(settings.transition, GivenCost):
         raise InvalidRequest(
@@ -98,8 +114,12 @@ def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -
         steps = [*steps, *[[Candidate(state, 0.0) for state in settings.state_set.ids]] * ahead]
     else:
         steps = np.vstack([steps, np.zeros((ahead, steps.shape[1]))])
+    if timeline and timeline.anew:
+        timeline = replace(timeline, into=np.pad(timeline.into, (0, ahead)))
     try:
-        return Forecast(forward_backward(settings, steps, form).filtered[-ahead:], None)
+        return Forecast(
+            forward_backward(settings, steps, form, times=timeline).filtered[-ahead:], None
+        )
     except NoPath:
         raise NoPath(
             f"No path goes on for {ahead} steps past the last one. Shorten the forecast."
@@ -107,6 +127,8 @@ def _forecast_by_costs(settings: Settings, steps: Any, form: Form, ahead: int) -
 
 
 def _forecast(model: HMM, readings: Matrix | None, now: Floats, steps: int) -> Forecast:
+    if model.varying:
+        raise InvalidRequest("This model's moves differ from step to step. Leave forecast out.")
     ahead = np.zeros((steps, len(now)))
     advance(model.transitions, now, ahead)
     if not (emission := model.emission):

@@ -3,6 +3,7 @@
     message        call                        reply
     start          Session(settings, token)
     step, steps    new_steps, and then take    commit, now and then with a checkpoint
+    flush          flush                       commit, with one
     checkpoint     checkpoint                  commit, with one
     end            finish                      done
 
@@ -50,30 +51,37 @@ class Session:
         self.decoder = FixedLagDecoder.from_settings(settings, token)
         self._note_checkpoint(now)
 
-    def new_steps(self, message: StepMessage | StepsMessage) -> tuple[Form, Any]:
-        """A message's steps, less those that were taken in before."""
-        form, steps = message.content()
+    def new_steps(self, message: StepMessage | StepsMessage) -> tuple[Form, Any, Any]:
+        """A message's form, steps and times, less those that were taken in before."""
+        form, steps, times = message.content()
         index, expected = message.index, self.decoder.next_index
         if index is None or index == expected:
-            return form, steps
+            return form, steps, times
         if index > expected:
             raise OutOfOrder(
                 f"index is {shown(index)}, but the stream has taken in {expected} steps. "
                 f"Send from step {expected} on."
             )
-        return form, steps[expected - index :]
+        return form, steps[expected - index :], times and times[expected - index :]
 
-    def take(self, form: Form, steps: Any, now: float, pace: Pace = _AT_ONCE) -> CommitMessage:
+    def take(
+        self, form: Form, steps: Any, now: float, pace: Pace = _AT_ONCE, times: Any = None
+    ) -> CommitMessage:
         count = len(steps)
         if count <= pace.piece:
-            commits = self.decoder.extend(steps, form, pace.max_redone)
+            commits = self.decoder.extend(steps, form, pace.max_redone, times)
         else:
-            commits = self._take_in_pieces(form, steps, pace)
+            commits = self._take_in_pieces(form, steps, times, pace)
         reply = _reply(CommitMessage, commits)
         # Due if one more message like this one would pass the promised gap.
         due = reply.next_index + count - self._checkpoint_index > _CHECKPOINT_STEPS
         if count and (due or now >= self._checkpoint_due):
             self._add_checkpoint(reply, now)
+        return reply
+
+    def flush(self, through: int | None, now: float) -> CommitMessage:
+        reply = _reply(CommitMessage, self.decoder.flush(through))
+        self._add_checkpoint(reply, now)
         return reply
 
     def checkpoint(self, now: float) -> CommitMessage:
@@ -85,16 +93,20 @@ class Session:
         commits = self.decoder.finish()
         return _reply(DoneMessage, commits, total_score=self.decoder.total_score)
 
-    def _take_in_pieces(self, form: Form, steps: Any, pace: Pace) -> Commits:
+    def _take_in_pieces(self, form: Form, steps: Any, times: Any, pace: Pace) -> Commits:
         before, first = copy_decoder(self.decoder), pace.piece
         # Null rows do not tell how many states there are.
         if form == "scores" and type(steps) is list and not before.next_index:
             first += next((t for t, row in enumerate(steps) if row is not None), 0)
+
+        def extend(piece: slice) -> Commits:
+            return self.decoder.extend(steps[piece], form, pace.max_redone, times and times[piece])
+
         try:
-            whole = self.decoder.extend(steps[:first], form, pace.max_redone)
+            whole = extend(slice(first))
             for at in range(first, len(steps), pace.piece):
                 pace.pause()
-                part = self.decoder.extend(steps[at : at + pace.piece], form, pace.max_redone)
+                part = extend(slice(at, at + pace.piece))
                 whole.state_ids += part.state_ids
                 whole.breaks += part.breaks
                 if whole.steps is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trellisd.checks import times_of_each
 from trellisd.cores import available_cores, map_on_cores
 from trellisd.errors import InvalidRequest, TrellisError
 from trellisd.trellis.committer import fixed_lag_path
@@ -22,24 +23,24 @@ from trellisd.trellis.steps import Form, guess_form
 _WORTH_THREADS = 1e7  # estimated nanoseconds; replies are built later, and do not count
 
 
-def decode_path(steps: Any, **settings: Any) -> Path:
+def decode_path(steps: Any, *, times: Any = None, **settings: Any) -> Path:
     """The path with the highest total score.
 
     `steps` is a T x K array or list of scores, a list of candidate lists, or the readings of a
-    `model`. The keywords are the fields of `Settings`.
+    `model`. `times` has one for each step. The other keywords are the fields of `Settings`.
     """
-    return decode(_settings(settings), steps)
+    return decode(_settings(settings), steps, None, times)
 
 
-def decode_path_fixed_lag(steps: Any, lag: int, **settings: Any) -> Path:
+def decode_path_fixed_lag(steps: Any, lag: int, *, times: Any = None, **settings: Any) -> Path:
     """The path that a stream with this lag would commit."""
-    return decode(_settings({"lag": lag, **settings}), steps)
+    return decode(_settings({"lag": lag, **settings}), steps, None, times)
 
 
-def decode_batch(sequences: Iterable[Any], **settings: Any) -> list[Path]:
-    """`decode_path` for many sequences, on all cores."""
+def decode_batch(sequences: Iterable[Any], *, times: Any = None, **settings: Any) -> list[Path]:
+    """`decode_path` for many sequences, on all cores. `times` has a list for each."""
     listed = list(sequences)
-    return _decode_all(_settings(settings), [None] * len(listed), listed)
+    return _decode_all(_settings(settings), [None] * len(listed), listed, times)
 
 
 @lru_cache(maxsize=2, typed=True)  # few, because each may hold large tables
@@ -54,25 +55,36 @@ def _settings(settings: dict[str, Any]) -> Settings:
         return Settings.from_dict(settings)
 
 
-def decode(settings: Settings, data: Any, form: Form | None = None) -> Path:
+def decode(settings: Settings, data: Any, form: Form | None = None, times: Any = None) -> Path:
     """The full path, or the fixed-lag path if the settings have a lag."""
     if settings.preview:
         raise InvalidRequest("preview needs a stream. Leave it out, or open a stream.")
-    layout, scores, steps = read_sequence(settings, data, form)
-    path = (full_path if settings.lag is None else fixed_lag_path)(settings, layout, scores, steps)
+    layout, scores, steps, timeline = read_sequence(settings, data, form, times)
+    if settings.lag is None:
+        path = full_path(settings, layout, scores, steps)
+    else:
+        path = fixed_lag_path(settings, layout, scores, steps)
     if settings.surprise and settings.model:
-        path.surprises = surprises(settings.model, layout.by_state(scores, 0, steps))
+        path.surprises = surprises(settings.model, layout.by_state(scores, 0, steps), timeline)
+    if timeline:
+        path.times = timeline.times
     return path
 
 
-def decode_many(settings: Settings, sequences: Sequence[tuple[Form | None, Any]]) -> list[Path]:
+def decode_many(
+    settings: Settings, sequences: Sequence[tuple[Form | None, Any]], times: Any = None
+) -> list[Path]:
     """`decode` for each (form, steps) pair, on all cores."""
-    return _decode_all(settings, [form for form, _ in sequences], [data for _, data in sequences])
+    forms = [form for form, _ in sequences]
+    return _decode_all(settings, forms, [data for _, data in sequences], times)
 
 
-def _decode_all(settings: Settings, forms: list[Form | None], sequences: list[Any]) -> list[Path]:
+def _decode_all(
+    settings: Settings, forms: list[Form | None], sequences: list[Any], times: Any
+) -> list[Path]:
     if not sequences:
         raise InvalidRequest("There are no sequences. Send at least one.")
+    times = times_of_each(times, len(sequences))
     size, middle = len(sequences), len(sequences) // 2
     typical = estimate(settings, sequences[middle], forms[middle])
     if (typical.work - reply_cost(settings, typical.steps).work) * size > _WORTH_THREADS:
@@ -80,17 +92,20 @@ def _decode_all(settings: Settings, forms: list[Form | None], sequences: list[An
 
     def decode_group(first: int) -> list[Path]:
         group = forms[first : first + size], sequences[first : first + size]
+        own_times = times[first : first + size]
         with suppress(TrellisError):  # one at a time then finds the sequence at fault
-            if paths := _decode_joined(settings, *group):
+            if all(each is None for each in own_times) and (
+                paths := _decode_joined(settings, *group)
+            ):
                 return paths
-        return [_decode_one(settings, *each) for each in zip(count(first), *group)]
+        return [_decode_one(settings, *each) for each in zip(count(first), *group, own_times)]
 
     return list(chain.from_iterable(map_on_cores(decode_group, range(0, len(sequences), size))))
 
 
-def _decode_one(settings: Settings, number: int, form: Form | None, data: Any) -> Path:
+def _decode_one(settings: Settings, number: int, form: Form | None, data: Any, times: Any) -> Path:
     try:
-        return decode(settings, data, form)
+        return decode(settings, data, form, times)
     except TrellisError as error:
         raise type(error)(f"Sequence {number}: {error.detail}", error.step) from None
 
@@ -107,6 +122,7 @@ def _decode_joined(
         or settings.n_best > 1
         or settings.confidence
         or settings.surprise
+        or settings.by_step
         or settings.preview
         or callable(settings.transition)
         or (settings.scorer and settings.scorer.history)
@@ -125,5 +141,5 @@ def _decode_joined(
     # A sequence that opens with a null row must not take its width from a neighbour.
     if not all(lengths) or (not settings.state_set and any(each[0] is None for each in sequences)):
         return None
-    layout, scores, _ = read_sequence(settings, joined, form)
+    layout, scores, _, _ = read_sequence(settings, joined, form)
     return full_paths(settings, layout, scores, lengths)

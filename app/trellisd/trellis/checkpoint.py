@@ -65,6 +65,8 @@ class Snapshot(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     candidates: list[tuple[str, float, float | list[float] | None]] | None = None
     # Later fields are written only if one is in use, so that a release without them reads the rest.
     belief: bytes = b""  # the row of the filter behind `surprise`
+    conditions: bytes = b""  # the time and the covariates of that step, as far as it has them
+    dated: bool = False  # whether that time was a date
 
 
 def blank_snapshot(settings: Settings) -> Snapshot:
@@ -129,6 +131,7 @@ def token_length(settings: Settings, states: int, listing: int = 0) -> int:
         numbers += len(settings.model.states)
     if emission := settings.model and settings.model.emission:
         numbers += emission.history * emission.width
+    numbers += 1 + (len(settings.model.covariates) if settings.model else 0)
     return (8 * numbers + listing + 128) * 4 // 3
 
 

@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from trellisd.trellis.checkpoint import Snapshot
 from trellisd.trellis.cost import Cost, Shape
-from trellisd.trellis.kernels.commit import FINISH, PREVIEW, TAKE, run
+from trellisd.trellis.kernels.commit import FINISH, FLUSH, PREVIEW, TAKE, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
+from trellisd.trellis.kernels.moves import ANEW, VARYING
 from trellisd.trellis.kernels.records import COLUMNS, CONFIDENCE, SCORE, SLOT, PathTip
 from trellisd.trellis.kernels.window import Window
 from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.path import Path
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.timeline import Timeline
 
 UNLIMITED = 2**62
 _NO_SCORES = np.empty(0)
@@ -24,7 +26,7 @@ _BETA_MEMORY = 50  # steps after which beta has forgotten where it began, on str
 _CHUNK = 1 << 15  # nodes that a whole sequence passes through the window at a time
 
 # The window's arrays, and what each has one entry for.
-_STEP, _CELL, _NODE = range(3)
+_STEP, _CELL, _NODE, _MOVE = range(4)
 _Arrays = list[tuple[str, int, type]]
 _ALWAYS: _Arrays = [
     ("scores", _CELL, np.float64),
@@ -38,13 +40,18 @@ _EARLY: _Arrays = [
     ("alive", _STEP, np.int32),
 ]
 _CONFIDENT: _Arrays = [("alpha", _NODE, np.float64), ("beta", _NODE, np.float64)]
+# These two are fields of `Moves`. A stream fills them as it goes, and a whole sequence brings them.
+_INTO: _Arrays = [("into", _STEP, np.int32)]
+_TABLES: _Arrays = [("costs", _MOVE, np.float64)]
 
 
 class Committer:
     """Scores in, tables of records out. Steps are counted from the start of the stream."""
 
-    def __init__(self, settings: Settings, layout: TrellisLayout) -> None:
-        self.layout = layout
+    def __init__(self, settings: Settings, layout: TrellisLayout, live: bool = True) -> None:
+        """Unless the steps are `live`, the layout knows what leads into all of them."""
+        self._by_step = live and settings.by_step
+        self.layout = layout.unshared() if self._by_step else layout
         self.origin = 0  # the step at place 0 of the window
         self.tip = PathTip(node=-1)
         self.window = Window(
@@ -55,9 +62,13 @@ class Committer:
             confident=settings.confidence,
         )
         self._arrays = _ALWAYS + _EARLY * settings.early_commit + _CONFIDENT * settings.confidence
+        self._varying = layout.moves.kind == VARYING
+        if self._by_step:
+            self._arrays += _INTO + _TABLES * self._varying
         self._room = (0, 0, 0)  # steps, cells, and candidates in one step
         self._changing = not layout.moves.width
-        self._least_wait = 0 if settings.early_commit else self.window.lag
+        sooner = settings.early_commit or settings.max_gap is not None
+        self._least_wait = 0 if sooner else self.window.lag
         self.nbytes = 0
 
     @property
@@ -79,25 +90,49 @@ class Committer:
         self.origin = snapshot.next_index - 1
 
     def take(
-        self, scores: NDArray[np.float64], steps: int, allowance: int = UNLIMITED
+        self,
+        scores: NDArray[np.float64],
+        steps: int,
+        allowance: int = UNLIMITED,
+        timeline: Timeline | None = None,
     ) -> NDArray[np.float64]:
         """Take in steps that the layout already holds, going over at most `allowance` again."""
         window = self.window
         end = window.end + steps
         if end > self._room[0] or (self._changing and self._outgrown(end)):
             self.slide(steps)
+        if timeline and self._by_step:
+            self._lead_into(timeline, steps)
         due = window.end + steps - window.first - self._least_wait
         return self._run(TAKE, scores, steps, allowance, due if due > 0 else 0)
+
+    def _lead_into(self, timeline: Timeline, steps: int) -> None:
+        """Each place in the window has a table of its own, so that the two slide together."""
+        moves, at = self.layout.moves, self.window.end
+        moves.into[at : at + steps] = np.arange(at, at + steps)
+        for t in timeline.anew:
+            moves.into[at + t] = ANEW
+        if timeline.costs is not None:
+            tables = self.layout.checked(timeline.costs)
+            costs = (tables if len(tables) == steps else tables[timeline.into]).ravel()
+            moves.costs[at * moves.stride**2 :][: len(costs)] = costs
 
     def _outgrown(self, end: int) -> bool:
         _, cells, widest = self._room
         return self.layout.start(end) > cells or self.layout.widest(self.window.end, end) > widest
 
     def preview(self) -> NDArray[np.float64]:
-        return self._run(PREVIEW, _NO_SCORES, 0, UNLIMITED, self.window.end - self.window.first)
+        waiting = self.window.end - self.window.first
+        return self._run(PREVIEW, _NO_SCORES, waiting, UNLIMITED, waiting)
 
     def finish(self) -> NDArray[np.float64]:
-        return self._run(FINISH, _NO_SCORES, 0, UNLIMITED, self.window.end - self.window.first)
+        waiting = self.window.end - self.window.first
+        return self._run(FINISH, _NO_SCORES, waiting, UNLIMITED, waiting)
+
+    def flush(self, steps: int) -> NDArray[np.float64]:
+        """Commit up to this many of the waiting steps."""
+        waiting = self.window.end - self.window.first
+        return self._run(FLUSH, _NO_SCORES, min(steps, waiting), UNLIMITED, waiting)
 
     def _run(
         self, action: int, scores: NDArray[np.float64], steps: int, allowance: int, rows: int
@@ -108,7 +143,8 @@ class Committer:
         t, outcome = run(action, moves, window, tip, scores, steps, allowance, table)
         if outcome > HUGE:
             raise failure(outcome, self.origin + t)
-        return table[: window.first - first] if window.early and action == TAKE else table
+        done = window.first - first
+        return table if done == rows or action == PREVIEW else table[:done]
 
     def shrink(self) -> None:
         """Give back the room that a long message took."""
@@ -126,10 +162,13 @@ class Committer:
         room_cells = layout.start(end + steps) - low + max(high - low, _SLACK // layers)
         if layout.moves.width:
             room_cells = room_steps * widest
+        moves, pairs = layout.moves, layout.moves.stride**2
+        holders = {"into": moves, "costs": moves}
         spans = {
             _STEP: (drop, end, room_steps),
             _CELL: (low, high, room_cells),
             _NODE: (low * layers, high * layers, room_cells * layers),
+            _MOVE: (drop * pairs, end * pairs, room_steps * pairs),
         }
         # Allocate everything before changing anything, in case memory runs out.
         arrays: dict[str, NDArray[Any]] = {}
@@ -142,11 +181,16 @@ class Committer:
             if resized:
                 arrays[name] = np.empty(room, dtype)
             if last:
-                old = getattr(window, name)
+                old = getattr(holders.get(name, window), name)
                 arrays.get(name, old)[: last - first] = old[first:last]
         for name, array in arrays.items():
-            setattr(window, name, array)
+            setattr(holders.get(name, window), name, array)
         layout.drop(drop)
+        if self._by_step:
+            into = moves.into[: end - drop]
+            into[into != ANEW] -= drop
+        elif len(moves.into):
+            moves.origin += drop
         window.first, window.end = window.first - drop, end - drop
         window.traced = max(window.traced - drop, 0)
         window.smoothed = max(window.smoothed - drop, 0)
@@ -154,13 +198,15 @@ class Committer:
         if resized:
             self._room = room_steps, room_cells, widest
             self.nbytes = sum(getattr(array, "nbytes", 0) for array in vars(window).values())
+            if self._by_step:
+                self.nbytes += moves.into.nbytes + (moves.costs.nbytes if self._varying else 0)
 
 
 def fixed_lag_path(
     settings: Settings, layout: TrellisLayout, scores: NDArray[np.float64], steps: int
 ) -> Path:
     """What a stream would commit for a whole sequence."""
-    committer, width = Committer(settings, layout), layout.moves.width
+    committer, width = Committer(settings, layout, live=False), layout.moves.width
     # A lattice goes in whole, since sliding would make it forget the steps that the path needs.
     chunk = max(_CHUNK // (width * layout.moves.layers), 1) if width else steps
     slots: NDArray[Any] = np.empty(steps, np.int32 if width else np.int64)
@@ -175,6 +221,8 @@ def fixed_lag_path(
         slots[span], picked[span] = table[:, SLOT], table[:, SCORE]
         if settings.confidence:
             confidences[span] = table[:, CONFIDENCE]
+    if len(layout.moves.into):
+        layout.moves.origin = 0
     indices = slots if width else (slots - layout.starts(steps)).astype(np.int32)
     indices.setflags(write=False)
     path = Path(settings, layout, indices, picked)

@@ -22,6 +22,7 @@ def copy_decoder(decoder: FixedLagDecoder) -> FixedLagDecoder:
         emission,
         *settings.layouts.values(),
     ]
+    shared += [array for each in settings.layouts.values() for array in vars(each.moves).values()]
     duplicate: FixedLagDecoder = _copy(decoder, {id(each): each for each in shared})
     return duplicate
 

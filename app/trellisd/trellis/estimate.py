@@ -11,10 +11,17 @@ from trellisd.trellis.path import reply_cost
 from trellisd.trellis.sequence import measure
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import Form
+from trellisd.trellis.timeline import timeline_cost
 
 
 def estimate(
-    settings: Settings, data: Any, form: Form | None = None, *, held: int = 0, width: int = 0
+    settings: Settings,
+    data: Any,
+    form: Form | None = None,
+    times: Any = None,
+    *,
+    held: int = 0,
+    width: int = 0,
 ) -> Estimate:
     """Bad data gives no error here, but some estimate.
 
@@ -27,7 +34,10 @@ def estimate(
         decoding = full_path_cost(settings, shape, step, summing)
     else:
         decoding = fixed_lag_cost(settings, shape, step, summing, held)
-    costs = [reading, decoding, reply_cost(settings, shape.steps)]
+    committed = shape.steps + (0 if settings.max_gap is None else held)
+    costs = [reading, decoding, reply_cost(settings, committed)]
+    if times is not None or settings.by_step:
+        costs.append(timeline_cost(settings, shape.steps, held))
     if settings.surprise and settings.model:
         kept = min(held + shape.steps, settings.lag or 0) + 1
         costs.append(surprise_cost(shape, len(settings.model.states), kept))

@@ -1,11 +1,13 @@
 """The fixed-lag decoder as a state machine: steps in, commits out, and no I/O."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import read_count
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.trellis import checkpoint as tokens
 from trellisd.trellis.candidates import Candidate
@@ -21,6 +23,7 @@ from trellisd.trellis.layout import fixed_layout
 from trellisd.trellis.path import NO_RECORDS, read_breaks, read_records
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import Form, read_steps
+from trellisd.trellis.timeline import Trail
 from trellisd.wire.messages import Commits
 from trellisd.wire.replies import Record
 
@@ -45,6 +48,8 @@ class FixedLagDecoder:
     def _open(self, settings: Settings, checkpoint: str | None) -> None:
         if settings.lag is None:
             raise InvalidRequest("A stream needs a lag. Set lag to a whole number, 0 or more.")
+        if settings.segments:
+            raise InvalidRequest("segments needs a whole sequence. Leave it out of a stream.")
         self.settings = settings
         self.first_index = 0  # the first step not committed
         self.next_index = 0  # the number of steps taken in
@@ -53,6 +58,7 @@ class FixedLagDecoder:
         scorer = settings.scorer
         self._history = History(scorer) if scorer and scorer.history else None
         self._filter = Filter(settings.model) if settings.surprise and settings.model else None
+        self._trail: Trail | None = None  # made once steps have times or covariates
         self._last_taken = 1
         self._finished = False
         if checkpoint is not None:
@@ -71,25 +77,26 @@ class FixedLagDecoder:
             return 0
         layout = self._committer.layout
         own = layout.nbytes if isinstance(layout, Lattice) else 0
-        kept = sum(each.nbytes for each in (self._history, self._filter) if each)
+        kept = sum(each.nbytes for each in (self._history, self._filter, self._trail) if each)
         return self._committer.nbytes + own + kept
 
-    def estimate(self, steps: Any, form: Form | None = None) -> Estimate:
+    def estimate(self, steps: Any, form: Form | None = None, times: Any = None) -> Estimate:
         """What `extend` would take, at most."""
         held = self.next_index - self.first_index
         layout = self._committer and self._committer.layout
         width = self._width
         if isinstance(layout, Lattice) and self._committer:
             width = self._committer.widest
-        return estimate(self.settings, steps, form, held=held, width=width)
+        return estimate(self.settings, steps, form, times, held=held, width=width)
 
-    def push(self, step: Any, form: Form | None = None) -> Commits:
+    def push(self, step: Any, form: Form | None = None, *, time: Any = None) -> Commits:
         """Take in one step: a list of candidates, a row of scores or a reading."""
-        if type(step) is np.ndarray:
-            return self.extend(step[np.newaxis], form)
-        return self.extend([step], form)
+        steps = step[np.newaxis] if type(step) is np.ndarray else [step]
+        return self.extend(steps, form, UNLIMITED, None if time is None else [time])
 
-    def extend(self, steps: Any, form: Form | None = None, max_redone: int = UNLIMITED) -> Commits:
+    def extend(
+        self, steps: Any, form: Form | None = None, max_redone: int = UNLIMITED, times: Any = None
+    ) -> Commits:
         """Take in many steps. How a stream is cut into calls never changes its commits.
 
         Bridges, pins and paths that never merge make the decoder go over its window again. Past
@@ -98,12 +105,17 @@ class FixedLagDecoder:
         if self._finished:
             raise InvalidRequest("The stream has ended. Start another for more steps.")
         settings, readings, width = self.settings, None, self._width
-        form, steps = read_steps(settings, steps, form, width, self.next_index)
-        if form == "observations" and settings.scorer and len(steps):
-            readings = steps.values
-            steps = (self._history or settings.scorer).score(readings)
+        trail, index = self._trail, self.next_index
+        form, steps, timeline = read_steps(settings, steps, form, times, width, index, trail)
         if not (taken := len(steps)):
             return self._report(NO_RECORDS, False)
+        anew: Sequence[int] = timeline.anew if timeline else ()
+        if timeline or trail:
+            trail = trail or Trail()
+            given = trail.check(timeline.times if timeline else None, index)
+        if form == "observations" and settings.scorer:
+            readings, history = steps.values, self._history
+            steps = history.score(readings, anew) if history else settings.scorer.score(readings)
         if form != "steps":
             scores, width = steps, steps.shape[1]
 
@@ -121,23 +133,33 @@ class FixedLagDecoder:
 
         breaks = committer.tip.breaks
         try:
-            table = committer.take(scores.ravel(), taken, max_redone)
+            table = committer.take(scores.ravel(), taken, max_redone, timeline)
             self._committer, self._width = committer, width
             self.next_index += taken
+            waiting = self.next_index - self.first_index - len(table)
+            if timeline and trail:
+                trail.add(timeline, given, waiting)
+                self._trail = trail
             commits = self._report(table, committer.tip.breaks > breaks)
             if self._filter:
                 end = committer.window.end
                 scores = committer.layout.by_state(scores.ravel(), end - taken, end)
-                waiting = self.next_index - self.first_index
-                commits.surprise = listed(self._filter.take(scores, waiting))
+                commits.surprise = listed(self._filter.take(scores, timeline, waiting))
         finally:
             # Keep the room for a message only while the client sends more of that size.
             if taken != self._last_taken or (taken > 1 and committer.nbytes > _KEPT_BYTES):
                 committer.shrink()
             self._last_taken = taken
         if self._history:
-            self._history.add(readings, taken, self.next_index - self.first_index)
+            self._history.add(readings, taken, waiting, anew)
         return commits
+
+    def flush(self, through: int | None = None) -> Commits:
+        """Commit the waiting steps, or those up to step `through`, as `finish` would, and go on."""
+        stop = self.next_index if through is None else read_count(through, "through") + 1
+        if not self._committer or stop <= self.first_index:
+            return self._report(NO_RECORDS, False)
+        return self._report(self._committer.flush(stop - self.first_index), True)
 
     def finish(self) -> Commits:
         """End the stream, and commit the remaining steps together."""
@@ -157,9 +179,10 @@ class FixedLagDecoder:
         records: list[Record] | None = [] if settings.explain else None
         breaks = read_breaks(table, first) if may_break else []
         if committer and len(table):
+            times = self._trail.commit(len(table)) if self._trail else []
             if settings.explain:
                 ids, records = read_records(
-                    committer.layout, table, first, breaks, settings.confidence
+                    committer.layout, table, first, breaks, settings.confidence, times
                 )
             else:
                 ids = committer.layout.names(table[:, SLOT])
@@ -182,12 +205,13 @@ class FixedLagDecoder:
             snapshot.row = tokens.pack(window.rows[nodes])
             if window.confident:
                 snapshot.sums = tokens.pack(window.alpha[nodes])
+            waiting = self.next_index - self.first_index
             if self._history:
-                snapshot.readings = tokens.pack(
-                    self._history.before(self.next_index - self.first_index)
-                )
+                snapshot.readings = tokens.pack(self._history.before(waiting))
+            if self._trail:
+                snapshot.conditions = tokens.pack(self._trail.before(waiting))
+                snapshot.dated = bool(self._trail.dated)
             if self._filter:
-                waiting = self.next_index - self.first_index
                 snapshot.belief = tokens.pack(self._filter.row_before(waiting))
             if isinstance(layout, Lattice):
                 snapshot.candidates = [(c.id, c.score, c.value) for c in layout.step(t)]
@@ -227,6 +251,12 @@ class FixedLagDecoder:
             raise tokens.damaged()
         if self._filter and not self._filter.restore(tokens.unpack(snapshot.belief)):
             raise tokens.damaged()
+        if snapshot.conditions or settings.by_step:
+            self._trail = Trail()
+            if not self._trail.restore(
+                settings, tokens.unpack(snapshot.conditions), snapshot.dated
+            ):
+                raise tokens.damaged()
         committer.restore(snapshot, row, alpha)
         self._committer = committer
         self.first_index = self.next_index = snapshot.next_index

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from itertools import accumulate, chain, pairwise, repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,9 @@ class Lattice(TrellisLayout):
         self._arrays: dict[str, NDArray[Any]] = {}
         self._put("starts", 0, [0], np.int64)
         self._put("edge_starts", 0, [0], np.int64)
+
+    def unshared(self) -> Self:
+        return self
 
     def start(self, t: int) -> int:
         return self._starts[t]

@@ -1,9 +1,10 @@
 """Laying a transition out for the kernels: what every layout shares, and that of fixed states."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +17,14 @@ from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of
+from trellisd.trellis.timeline import ONE_TABLE, Timeline
 from trellisd.trellis.transitions import (
     MOST_TABULATED,
     DistanceCost,
     GraphCost,
     MatrixCost,
     SwitchCost,
+    VaryingCost,
 )
 
 _LEAST_BOUNDED = 96  # states, from which a bound on dear moves saves more than it costs
@@ -37,6 +40,7 @@ class TrellisLayout:
     def __init__(self, settings: Settings) -> None:
         transition = settings.moves
         self.moves = moves = Moves(weight=settings.transition_weight, layers=settings.min_duration)
+        moves.into = ONE_TABLE
         moves.distinct = settings.min_duration > 1 and settings.n_best > 1
         if settings.model is not None:
             moves.initial = self.checked(settings.model.initial_costs)
@@ -45,12 +49,30 @@ class TrellisLayout:
         elif isinstance(transition, MatrixCost):
             moves.kind, moves.stride = kinds.LOOKUP, len(transition.costs)
             moves.costs = self.checked(transition.costs).ravel()
+        elif isinstance(transition, VaryingCost):
+            moves.kind, moves.stride = kinds.VARYING, transition.states
         elif isinstance(transition, DistanceCost):
             moves.kind, moves.metric = kinds.DISTANCE, kinds.METRICS.index(transition.metric)
             moves.cap = math.inf if transition.cap is None else transition.cap
             moves.max_jump = math.inf if transition.max_jump is None else transition.max_jump
         else:
             moves.kind = kinds.EDGES
+
+    def unshared(self) -> Self:
+        """The same tables, under `moves` that one sequence or stream may add its own steps to."""
+        own = copy.copy(self)
+        own.moves = self.moves.copy()
+        return own
+
+    def along(self, timeline: Timeline | None) -> Self:
+        """With what leads into each step of one whole sequence."""
+        if timeline is None or not len(timeline.into):
+            return self
+        own = self.unshared()
+        own.moves.into = timeline.into
+        if timeline.costs is not None:
+            own.moves.costs = self.checked(timeline.costs).ravel()
+        return own
 
     def start(self, t: int) -> int:
         """Where the scores of step `t` begin."""
@@ -134,6 +156,8 @@ class FixedLayout(TrellisLayout):
             if size > few.MOST_STATES and np.count_nonzero(allowed) < _SPARSE * size * size:
                 rows, columns = np.nonzero(allowed)
                 self._link(rows, columns, transition.costs[allowed])
+        elif isinstance(transition, VaryingCost):
+            return
         elif not isinstance(transition, SwitchCost):
             raise InvalidRequest(
                 "A given transition reads each candidate's costs_from. Send candidates, not scores."

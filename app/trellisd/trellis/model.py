@@ -63,10 +63,8 @@ class Model(Protocol):
     def step_work(self) -> float:
         """Rough nanoseconds for one step of `step_costs`."""
 
-    def step_transitions(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]:
+    def step_costs(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]:
         """Steps x K x K, the same bits however steps are cut into calls."""
-
-    def step_costs(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]: ...
 
     def check_times(self, times: Times | None) -> None: ...
 

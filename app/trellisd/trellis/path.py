@@ -1,6 +1,5 @@
 """What the decoders return."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
@@ -9,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.data import Times
 from trellisd.trellis.cost import Cost
 from trellisd.trellis.forward_backward.surprise import listed
 from trellisd.trellis.kernels.forward import OVERFLOW
 from trellisd.trellis.kernels.records import (
+    BREAK,
     COLUMNS,
     CONFIDENCE,
-    COST,
     SCORE,
     SLOT,
     PathTip,
@@ -24,14 +24,14 @@ from trellisd.trellis.kernels.records import (
 from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.sequence import failure
 from trellisd.trellis.settings import Settings
-from trellisd.wire.replies import Record
+from trellisd.wire.replies import Record, Segment
 
 NO_RECORDS = np.empty((0, COLUMNS))
 _PIECE = 2048  # records made by one call, during which no other thread can run
 
 
 def read_breaks(table: NDArray[np.float64], first: int) -> list[int]:
-    return [first + int(t) for t in np.flatnonzero(table[:, COST] == math.inf)]
+    return [first + int(t) for t in np.flatnonzero(table[:, BREAK])]
 
 
 def read_records(
@@ -40,11 +40,12 @@ def read_records(
     first: int,
     breaks: list[int],
     confident: bool,
+    times: list[Any],
 ) -> tuple[list[str], list[Record]]:
     """The ids and records in a kernel's table, whose first row is step `first`."""
     values = layout.values
     if len(table) == 1:  # a stream's usual reply, for which whole columns would cost more
-        ((slot, score, cost, total, _),) = table.tolist()
+        ((slot, score, cost, total, _, _),) = table.tolist()
         ids = [layout.ids[int(slot)]]
         records = [Record(first, ids[0], score, cost, total)]
     else:
@@ -59,13 +60,17 @@ def read_records(
     if confident:
         for record, confidence in zip(records, table[:, CONFIDENCE].tolist(), strict=True):
             record.confidence = confidence
+    if times:
+        for record, time in zip(records, times, strict=True):
+            record.time = time
     for t in breaks:
-        records[t - first].transition_cost, records[t - first].is_break = 0.0, True
+        records[t - first].is_break = True
     return ids, records
 
 
 def reply_cost(settings: Settings, steps: int) -> Cost:
-    return Cost(500 * steps, 400 * steps) if settings.explain else Cost(60 * steps, 40 * steps)
+    lists = settings.explain + settings.segments  # at worst, each step is a segment
+    return Cost((500 * lists or 60) * steps, (400 * lists or 40) * steps)
 
 
 class Path:
@@ -77,6 +82,7 @@ class Path:
     alternatives: Sequence["Path"] = ()
     confidences: NDArray[np.float64] | None = None
     surprises: NDArray[np.float64] | None = None  # `surprise` as an array, with NaN for None
+    times: Times | None = None
 
     def __init__(
         self,
@@ -127,13 +133,28 @@ class Path:
 
     @cached_property
     def breaks(self) -> list[int]:
-        """The steps where a new segment starts."""
+        """The steps where the path begins again."""
         return read_breaks(self._table(), 0) if self._tip.breaks else []
 
     @cached_property
     def steps(self) -> list[Record]:
         table, confident = self._table(), self.confidences is not None
-        return read_records(self._layout, table, 0, self.breaks, confident)[1]
+        times = [] if self.times is None else self.times.tolist()
+        return read_records(self._layout, table, 0, self.breaks, confident, times)[1]
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The runs of one state. A break ends a run too."""
+        layout, slots = self._layout, self._layout.slots(self.indices)
+        states = slots if layout.moves.width else np.array(self.state_ids, object)
+        begins = np.append(True, states[1:] != states[:-1])
+        begins[self.breaks] = True
+        firsts = np.flatnonzero(begins)
+        lengths = np.diff(firsts, append=len(self))
+        columns: list[Any] = [layout.names(slots[firsts]), firsts.tolist(), lengths.tolist()]
+        if self.times is not None:
+            columns += [self.times[firsts].tolist(), self.times[firsts + lengths - 1].tolist()]
+        return list(map(Segment, *columns))
 
     @cached_property
     def surprise(self) -> list[float | None] | None:
@@ -156,4 +177,6 @@ class Path:
             ]
         if self.surprises is not None:
             reply["surprise"] = self.surprise
+        if self._settings.segments:
+            reply["segments"] = self.segments
         return reply

@@ -9,35 +9,49 @@ from numpy.typing import NDArray
 from trellisd.data import Series, infer_columns, is_table
 from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.cost import Cost, Shape
+from trellisd.trellis.history import History
 from trellisd.trellis.kernels import forward
 from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import TrellisLayout, fixed_layout
+from trellisd.trellis.model import Scorer
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import FLOAT64, Form, guess_form, read_some
+from trellisd.trellis.timeline import Timeline
 from trellisd.trellis.transitions import GivenCost, GraphCost
 
 _SIZED = (list, tuple, dict, Series)
 
 
 def read_sequence(
-    settings: Settings, data: Any, form: Form | None
-) -> tuple[TrellisLayout, NDArray[np.float64], int]:
-    """The layout, the scores of all steps end to end, and the number of steps."""
+    settings: Settings, data: Any, form: Form | None, times: Any = None
+) -> tuple[TrellisLayout, NDArray[np.float64], int, Timeline | None]:
+    """The layout, the scores of all steps end to end, the number of steps, and any timeline."""
     # The commonest call, for which the checks below would cost as much as hundreds of steps.
     if type(data) is np.ndarray and data.ndim == 2 and form is None and not settings.scorer:
         steps, width = data.shape
         layout = settings.layouts.get(width)
-        if layout and steps and data.dtype is FLOAT64 and data.flags.aligned:
-            return layout, data.ravel(), steps
-    form, data = read_some(settings, data, form)
+        untimed = times is None and not settings.by_step
+        if layout and steps and untimed and data.dtype is FLOAT64 and data.flags.aligned:
+            return layout, data.ravel(), steps, None
+    form, data, timeline = read_some(settings, data, form, times)
     if form == "observations" and settings.scorer:
-        data = settings.scorer.score(data.values)
+        data = score_readings(settings.scorer, data.values, timeline)
     if form != "steps":
         if not callable(settings.transition):
-            return fixed_layout(settings, data.shape[1]), data.ravel(), len(data)
+            layout = fixed_layout(settings, data.shape[1]).along(timeline)
+            return layout, data.ravel(), len(data), timeline
         data = as_candidates(data, settings.state_set)
     lattice = Lattice(settings)
-    return lattice, lattice.write(data, 0, 0), len(data)
+    scores = lattice.write(data, 0, 0)
+    return lattice.along(timeline), scores, len(data), timeline
+
+
+def score_readings(
+    scorer: Scorer, readings: NDArray[np.float64], timeline: Timeline | None
+) -> NDArray[np.float64]:
+    if scorer.history and timeline and timeline.anew:
+        return History(scorer).score(readings, timeline.anew)
+    return scorer.score(readings)
 
 
 def failure(outcome: int, t: int) -> TrellisError:

@@ -17,11 +17,12 @@ from trellisd.trellis.transitions import (
     MatrixCost,
     SwitchCost,
     Transition,
+    VaryingCost,
     edge_work,
     read_transition,
 )
 
-_FLAGS = ("pin_commits", "explain", "early_commit", "preview", "confidence", "surprise")
+_FLAGS = ("pin_commits", "explain", "early_commit", "preview", "confidence", "surprise", "segments")
 _ENDLESS = 2**60  # larger counts mean the same, and would not fit a kernel's integers
 
 
@@ -43,11 +44,14 @@ class Settings:
     min_duration: int = 1
     n_best: int = 1
     surprise: bool = False
+    max_gap: float | None = None
+    segments: bool = False
 
     # None when the steps themselves tell the states.
     state_set: States | None = field(init=False, repr=False)
     restarts: bool = field(init=False, repr=False)
     scorer: Scorer | None = field(init=False, repr=False)
+    by_step: bool = field(init=False, repr=False)  # whether what leads into a step can differ
     # The last layout made for these settings, under its width.
     layouts: dict[int, Any] = field(init=False, repr=False, default_factory=dict)
 
@@ -69,11 +73,14 @@ class Settings:
             lag=None if self.lag is None else min(read_count(self.lag, "lag"), _ENDLESS),
             min_duration=min(read_count(self.min_duration, "min_duration", 1), _ENDLESS),
             n_best=min(read_count(self.n_best, "n_best", 1), _ENDLESS),
+            max_gap=None if self.max_gap is None else read_amount(self.max_gap, "max_gap"),
             restarts=self.on_break == "restart" if self.on_break else self.lag is not None,
         )
         self._check_combination()
         vars(self)["state_set"] = self._read_states()
         vars(self)["scorer"] = self.model and self.model.emission
+        varying = self.model is not None and self.model.varying
+        vars(self)["by_step"] = varying or self.max_gap is not None
 
     def _check_combination(self) -> None:
         for name in ("pin_commits", "early_commit"):
@@ -108,14 +115,16 @@ class Settings:
         return states
 
     @cached_property
-    def moves(self) -> Transition:
+    def moves(self) -> Transition | VaryingCost:
         """The transition in force."""
+        if self.model is not None and self.model.varying:
+            return VaryingCost(len(self.model.states))
         if self.model is not None:
             return MatrixCost(self.model.transition_costs)
         return SwitchCost(0.0) if self.transition is None else self.transition
 
     def move_work(self, shape: Shape) -> MoveWork:
-        if self.model is not None:  # without building its table of costs
+        if self.model is not None and not self.model.varying:  # without building its table of costs
             return MatrixCost.work(shape)
         if callable(moves := self.moves):  # a call to Python for each pair
             return edge_work(shape.states**2, 300.0)

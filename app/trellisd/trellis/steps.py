@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trellisd.checks import as_floats, is_list
-from trellisd.data import Columns, as_steps, infer_columns, is_table, read_series
+from trellisd.data import Columns, Series, as_steps, infer_columns, is_table, read_series
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import bad_score, holds_candidates
 from trellisd.trellis.settings import Settings
+from trellisd.trellis.timeline import Timeline, Trail, read_timeline
 from trellisd.wire.steps import Form as Form
 
 _FLOAT, FLOAT64 = frozenset([float]), np.dtype(np.float64)
@@ -25,36 +26,61 @@ def guess_form(settings: Settings, data: Any) -> Form:
 
 
 def read_steps(
-    settings: Settings, data: Any, form: Form | None, width: int = 0, first_step: int = 0
-) -> tuple[Form, Any]:
-    """The form, and a `Series`, T x K scores or candidate lists. Every call reads its steps so.
+    settings: Settings,
+    data: Any,
+    form: Form | None,
+    times: Any = None,
+    width: int = 0,
+    first_step: int = 0,
+    trail: Trail | None = None,
+) -> tuple[Form, Any, Timeline | None]:
+    """The form; a `Series`, T x K scores or candidate lists; and any timeline.
 
-    `width` is that of any steps before. With no steps at all, nothing else is checked.
+    Every call reads its steps so. `times` may be a timeline that was read before. `width` and
+    `trail` tell of any steps before. With no steps at all, nothing else is checked.
     """
-    form = form or guess_form(settings, data)
+    form, covariates = form or guess_form(settings, data), None
     named = type(data) is not list and is_table(data)
+    if times is None and type(data) is Series:
+        times = data.times
     if not named and not len(data := as_steps(data)):
-        return form, data
+        return form, data, None
     if form == "observations":
-        if not settings.scorer:
+        if not (settings.model and settings.scorer):
             raise InvalidRequest(
                 "observations need a model with an emission to score them. Add one, or send scores."
             )
-        return form, settings.scorer.read(data, first_step)
+        last = trail.last_covariates if trail else None
+        data, covariates = settings.model.read(data, first_step, last)
+    else:
+        data = _read_scored(settings, data, form, named, width, first_step)
+    if type(times) is Timeline or (times is None and not settings.by_step):
+        return form, data, times
+    if not len(data):
+        return form, data, None
+    after = trail.last_time if trail else None
+    return form, data, read_timeline(settings, len(data), times, covariates, first_step, after)
+
+
+def _read_scored(
+    settings: Settings, data: Any, form: Form, named: bool, width: int, first_step: int
+) -> Any:
     ids = settings.state_set.ids if settings.state_set else ()
     if named:  # by name if the columns name the states, and else in order
         found = infer_columns([data])
         names = tuple(ids) if set(ids) & set(found.names or ()) else None
         data = read_series(data, Columns.of_numbers(len(names or found.symbols), names)).values
-    return form, data if form == "steps" else _read_scores(data, len(ids) or width, first_step)
+    return data if form == "steps" else _read_scores(data, len(ids) or width, first_step)
 
 
-def read_some(settings: Settings, data: Any, form: Form | None) -> tuple[Form, Any]:
+def read_some(
+    settings: Settings, data: Any, form: Form | None, times: Any = None
+) -> tuple[Form, Any, Timeline | None]:
     """`read_steps` for a whole sequence."""
-    form, steps = read_steps(settings, data, form)
+    form, steps, timeline = read_steps(settings, data, form, times)
     if not len(steps):
         raise InvalidRequest("There are no steps. Send at least one.")
-    return form, steps
+    return form, steps, timeline
 
 
 def _read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:

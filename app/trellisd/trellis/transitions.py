@@ -156,6 +156,21 @@ class GivenCost(_Stated):
         return edge_work(shape.edges)
 
 
+@dataclass(frozen=True)
+class VaryingCost:
+    """A model's moves, where gaps or covariates give each step a table of its own."""
+
+    states: int
+
+    def work(self, shape: Shape) -> MoveWork:
+        pairs = shape.states**2
+        return (
+            MatrixCost.work(shape)
+            if shape.listed
+            else MoveWork(30 + 0.5 * pairs, 7.0 * pairs, 2.0 * pairs)
+        )
+
+
 def edge_work(edges: float, each: float = 2.0) -> MoveWork:
     return MoveWork(each * edges, 20.0 * edges)
 

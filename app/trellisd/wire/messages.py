@@ -15,7 +15,7 @@ from trellisd.wire.replies import (
     StepAtFault,
     Surprise,
 )
-from trellisd.wire.schema import Count, Reply, Request, about, described
+from trellisd.wire.schema import Count, Reply, Request, Time, about, described
 from trellisd.wire.settings import Settings
 from trellisd.wire.steps import (
     Candidate,
@@ -25,6 +25,7 @@ from trellisd.wire.steps import (
     Reading,
     Score,
     Scores,
+    StepTimes,
     take_steps,
 )
 
@@ -52,16 +53,21 @@ class StepMessage(Request, tag="step"):
     candidates: Annotated[Any, described(list[Candidate])] = UNSET
     scores: Annotated[Any, described(list[Score] | None)] = UNSET
     observation: Annotated[Any, described(Reading)] = UNSET
+    time: Annotated[Any, described(Time | None)] = None
 
-    def content(self) -> tuple[Form, Any]:
+    def content(self) -> tuple[Form, Any, list[Any] | None]:
+        """The form, the steps and any times."""
+        times = None if self.time is None else [self.time]
         candidates, scores, observation = self.candidates, self.scores, self.observation
         if (candidates is UNSET) + (scores is UNSET) + (observation is UNSET) != 2:
             raise InvalidRequest(
                 "A step message needs exactly one of candidates, scores and observation."
             )
         if scores is not UNSET:
-            return "scores", [scores]
-        return ("observations", [observation]) if candidates is UNSET else ("steps", [candidates])
+            return "scores", [scores], times
+        if candidates is UNSET:
+            return "observations", [observation], times
+        return "steps", [candidates], times
 
 
 class StepsMessage(Request, tag="steps"):
@@ -71,9 +77,21 @@ class StepsMessage(Request, tag="steps"):
     steps: Candidates = None
     scores: Scores = None
     observations: Observations = None
+    times: StepTimes = None
 
-    def content(self) -> tuple[Form, Any]:
-        return take_steps(structs.asdict(self), "A steps message")
+    def content(self) -> tuple[Form, Any, list[Any] | None]:
+        (form, steps), times = take_steps(structs.asdict(self), "A steps message"), self.times
+        if times is not None and (type(times) is not list or len(times) != len(steps)):
+            raise InvalidRequest(f"times must be a list of {len(steps):,}: one for each step.")
+        return form, steps, times
+
+
+class FlushMessage(Request, tag="flush"):
+    """Commits the waiting steps as `end` would, but the stream goes on with all their evidence."""
+
+    through: Annotated[Count | None, about("The last step to commit; by default the newest.")] = (
+        None
+    )
 
 
 class CheckpointMessage(Request, tag="checkpoint"):
@@ -128,7 +146,7 @@ class Commits(Reply, gc=False):
 
 
 class CommitMessage(Commits, tag="commit"):
-    """The answer to `step`, `steps` and `checkpoint`: the states that are now final."""
+    """The answer to `step`, `steps`, `flush` and `checkpoint`: the states that are now final."""
 
     checkpoint: Checkpoint | None = None
 
@@ -163,6 +181,7 @@ REPLIES: dict[type[Request], type[Reply]] = {
     StartMessage: ReadyMessage,
     StepMessage: CommitMessage,
     StepsMessage: CommitMessage,
+    FlushMessage: CommitMessage,
     CheckpointMessage: CommitMessage,
     GetModelMessage: ModelMessage,
     PingMessage: PongMessage,

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from trellisd.wire.models import Model
-from trellisd.wire.schema import Count, Matrix, Reply, Value, about, described
+from trellisd.wire.schema import Count, Matrix, Reply, Time, Value, about, described
 
 CommonCode = Literal[
     "invalid_request", "no_path", "too_large", "unauthorized", "not_found", "busy", "internal"
@@ -17,6 +17,7 @@ StepAtFault = Annotated[Count | None, about("The step at fault, if one is.")]
 ModelDocument = Annotated[dict[str, Any], described(Model)]
 # The server always sends these. A client's stream with `explain=False` makes records without.
 _Figure = Annotated[float | None, described(float, required=True)]
+_Time = Annotated[Any, described(Time, "As it was given.")]
 
 
 class Problem(Reply):
@@ -40,13 +41,24 @@ class Record(Reply, gc=False):
     cumulative_score: _Figure = None
     value: Value | None = None
     confidence: float | None = None
-    is_break: Annotated[bool, about("This step starts a new segment.")] = msgspec.field(
+    is_break: Annotated[bool, about("The path begins again at this step.")] = msgspec.field(
         default=False, name="break"
     )
+    time: _Time = None
+
+
+class Segment(Reply, gc=False):
+    """A run of one state. With times, `start` and `end` are those of its first and last step."""
+
+    state_id: str
+    first_index: Count
+    steps: Count
+    start: _Time = None
+    end: _Time = None
 
 
 Records = Annotated[list[Record] | None, about("Absent with `explain: false`.")]
-Breaks = Annotated[list[Count], about("The steps where a segment restarted.")]
+Breaks = Annotated[list[Count], about("The steps where the path begins again.")]
 Surprise = Annotated[
     list[float | None] | None,
     about("For each step taken in, -log p(step | earlier steps); `null` if no path reaches it."),
@@ -65,6 +77,7 @@ class Path(Reply):
     steps: Records = None
     alternatives: Annotated[list[Alternative] | None, about("With `n_best`, best first.")] = None
     surprise: Surprise = None
+    segments: Annotated[list[Segment] | None, about("With the setting of that name.")] = None
 
 
 class Paths(Reply):

@@ -6,17 +6,18 @@ from trellisd.wire.models import FIT_EMISSION
 from trellisd.wire.packed import Packed
 from trellisd.wire.schema import Count, Id, Positive, Request, Weight, about, described
 from trellisd.wire.settings import ModelOrName, Settings
-from trellisd.wire.steps import Candidates, Observations, Reading, Scores
+from trellisd.wire.steps import Candidates, Observations, Reading, Scores, StepTimes
 
 Seed = Annotated[Count | None, about("The same seed gives the same answer.")]
 
 
 class Steps(Request):
-    """Give exactly one of these."""
+    """Exactly one of `steps`, `scores` and `observations`."""
 
     steps: Candidates = None
     scores: Scores = None
     observations: Observations = None
+    times: StepTimes = None
 
 
 class DecodeRequest(Settings):
@@ -25,6 +26,7 @@ class DecodeRequest(Settings):
     steps: Candidates = None
     scores: Scores = None
     observations: Observations = None
+    times: StepTimes = None
 
 
 class BatchRequest(Settings):

@@ -1,17 +1,21 @@
 """The bases of the wire types, and the small types that they are made of."""
 
 import re
+from datetime import date, timedelta
 from typing import Annotated, Any, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
+from trellisd.data.times import json_time
 from trellisd.errors import InvalidRequest, shown
 
 Id = str | int
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Weight = Annotated[float, Meta(ge=0)]
+Time = Annotated[float | str, Meta(description="A number in any unit, or ISO 8601 text.")]
 Value = float | list[float]
 Vector = list[float]
 Matrix = list[list[float]]
@@ -34,7 +38,9 @@ def described(kind: Any, text: str | None = None, *, required: bool = False) -> 
 
 
 def plain(value: Any) -> Any:
-    """An array or a model as JSON values."""
+    """An array, a time or a model as JSON values."""
+    if isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
+        return json_time(value)
     return value.tolist() if hasattr(value, "tolist") else value.to_dict()
 
 

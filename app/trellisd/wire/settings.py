@@ -85,3 +85,9 @@ class Settings(Request, kw_only=True):
     surprise: Annotated[
         Any, described(bool, "Add -log p(step | earlier steps) for each step. It needs a model.")
     ] = False
+    max_gap: Annotated[
+        Any, described(Weight | None, "After a longer gap in `times`, the sequence begins anew.")
+    ] = None
+    segments: Annotated[Any, described(bool, "Add the runs of each state; not on a stream.")] = (
+        False
+    )

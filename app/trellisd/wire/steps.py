@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from trellisd.errors import InvalidRequest, shown
 from trellisd.wire.packed import Packed, unpack
-from trellisd.wire.schema import Id, Request, Value, about, described
+from trellisd.wire.schema import Id, Request, Time, Value, about, described
 from trellisd.wire.settings import Cost
 
 Form = Literal["steps", "scores", "observations"]
@@ -38,6 +38,7 @@ Scores = Annotated[
 Observations = Annotated[
     Any, described(list[Reading] | Packed | None, "For each step, a reading that `model` scores.")
 ]
+StepTimes = Annotated[Any, described(list[Time] | None, "The time of each step. They never fall.")]
 
 
 def take_steps(document: dict[str, Any], what: str = "The request") -> tuple[Form, Any]:

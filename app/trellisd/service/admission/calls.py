@@ -30,11 +30,15 @@ def admit(
     return max(work + tables, cost.worst_work / 5)
 
 
-def admit_decodes(limits: Limits, settings: Settings, sequences: list[tuple[Form, Any]]) -> float:
+def admit_decodes(
+    limits: Limits, settings: Settings, sequences: list[tuple[Form, Any, Any]]
+) -> float:
+    """Each sequence is a form, its steps and any times."""
     steps = states = cells = memory = text = 0
     work = worst = saving = 0.0
-    for form, data in sequences:
-        cost, each = estimate(settings, data, form), state_bytes(settings)
+    for form, data, times in sequences:
+        cost, each = estimate(settings, data, form, times), state_bytes(settings)
+        each += each * settings.segments
         if settings.n_best > 1:
             each += longest_candidate_id(data) if form == "steps" else 0
             each *= min(settings.n_best, cost.states ** min(cost.steps, 64))

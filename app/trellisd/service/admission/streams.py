@@ -67,11 +67,13 @@ class Admission:
         """Hold what the decoder has kept, now that a message is done with."""
         self._memory.resize(decoder.nbytes + self._own_tables(self._width), force=True)
 
-    def admit(self, decoder: FixedLagDecoder, form: Form, steps: Any, size: int) -> Allowance:
+    def admit(
+        self, decoder: FixedLagDecoder, form: Form, steps: Any, times: Any, size: int
+    ) -> Allowance:
         """Check the new steps of a message of `size` bytes."""
         limits, settings = self._limits, self._settings
         limits.check("max_message_steps", len(steps))
-        cost = decoder.estimate(steps, form)
+        cost = decoder.estimate(steps, form, times)
         self._check_states(cost.states)
         if form == "steps":
             self._check_listings(steps, cost.states, size)
@@ -112,12 +114,12 @@ class Admission:
         )
         return model
 
-    def note_taken(self, form: Form, steps: Any, states: int) -> None:
+    def note_taken(self, form: Form, steps: Any, times: Any, states: int) -> None:
         """Over fixed states, no step costs more than one does with the window full."""
         self._width = max(self._width, states)
         if len(steps) == 1 and form != "steps":
             settings, lag = self._settings, self._settings.lag or 0
-            full = estimate(settings, steps, form, held=lag, width=states)
+            full = estimate(settings, steps, form, times, held=lag, width=states)
             if _is_quick(full, self._text_bytes(1)) and full.memory <= QUICK_BYTES:
                 self.routine = form
 
@@ -157,7 +159,8 @@ class Admission:
 
     def _text_bytes(self, steps: int) -> int:
         settings = self._settings
-        return (steps + (settings.lag or 0) * settings.preview) * state_bytes(settings)
+        whole_window = settings.preview or settings.max_gap is not None
+        return (steps + (settings.lag or 0) * whole_window) * state_bytes(settings)
 
     def _tail_bytes(self, decoder: FixedLagDecoder) -> int:
         waiting = decoder.next_index - decoder.first_index

@@ -79,6 +79,10 @@ CONVERSATION: list[tuple[dict[str, Any], dict[str, Any]]] = [
         {"type": "checkpoint"},
         {"type": "commit", "first_index": 2, "state_ids": [], "breaks": [], "next_index": 3},
     ),
+    (
+        {"type": "flush", "through": 1},
+        {"type": "commit", "first_index": 2, "state_ids": [], "breaks": [], "next_index": 3},
+    ),
     ({"type": "ping"}, {"type": "pong"}),
     (
         {"type": "end"},

@@ -15,10 +15,10 @@ from trellisd.wire.steps import take_steps
 
 
 def decode(document: dict[str, Any], context: CallContext) -> AdmittedCall:
-    form, data = take_steps(document)
+    form, data, times = _take_sequence(document)
     settings = read_settings(document, context.find_model)
-    work = admit_decodes(context.limits, settings, [(form, data)])
-    return AdmittedCall(work, lambda: _result(trellis.decode(settings, data, form), context))
+    work = admit_decodes(context.limits, settings, [(form, data, times)])
+    return AdmittedCall(work, lambda: _result(trellis.decode(settings, data, form, times), context))
 
 
 def decode_batch(document: dict[str, Any], context: CallContext) -> AdmittedCall:
@@ -32,7 +32,8 @@ def decode_batch(document: dict[str, Any], context: CallContext) -> AdmittedCall
     work = admit_decodes(context.limits, settings, sequences)
 
     def run() -> dict[str, Any]:
-        paths = trellis.decode_many(settings, list(sequences))
+        steps, times = [each[:2] for each in sequences], [each[2] for each in sequences]
+        paths = trellis.decode_many(settings, steps, times)
         return {"results": [_result(path, context) for path in paths]}
 
     return AdmittedCall(work, run)
@@ -43,7 +44,7 @@ def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
     request = TuneRequest.read(document)
     form, data = take_steps(document)
-    options = {name: document.pop(name, None) for name in ("lags", "weights", "labels")}
+    options = {name: document.pop(name, None) for name in ("lags", "weights", "labels", "times")}
     _look_up_model(document, context)
     longest = {"lag": max(request.lags or [0]), "explain": False}
     settings = read_settings(document | longest, context.find_model)
@@ -60,7 +61,7 @@ def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
 def posterior(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     request = PosteriorRequest.read(document)
-    options = {name: getattr(request, name) for name in ("forecast", "paths", "seed")}
+    options = {name: getattr(request, name) for name in ("forecast", "paths", "seed", "times")}
     document = {name: value for name, value in document.items() if name not in options}
     form, data = take_steps(document)
     _look_up_model(document, context)
@@ -72,11 +73,15 @@ def posterior(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     return AdmittedCall(work, lambda: hmm.posterior(data, form, **options, **document))
 
 
-def _read_sequence(number: int, sequence: Any) -> tuple[Form, Any]:
+def _take_sequence(document: dict[str, Any], what: str = "The request") -> tuple[Form, Any, Any]:
+    return *take_steps(document, what), document.pop("times", None)
+
+
+def _read_sequence(number: int, sequence: Any) -> tuple[Form, Any, Any]:
     try:
         if not isinstance(sequence, dict):
             raise InvalidRequest(f"It must be an object with its steps, not {shown(sequence)}.")
-        steps = take_steps(sequence, "It")
+        steps = _take_sequence(sequence, "It")
         if sequence:
             raise InvalidRequest(
                 f"It takes no field {shown(next(iter(sequence)))}. Settings go beside sequences."

@@ -3,7 +3,7 @@
 state     message                          reply           next state
 new       start                            ready           started
 new       start, refused; a missing key    error           closed (1008, or 1013 if busy)
-started   step, steps, checkpoint          commit          started
+started   step, steps, flush, checkpoint   commit          started
 started   get_model                        model           started
 started   end                              done            closed (1000)
 any       ping                             pong            the same
@@ -148,12 +148,14 @@ class Stream:
 
         act: Callable[[], messages.Commits]
         if type(message) is messages.StepMessage or type(message) is messages.StepsMessage:
-            form, steps = session.new_steps(message)
+            form, steps, times = session.new_steps(message)
             if len(steps) == 1 and form == admission.routine:
-                return self._counted(session.take(form, steps, now), 1)
+                return self._counted(session.take(form, steps, now, times=times), 1)
             if len(steps):
-                return self._take(session, admission, form, steps, size, now)
+                return self._take(session, admission, form, steps, times, size, now)
             act = partial(session.take, form, steps, now)
+        elif type(message) is messages.FlushMessage:
+            act = partial(session.flush, message.through, now)
         elif type(message) is messages.CheckpointMessage:
             act = partial(session.checkpoint, now)
         elif type(message) is messages.EndMessage:
@@ -171,16 +173,23 @@ class Stream:
         return Deferred(lambda _: self._counted(act(), 0))
 
     def _take(
-        self, session: Session, admission: Admission, form: Form, steps: Any, size: int, now: float
+        self,
+        session: Session,
+        admission: Admission,
+        form: Form,
+        steps: Any,
+        times: Any,
+        size: int,
+        now: float,
     ) -> Reply | Deferred:
-        allowance = admission.admit(session.decoder, form, steps, size)
+        allowance = admission.admit(session.decoder, form, steps, times, size)
 
         def work(pause: Pause) -> Reply:
             admission.hold(allowance.memory)
             try:
                 pace = Pace(allowance.piece, pause, allowance.max_redone)
-                reply = session.take(form, steps, now, pace)
-                admission.note_taken(form, steps, allowance.states)
+                reply = session.take(form, steps, now, pace, times)
+                admission.note_taken(form, steps, times, allowance.states)
             finally:
                 admission.settle(session.decoder)
             return self._counted(reply, len(steps))

@@ -44,6 +44,7 @@ from trellisd.trellis.kernels.moves import (
     SWITCH,
     TABLE,
     Moves,
+    begins_anew,
     cells_of,
     cost_of,
     nodes_of,
@@ -243,12 +244,14 @@ def extend_alpha(
 ) -> tuple[int, float]:
     """Fill row `t` of `alpha`. Gives the outcome and the maximum taken off."""
     row = alpha[nodes_of(moves, t)]
-    if t:
+    if t and not begins_anew(moves, t):
         _cross(moves, t, alpha[nodes_of(moves, t - 1)], row, scratch, False)
-        outcome, top = settle(scores[cells_of(moves, t)], row, scratch)
-        if outcome != UNREACHED or not restart:
-            return outcome, top
-    enter_afresh(moves, t, row)
+    else:
+        enter_afresh(moves, t, row, False)
+    outcome, top = settle(scores[cells_of(moves, t)], row, scratch)
+    if outcome != UNREACHED or not (restart and t):
+        return outcome, top
+    enter_afresh(moves, t, row, True)
     return settle(scores[cells_of(moves, t)], row, scratch)
 
 
@@ -291,7 +294,10 @@ def update_beta(
         if lowest_finite(reached) < -FAR:
             _drop_hopeless(reached, source)
         settle(scores[cells_of(moves, t)], source, scratch[nodes:])
-        _cross(moves, t, source, row, scratch[nodes:], True)
+        if begins_anew(moves, t):
+            fill(row, 0.0)
+        else:
+            _cross(moves, t, source, row, scratch[nodes:], True)
 
         reached, linked, changed = alpha[nodes_of(moves, t - 1)], False, t > known
         for node in range(len(row)):
@@ -353,6 +359,8 @@ def smooth(
         outcome, top = extend_alpha(moves, scores, alpha, t, scratch, restart)
         if outcome > HUGE:
             return t, outcome, log_scale
+        if t and begins_anew(moves, t):  # no row carries the likelihood of the steps before
+            top += _log_sum(alpha[nodes_of(moves, t - 1)])
         log_scale, worst = log_scale + top, max(worst, outcome)
     update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
     if worst >= COMEBACK:
@@ -373,9 +381,9 @@ def draw_path(
         row = alpha[nodes_of(moves, t)]
         shares = scratch[: len(row)]
         fill(shares, -INF)
-        if t + 1 < len(path):
+        if t + 1 < len(path) and not begins_anew(moves, t + 1):
             list_offers(moves, t + 1, row, path[t + 1], shares)
-        if top_of(shares) == -INF:  # the end, or the step before a restart
+        if top_of(shares) == -INF:  # the end, or the step before a break
             copy(row, shares)
         top, mass = top_of(shares), 0.0
         for i in range(len(row)):

@@ -166,7 +166,9 @@ def _take_logs(values: OutFloats) -> None:
 
 
 @routine
-def _predict_in_logs(states: int, matrix: Floats, row: OutFloats, room: OutFloats) -> None:
+def _predict_in_logs(
+    states: int, matrix: Floats, costs: Floats, row: OutFloats, room: OutFloats
+) -> None:
     """Turn a row of either kind into the logarithms of the next step's prior."""
     logs, shares, prior = row[:states], room[: len(row)], room[len(row) :]
     if top_of(logs) > 0:
@@ -180,8 +182,8 @@ def _predict_in_logs(states: int, matrix: Floats, row: OutFloats, room: OutFloat
         if prior[j] < _LOG_LOW:
             sources = 0
             for i in range(states):
-                if matrix[i * states + j] > 0 and logs[i] > -INF:
-                    shares[sources] = logs[i] + math.log(matrix[i * states + j])
+                if logs[i] - costs[i * states + j] > -INF:
+                    shares[sources] = logs[i] - costs[i * states + j]
                     sources += 1
             prior[j] = _normalise(shares[:sources])
     copy(prior[:states], logs)
@@ -214,6 +216,7 @@ def _weigh_in_logs(scores: Floats, logs: OutFloats, low: float) -> float:
 def _filter_block(
     initial: Floats,
     transitions: Floats,
+    costs: Floats,
     into: Ints,
     least: float,
     scores: Floats,
@@ -254,7 +257,7 @@ def _filter_block(
             if states > LANES and (plain or not low):
                 ratio = _wide_step(moves, least, low, densities[cells], row, spare[:size])
             if not ratio:
-                _predict_in_logs(states, moves, row, spare)
+                _predict_in_logs(states, moves, costs[matrix * states * states :], row, spare)
         if not ratio:
             out[t], ratio = -_weigh_in_logs(scores[cells], row[:states], low), 1.0
         ratios[t] = ratio
@@ -266,10 +269,18 @@ def _filter_block(
         store(out, t, where_above(minimum(evidence, surprise), -_ROUNDING, 0.0, surprise))
 
 
+@kernel
+def exponentiate(costs: Floats, transitions: OutFloats) -> None:
+    """The probabilities of moves with these costs. NumPy's `exp` would vary with the CPU."""
+    for at in range(0, len(costs), LANES):
+        store(transitions, at, exp(0.0 - load(costs, at, splat(0.0))))
+
+
 @kernel(allocates=True)
 def filter_steps(
     initial: Floats,
     transitions: Floats,
+    costs: Floats,
     into: Ints,
     least: float,
     scores: Floats,
@@ -280,7 +291,8 @@ def filter_steps(
     """Fill `out` with each step's surprise, and `kept` with as many of the last rows as it holds.
 
     `before` is the row of the step before, or empty. `into` says which of `transitions` leads into
-    each step, as in `Moves`, and no move has a probability below `least`. Scores must be valid.
+    each step, as in `Moves`, and no move has a probability below `least`. `costs` are the same
+    moves, exact where their probability underflows. Scores must be valid.
     """
     states, steps = len(initial), len(out)
     size, block = padded(states), min(max(_BLOCK_CELLS // states, 1), steps)
@@ -291,7 +303,9 @@ def filter_steps(
     while t < steps:
         end = max(min(t + block, first_kept), t + 1)
         own, started = scores[t * states : end * states], t > 0 or len(before) > 0
-        _filter_block(initial, transitions, into[t:], least, own, started, row, room, out[t:end])
+        _filter_block(
+            initial, transitions, costs, into[t:], least, own, started, row, room, out[t:end]
+        )
         if t >= first_kept:
             copy(row[:states], kept[(t - first_kept) * states :])
         t = end

@@ -13,7 +13,7 @@ from trellisd.compiled import Cube, Floats, Ints, Matrix, OutInts, Random
 from trellisd.trellis.cost import Cost, Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import _logs
 from trellisd.trellis.forward_backward.chain import draw_path, filter_states, filtered, smooth
-from trellisd.trellis.forward_backward.surprise import surprise_cost, surprises
+from trellisd.trellis.forward_backward.surprise import moves_along, surprise_cost, surprises
 from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
 from trellisd.trellis.kernels.precision import FAR
@@ -21,6 +21,7 @@ from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.sequence import failure, measure, read_sequence
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import Form, read_some
+from trellisd.trellis.timeline import ONE_TABLE, Timeline, timeline_cost
 from trellisd.trellis.transitions import MatrixCost
 
 _WIDEST_COSTS = 600  # beyond this range, exp(-cost) would underflow
@@ -36,11 +37,17 @@ class Smoothing(NamedTuple):
 
 
 def forward_backward(
-    settings: Settings, data: Any, form: Form = "scores", paths: int = 0, seed: int | None = None
+    settings: Settings,
+    data: Any,
+    form: Form = "scores",
+    paths: int = 0,
+    seed: int | None = None,
+    times: Any = None,
 ) -> Smoothing:
     """Exact at any length. `data` is T x K scores, or candidates that are among fixed `states`."""
-    found = form == "scores" and _as_chain(settings, data, paths, seed)
-    return found or _in_logs(settings, data, form, paths, seed)
+    form, data, timeline = read_some(settings, data, form, times)
+    found = form == "scores" and _as_chain(settings, data, timeline, paths, seed)
+    return found or _in_logs(settings, data, form, timeline, paths, seed)
 
 
 def confidences(layout: TrellisLayout, scores: Floats, path: Ints) -> Floats:
@@ -58,6 +65,10 @@ def estimate_smoothing(settings: Settings, data: Any, form: Form | None = None) 
     each, nodes = pass_work(settings, shape), shape.steps * states * settings.min_duration
     passes = Cost(2 * shape.steps * each + 30 * nodes, (80 if shape.listed else 48) * nodes)
     extra = [surprise_cost(shape, states)] if settings.surprise else []
+    if settings.by_step:
+        extra.append(timeline_cost(settings, shape.steps))
+    if settings.model and settings.model.varying:  # the passes lay each table out again
+        extra.append(Cost(20 * shape.steps * states**2, 48 * shape.steps * (states + 2) ** 2))
     return add_up(Shape(shape.steps, states, shape.steps * states), each, reading, passes, *extra)
 
 
@@ -67,28 +78,42 @@ def pass_work(settings: Settings, shape: Shape) -> float:
     return 80 + by_state * shape.states + settings.move_work(shape).summed
 
 
-def _as_chain(settings: Settings, data: Any, paths: int, seed: int | None) -> Smoothing | None:
+def _as_chain(
+    settings: Settings, scores: Matrix, timeline: Timeline | None, paths: int, seed: int | None
+) -> Smoothing | None:
     """None unless the moves are a Markov chain's and all goes well. `_in_logs` words the errors."""
     model, transition, weight = settings.model, settings.transition, settings.transition_weight
     if not (model or isinstance(transition, MatrixCost)) or settings.min_duration > 1:
         return None
-    _, scores = read_some(settings, data, "scores")
-    states = scores.shape[1]
-    if model and weight == 1 and not model.varying:
-        start, move = (model.initial, 0.0), (model.transitions, 0.0)
+    (steps, states), into = scores.shape, ONE_TABLE
+    if model and weight == 1:
+        stack, costs, into = moves_along(model, timeline)
+        if model.varying and ((costs > _WIDEST_COSTS) & (costs < math.inf)).any():
+            return None
+        start, move = (model.initial, 0.0), (stack, 0.0)
+    elif model and model.varying:
+        return None
     else:
         start = _as_weights(model.initial_costs if model else np.zeros(states), weight)
         move = _as_weights(model.transition_costs if model else transition.costs, weight)
-    log_scale = start[1] + (len(scores) - 1) * move[1]
+    firsts = [0, *(timeline.anew if timeline else ())]
+    log_scale = len(firsts) * start[1] + (steps - len(firsts)) * move[1]
     if not (math.isfinite(log_scale) and _are_ordinary(scores, move[0])):
         return None
-    work = Workspace(states, [0, len(scores)], scores=scores, counting=False)
+    work = Workspace(
+        states,
+        [*firsts, steps],
+        scores=scores,
+        matrices=move[0].size // states**2,
+        matrix_index=into.clip(0),
+        counting=False,
+    )
     log_likelihood = filter_states(work, start[0], move[0].ravel()) + log_scale
     if not math.isfinite(log_likelihood):
         return None
     drawn = _draw(paths, len(scores), seed, partial(draw_path, work, move[0].ravel()))
     smooth(work, move[0].ravel())
-    surprise = surprises(model, scores) if model and settings.surprise else None
+    surprise = surprises(model, scores, timeline) if model and settings.surprise else None
     smoothed = work.responsibilities.reshape(scores.shape)
     return Smoothing(log_likelihood, filtered(work), smoothed, drawn, surprise)
 
@@ -125,10 +150,17 @@ def _as_weights(costs: Matrix, weight: float) -> tuple[Matrix, float]:
     return weights / scale, math.log(scale) - weight * least
 
 
-def _in_logs(settings: Settings, data: Any, form: Form, paths: int, seed: int | None) -> Smoothing:
+def _in_logs(
+    settings: Settings,
+    data: Any,
+    form: Form,
+    timeline: Timeline | None,
+    paths: int,
+    seed: int | None,
+) -> Smoothing:
     if not settings.confidence:
         settings = replace(settings, confidence=True)
-    layout, scores, steps = read_sequence(settings, data, form)
+    layout, scores, steps, _ = read_sequence(settings, data, form, timeline)
     alpha, beta, log_scale, _ = _run_logs(layout, scores, steps, settings.restarts, _NO_PATH)
     if not math.isfinite(log_scale):
         raise failure(OVERFLOW, steps - 1)
@@ -138,7 +170,7 @@ def _in_logs(settings: Settings, data: Any, form: Form, paths: int, seed: int | 
         drawn = moves.keys[layout.slots(drawn)] if paths else drawn
     surprise = None
     if model and settings.surprise:
-        surprise = surprises(model, layout.by_state(scores, 0, steps))
+        surprise = surprises(model, layout.by_state(scores, 0, steps), timeline)
     alpha, beta = (_by_state(settings, layout, steps, each) for each in (alpha, beta))
     with np.errstate(under="ignore", over="ignore"):
         log_likelihood = log_scale + math.log(np.exp(alpha[-1]).sum())

@@ -5,33 +5,34 @@ from collections import deque
 
 import numpy as np
 
-from trellisd.compiled import Floats, Matrix
+from trellisd.compiled import Floats, Ints, Matrix
 from trellisd.trellis.cost import Cost, Shape
-from trellisd.trellis.forward_backward._surprise import filter_steps
+from trellisd.trellis.forward_backward._surprise import exponentiate, filter_steps
 from trellisd.trellis.model import Model
+from trellisd.trellis.timeline import ONE_TABLE, Timeline
 
-_NO_ROW, _ONE_MATRIX = np.empty(0), np.empty(0, np.int32)
+_NO_ROW = np.empty(0)
 
 
 class Filter:
     """Follows one sequence. It keeps the rows from which a checkpoint may have to go on."""
 
     def __init__(self, model: Model) -> None:
-        self._initial, self._transitions = model.initial, model.transitions.ravel()
-        self._least = float(self._transitions.min())
+        self._model, self._initial = model, model.initial
+        self._least = 0.0 if model.varying else float(model.transitions.min())
         self._rows: deque[Floats] = deque()  # of the last committed step, and of those that wait
 
     @property
     def nbytes(self) -> int:
         return len(self._rows) * (128 + 2 * self._initial.nbytes)
 
-    def take(self, scores: Floats, uncommitted: int = 0) -> Floats:
+    def take(self, scores: Floats, timeline: Timeline | None, uncommitted: int = 0) -> Floats:
         """The surprise of more steps, or NaN. Their T x K `scores` are flat, and known as valid."""
         rows, states = self._rows, len(self._initial)
         steps, before = len(scores) // states, rows[-1] if rows else _NO_ROW
         found, kept = np.empty(steps), np.empty(min(steps, uncommitted + 1) * states)
-        moves = self._transitions, _ONE_MATRIX, self._least
-        filter_steps(self._initial, *moves, scores, before, kept, found)
+        moves = moves_along(self._model, timeline)
+        filter_steps(self._initial, *moves, self._least, scores, before, kept, found)
         rows.extend([kept] if len(kept) == states else kept.reshape(-1, states))
         while len(rows) > uncommitted + 1:
             rows.popleft()
@@ -51,9 +52,19 @@ class Filter:
         )
 
 
-def surprises(model: Model, scores: Matrix) -> Floats:
+def moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
+    """Flat stacks of transition matrices and of their costs, and which leads into each step."""
+    if timeline is None or timeline.costs is None:
+        into = timeline.into if timeline else ONE_TABLE
+        return model.transitions.ravel(), model.transition_costs.ravel(), into
+    costs = timeline.costs.ravel()
+    exponentiate(costs, transitions := np.empty(len(costs)))
+    return transitions, costs, timeline.into
+
+
+def surprises(model: Model, scores: Matrix, timeline: Timeline | None = None) -> Floats:
     """Of each step of a sequence, from valid T x K scores. A step that no path reaches has NaN."""
-    return Filter(model).take(scores.ravel())
+    return Filter(model).take(scores.ravel(), timeline)
 
 
 def listed(surprise: Floats) -> list[float | None]:

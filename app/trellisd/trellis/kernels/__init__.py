@@ -10,5 +10,7 @@ Read `forward` first, then `search` for the full path or `commit` for fixed lag.
     offer         a node's score in the row before, less the weighted cost of a move from it
     entry         the best offer to a node
     backpointer   the node that made that offer
+    restart       entering a step that no path reaches, at no cost, from the best node before it
+    anew          likewise after a gap over `max_gap`, but the step pays `initial`
     slot          where a candidate's id and value are kept: by state, or one after another
 """

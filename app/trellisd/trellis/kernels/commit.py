@@ -8,6 +8,9 @@ When step t arrives, extend the rows by one step, and then:
 
 With pins, only the paths through the last commit count. With early commits, a step is committed as
 soon as all surviving paths agree on it. Each commit fills one row of `out`; see `records`.
+
+At the end, at a flush, and before a step that begins anew, the waiting steps are committed together
+from one path, chosen by the same two rules.
 """
 
 import math
@@ -23,7 +26,15 @@ from trellisd.trellis.kernels.forward import (
     TOO_SLOW,
     advance,
 )
-from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, slot, start
+from trellisd.trellis.kernels.moves import (
+    INF,
+    Moves,
+    begins_anew,
+    candidate_of,
+    nodes_of,
+    slot,
+    start,
+)
 from trellisd.trellis.kernels.nodes import follow
 from trellisd.trellis.kernels.records import CONFIDENCE, SLOT, PathTip, extend_path
 from trellisd.trellis.kernels.rows import copy
@@ -36,6 +47,7 @@ _AHEAD = 256  # rows computed in one go; without pins they do not depend on comm
 TAKE = 0  # take in steps, and commit those that are due
 PREVIEW = 1  # give the slots that FINISH would commit
 FINISH = 2  # commit the rest
+FLUSH = 3  # commit some or all of the rest, and stay ready for more
 
 
 @routine
@@ -93,6 +105,20 @@ def _settled(moves: Moves, window: Window, tip: PathTip) -> int:
 
 
 @routine
+def _commit_settled(
+    moves: Moves, window: Window, tip: PathTip, out: OutMatrix, origin: int
+) -> bool:
+    """Early commits. Row 0 of `out` is step `origin`. Gives False if the total overflows."""
+    while window.first < window.end:
+        node = _settled(moves, window, tip)
+        if node < 0:
+            break
+        if not _commit(moves, window, tip, node, out, window.first - origin):
+            return False
+    return True
+
+
+@routine
 def _would_overflow(moves: Moves, window: Window, tip: PathTip) -> bool:
     trace_window(moves, window)
     window.allowance -= window.end - window.first
@@ -111,6 +137,10 @@ def _take(
     origin, ready, outcome = window.first, window.end, DONE
     scores, scratch = window.scores, window.scratch
     for t in range(window.end, end):
+        if committing and begins_anew(moves, t):
+            step, found = _close(moves, window, tip, t, out[window.first - origin :], True)
+            if found > HUGE:
+                return step, found
         if t == ready:
             stop = t + 1 if window.pinned else min(t + _AHEAD, end)
             ready, outcome = advance(moves, scores, window.rows, t, stop, scratch, window.restart)
@@ -148,12 +178,8 @@ def _take(
                 step, found = _pin(moves, window, tip)  # the paths that miss it must not count
                 if found > HUGE:
                     return step, found
-        while window.early and window.first <= t:
-            settled = _settled(moves, window, tip)
-            if settled < 0:
-                break
-            if not _commit(moves, window, tip, settled, out, window.first - origin):
-                return t, OVERFLOW
+        if window.early and not _commit_settled(moves, window, tip, out, origin):
+            return t, OVERFLOW
     return end, DONE
 
 
@@ -170,12 +196,13 @@ def _needs_bridge(moves: Moves, window: Window, node: int) -> bool:
     return False
 
 
-@inline
+@routine
 def _close(
-    moves: Moves, window: Window, tip: PathTip, out: OutMatrix, committing: bool
+    moves: Moves, window: Window, tip: PathTip, stop: int, out: OutMatrix, committing: bool
 ) -> tuple[int, int]:
+    """Choose one path through all the waiting steps, and commit those before `stop`."""
     origin = window.first
-    if origin == window.end:
+    if origin == stop:
         return origin, DONE
     if committing:
         t, outcome = _find_path(moves, window, tip)
@@ -184,10 +211,24 @@ def _close(
     trace_window(moves, window)
     bridged = _needs_bridge(moves, window, tip.node) and bridge(moves, window, tip.node)
     path = window.detour if bridged else window.path
-    for t in range(origin, window.end):
+    for t in range(origin, stop):
         out[t - origin, SLOT] = slot(moves, t, candidate_of(moves, t, path[t]))
         if committing and not _commit(moves, window, tip, path[t], out, t - origin):
             return t, OVERFLOW
+    return stop, DONE
+
+
+@inline
+def _go_on(
+    moves: Moves, window: Window, tip: PathTip, out: OutMatrix, origin: int
+) -> tuple[int, int]:
+    """After a flush. The next steps may commit nothing, and so would not look at the pin."""
+    if window.pinned:
+        t, outcome = _pin(moves, window, tip)
+        if outcome > HUGE:
+            return t, outcome
+    if window.early and not _commit_settled(moves, window, tip, out, origin):
+        return window.end - 1, OVERFLOW
     return window.end, DONE
 
 
@@ -202,7 +243,7 @@ def run(
     allowance: int,
     out: OutMatrix,
 ) -> tuple[int, int]:
-    """Act on the window, which has room for the `steps` new steps in `scores`.
+    """Take in `steps` new steps, for which the window has room, or act on that many that wait.
 
     Records go to `out`. Gives the step it stopped at, and why. A failure changes nothing.
     """
@@ -214,7 +255,9 @@ def run(
         copy(scores, window.scores[start(moves, end) :])
         t, outcome = _take(moves, window, tip, end + steps, out, True)
     else:
-        t, outcome = _close(moves, window, tip, out, action == FINISH)
+        t, outcome = _close(moves, window, tip, first + steps, out, action != PREVIEW)
+        if action == FLUSH and steps and outcome <= HUGE:
+            t, outcome = _go_on(moves, window, tip, out, first)
     if outcome > HUGE:
         tip.node, tip.total, tip.carry, tip.breaks = old_tip
         if window.pinned and first:

@@ -10,6 +10,7 @@ itself or from the best one. A graph tries only its edges. `table` and `line` ha
 
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
+from trellisd.compiled.simd_math import load_first, where_above
 from trellisd.trellis.kernels.line import enter_line, line_offers, line_sources, nearby_source
 from trellisd.trellis.kernels.moves import (
     DISTANCE,
@@ -18,10 +19,12 @@ from trellisd.trellis.kernels.moves import (
     LINE,
     SWITCH,
     TABLE,
+    VARYING,
     Moves,
     cost_of,
     same,
     slot,
+    table_into,
     weigh,
 )
 from trellisd.trellis.kernels.rows import WIDE, fill, first_best, splat_wide, top_before, top_of
@@ -51,6 +54,10 @@ def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats)
         for edge in range(moves.edge_starts[at], moves.edge_starts[at + 1]):
             i = moves.edge_sources[edge]
             offers[i] = before[i] - moves.weight * moves.costs[edge]
+    elif moves.kind == VARYING and moves.width:
+        column = simd.raw(moves.costs[table_into(moves, t) + j :])
+        for i in range(len(before)):
+            offers[i] = before[i] - weigh(moves, column[i * len(before)])
     else:
         for i in range(len(before)):
             offers[i] = before[i] - weigh(moves, cost_of(moves, t, i, j))
@@ -158,6 +165,18 @@ def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
 
 
 @inline
+def _enter_varying(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
+    size, table = len(before), table_into(moves, t)
+    for j in range(0, size, LANES):
+        tops = simd.splat(-INF)
+        for i in range(size):
+            costs = load_first(moves.costs, table + i * size + j, size - j, simd.splat(INF))
+            offers = before[i] - moves.weight * costs
+            tops = simd.maximum(tops, where_above(0.0 - costs, -INF, offers, -INF))
+        simd.store(entry, j, tops)
+
+
+@inline
 def _enter_pairs(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
     lead = max(first_best(before), 0)
     for j in range(len(entry)):
@@ -181,5 +200,7 @@ def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFl
         _enter_edges(moves, t, before, entry)
     elif moves.kind == LINE:
         enter_line(moves, t, before, entry, scratch)
+    elif moves.kind == VARYING and moves.width:
+        _enter_varying(moves, t, before, entry)
     else:
         _enter_pairs(moves, t, before, entry)

@@ -22,6 +22,7 @@ from trellisd.trellis.kernels.few import ORDINARY, advance_few, is_few
 from trellisd.trellis.kernels.moves import (
     INF,
     Moves,
+    begins_anew,
     cells_of,
     initial_cost,
     nodes_of,
@@ -130,12 +131,19 @@ def settle(scores: Floats, row: OutFloats, scratch: OutFloats) -> tuple[int, flo
 
 
 @routine
-def enter_afresh(moves: Moves, t: int, row: OutFloats) -> None:
-    """The entries into step 0, or into a later step that restarts."""
+def enter_afresh(moves: Moves, t: int, row: OutFloats, free: bool) -> None:
+    """The entries into a step that begins a sequence, or that restarts and so is `free`."""
     size = width(moves, t)
     fill(row, -INF)
     for j in range(size):
-        row[len(row) - size + j] = 0.0 if t else -weigh(moves, initial_cost(moves, j))
+        row[len(row) - size + j] = 0.0 if free else -weigh(moves, initial_cost(moves, t, j))
+
+
+@inline
+def _next_anew(moves: Moves, t: int, last: int) -> int:
+    while len(moves.into) and t < last and not begins_anew(moves, t):
+        t += 1
+    return t if len(moves.into) else last
 
 
 @kernel
@@ -149,22 +157,23 @@ def advance(
     restart: bool,
 ) -> tuple[int, int]:
     """Fill the rows of steps `first` to `last - 1`. Gives the step it stopped at, and why."""
-    t, worst = first, DONE
+    t, worst, stop = first, DONE, first
     while t < last:
         if t and is_few(moves):
-            t = advance_few(moves, scores, rows, t, last)
+            stop = _next_anew(moves, max(t, stop), last)
+            t = advance_few(moves, scores, rows, t, stop)
             if t == last:
                 break
-        row = rows[nodes_of(moves, t)]
-        if t == 0:
-            enter_afresh(moves, t, row)
+        row, anew = rows[nodes_of(moves, t)], t > 0 and begins_anew(moves, t)
+        if t == 0 or anew:
+            enter_afresh(moves, t, row, False)
         elif moves.layers == 1:
             enter(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
         else:
             enter_layers(moves, t, rows[nodes_of(moves, t - 1)], row, scratch)
         outcome, _ = settle(scores[cells_of(moves, t)], row, scratch)
-        if outcome == UNREACHED and restart and t:
-            enter_afresh(moves, t, row)
+        if outcome == UNREACHED and (restart or anew) and t:
+            enter_afresh(moves, t, row, True)
             outcome, _ = settle(scores[cells_of(moves, t)], row, scratch)
         if outcome > HUGE:
             return t, outcome

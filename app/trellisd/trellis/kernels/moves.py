@@ -14,6 +14,7 @@ EDGES = 2  # a list of the moves into each candidate
 LINE = 3  # a distance between plain numbers
 DISTANCE = 4  # a distance between vectors
 LOOKUP = 5  # a dense table, of which each step uses some states
+VARYING = 6  # a dense table for each step
 
 ANEW = -1  # in place of the table that leads into a step: none does, and the step pays `initial`
 
@@ -37,8 +38,13 @@ class Moves(Struct):
     same: Ints  # by slot: the place of its id in the step before, or -1
     keys: Ints  # by slot: its state
 
+    # By step: which of the tables in `costs` leads into it, or ANEW. It is empty where neither is
+    # needed, and only then may decoders share the struct.
+    into: Ints
+    origin: int  # the place in `into` of the step that kernels call 0
+
     switch_cost: float
-    costs: Floats  # TABLE and LOOKUP: [from, to], `stride` apart. EDGES: by edge
+    costs: Floats  # [from, to], `stride` apart. VARYING: [table, from, to]. EDGES: by edge
     stride: int
 
     # TABLE, all weighted. Padding is infinite, but zero in `stay`.
@@ -130,6 +136,17 @@ def nodes_of(moves: Moves, t: int) -> slice:
 
 
 @inline
+def begins_anew(moves: Moves, t: int) -> bool:
+    return len(moves.into) > 0 and moves.into[moves.origin + t] == ANEW
+
+
+@inline
+def table_into(moves: Moves, t: int) -> int:
+    """Where the VARYING costs into step `t` begin. It must not begin anew."""
+    return int(moves.into[moves.origin + t]) * moves.stride * moves.stride
+
+
+@inline
 def weigh(moves: Moves, cost: float) -> float:
     return INF if cost == INF else moves.weight * cost
 
@@ -170,6 +187,10 @@ def cost_of(moves: Moves, t: int, i: int, j: int) -> float:
     a, b = slot(moves, t - 1, i), slot(moves, t, j)
     if moves.kind == LOOKUP:
         return float(moves.costs[moves.keys[a] * moves.stride + moves.keys[b]])
+    if moves.kind == VARYING:
+        if not moves.width:
+            i, j = moves.keys[a], moves.keys[b]
+        return float(moves.costs[table_into(moves, t) + i * moves.stride + j])
     if moves.kind == LINE:
         squared = moves.metric == SQUARED
         return line_cost(squared, moves.cap, moves.max_jump, moves.values[a], moves.values[b])
@@ -182,7 +203,7 @@ def cost_of(moves: Moves, t: int, i: int, j: int) -> float:
 
 
 @inline
-def initial_cost(moves: Moves, j: int) -> float:
+def initial_cost(moves: Moves, t: int, j: int) -> float:
     if len(moves.initial) == 0:
         return 0.0
-    return float(moves.initial[j if moves.width else moves.keys[j]])
+    return float(moves.initial[j if moves.width else moves.keys[slot(moves, t, j)]])

@@ -13,13 +13,14 @@ from trellisd.trellis.kernels.entry import best_source, enter, list_offers
 from trellisd.trellis.kernels.moves import (
     INF,
     Moves,
+    begins_anew,
     cost_of,
     initial_cost,
     same,
     weigh,
     width,
 )
-from trellisd.trellis.kernels.rows import fill, first_best, top_of
+from trellisd.trellis.kernels.rows import copy, fill, first_best, top_of
 
 
 @inline
@@ -33,7 +34,10 @@ def stay_cost(moves: Moves, t: int, j: int) -> float:
 
 @routine
 def list_node_offers(moves: Moves, t: int, before: Floats, node: int, offers: OutFloats) -> None:
-    """The offer of every node of step `t - 1` to `node`."""
+    """The offer of every node of step `t - 1` to `node`, less what all of them pay anew."""
+    if begins_anew(moves, t):
+        copy(before, offers)
+        return
     size, earlier = width(moves, t), width(moves, t - 1)
     wait, j = node // size, node % size
     i = same(moves, t, j)
@@ -77,7 +81,9 @@ def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: 
 @routine
 def backpointer(moves: Moves, t: int, before: Floats, node: int, scratch: OutFloats) -> int:
     """The node of step `t - 1` on the best path to `node`, which some path reaches."""
-    if moves.layers == 1:
+    if begins_anew(moves, t):
+        source = -1
+    elif moves.layers == 1:
         source = best_source(moves, t, before, node, scratch)
     elif moves.distinct:
         list_node_offers(moves, t, before, node, scratch[: len(before)])
@@ -99,8 +105,8 @@ def follow(moves: Moves, t: int, node: int, j: int) -> tuple[float, int]:
 
     Gives the cost, which is infinite for a forbidden move, and the node that the move leads to.
     """
-    if node < 0:
-        return initial_cost(moves, j), (moves.layers - 1) * width(moves, t) + j
+    if node < 0 or begins_anew(moves, t):
+        return initial_cost(moves, t, j), (moves.layers - 1) * width(moves, t) + j
     if moves.layers == 1:
         return cost_of(moves, t, node, j), j
     earlier = width(moves, t - 1)

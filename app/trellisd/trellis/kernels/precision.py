@@ -12,7 +12,15 @@ Both follow from the rows alone, so a resumed stream refuses just what an unbrok
 """
 
 from trellisd.compiled import Floats, Ints, OutFloats, inline, routine
-from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, cost_of, nodes_of, weigh
+from trellisd.trellis.kernels.moves import (
+    INF,
+    Moves,
+    begins_anew,
+    candidate_of,
+    cost_of,
+    nodes_of,
+    weigh,
+)
 from trellisd.trellis.kernels.nodes import list_node_offers
 from trellisd.trellis.kernels.rows import top_of
 
@@ -58,6 +66,8 @@ def is_doubtful(
     moves: Moves, t: int, before: Floats, source: int, node: int, scratch: OutFloats
 ) -> bool:
     """Whether rounding may have made `source` the backpointer of `node`."""
+    if begins_anew(moves, t):
+        return False
     cost = cost_of(moves, t, candidate_of(moves, t - 1, source), candidate_of(moves, t, node))
     offer, offers = before[source] - weigh(moves, cost), scratch[: len(before)]
     if not FAR < abs(offer) < INF:

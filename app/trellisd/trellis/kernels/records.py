@@ -4,12 +4,12 @@ import math
 
 from trellisd.compiled import Floats, Ints, OutMatrix, inline, kernel
 from trellisd.compiled.struct import Struct
-from trellisd.trellis.kernels.moves import INF, Moves, slot
+from trellisd.trellis.kernels.moves import INF, Moves, begins_anew, slot
 from trellisd.trellis.kernels.nodes import follow
 
-# The columns of a record. A break has an infinite COST.
-SLOT, SCORE, COST, CUMULATIVE, CONFIDENCE = range(5)
-COLUMNS = 5
+# The columns of a record.
+SLOT, SCORE, COST, CUMULATIVE, CONFIDENCE, BREAK = range(6)
+COLUMNS = 6
 
 
 class PathTip(Struct):
@@ -30,15 +30,18 @@ def extend_path(
     The record goes to `out[at]`, if there is such a row.
     """
     cost, node = follow(moves, t, tip.node, j)
-    gain = score if cost == INF else score - moves.weight * cost
+    is_break = cost == INF or (tip.node >= 0 and begins_anew(moves, t))
+    cost = 0.0 if cost == INF else cost
+    gain = score - moves.weight * cost
     total = tip.total + gain
     added = total - tip.total
     tip.carry += (tip.total - (total - added)) + (gain - added)
     tip.node, tip.total = node, total
-    tip.breaks += cost == INF
+    tip.breaks += is_break
     if at < len(out):
         out[at, SLOT], out[at, SCORE] = slot(moves, t, j), score
         out[at, COST], out[at, CUMULATIVE] = cost, total + tip.carry
+        out[at, BREAK] = is_break
     return math.isfinite(total + tip.carry)
 
 

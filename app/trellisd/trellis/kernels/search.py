@@ -14,7 +14,7 @@ from trellisd.compiled import Floats, OutFloats, OutInts, Sizes, kernel, routine
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.few import is_few, trace_few
 from trellisd.trellis.kernels.forward import COMEBACK, DONE, HUGE, IMPRECISE, advance, scratch_size
-from trellisd.trellis.kernels.moves import Moves, candidate_of, nodes_of, start, width
+from trellisd.trellis.kernels.moves import Moves, begins_anew, candidate_of, nodes_of, start, width
 from trellisd.trellis.kernels.nodes import backpointer
 from trellisd.trellis.kernels.precision import first_doubt
 from trellisd.trellis.kernels.rows import copy, first_best
@@ -28,9 +28,13 @@ MOST_AHEAD = 128  # how far past a block's end its guess may be made; further af
 def trace(moves: Moves, rows: OutFloats, path: OutInts, last: int, scratch: OutFloats) -> None:
     """Fill `path` with nodes, backward from `path[last]`."""
     t = last
+    first = last if len(moves.into) else 0  # the step where the sequence last began
     while t > 0:
         if is_few(moves):
-            t = trace_few(moves, rows, path, t)
+            first = min(first, t)
+            while first and not begins_anew(moves, first):
+                first -= 1
+            t = first + trace_few(moves, rows[first * moves.width :], path[first:], t - first)
             if t == 0:
                 break
         path[t - 1] = backpointer(moves, t, rows[nodes_of(moves, t - 1)], path[t], scratch)
@@ -74,6 +78,8 @@ def _search(
             ready = 1
         last = block if again else min(block + ahead, len(path) - 1 - origin)
         own_scores, own_path = scores[origin * moves.width :], path[origin:]
+        if len(moves.into):
+            moves.origin = origin
         t, outcome = advance(moves, own_scores, rows, ready, last + 1, scratch, restart)
         if outcome > HUGE:
             return origin + t, outcome
@@ -93,6 +99,8 @@ def _search(
             kept[nodes] = own_path[block]
             copy(rows[block * nodes : (last + 1) * nodes], rows)
             ready = last + 1 - block
+    if len(moves.into):
+        moves.origin = 0
     if moves.layers > 1:
         for t in range(len(path)):
             path[t] = candidate_of(moves, t, path[t])
@@ -131,8 +139,8 @@ def best_paths(
 ) -> tuple[int, int]:
     """Fill `path` with the best candidates and `picked` with their scores.
 
-    With fixed states, `cuts` may list the steps where another sequence begins. Gives the step it
-    stopped at, and why.
+    With fixed states and no `moves.into`, `cuts` may list the steps where another sequence begins.
+    Gives the step it stopped at, and why.
     """
     # A kernel that allocates would also count references to its arguments, which slows each call.
     return _search_all(moves, scores, cuts, restart, path, picked)

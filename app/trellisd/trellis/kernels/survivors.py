@@ -9,7 +9,7 @@ See Sramek, Brejova and Vinar, "On-line Viterbi Algorithm" (WABI 2007).
 
 from trellisd.compiled import inline, routine
 from trellisd.trellis.kernels.entry import best_sources
-from trellisd.trellis.kernels.moves import INF, Moves, nodes_of, start, width
+from trellisd.trellis.kernels.moves import INF, Moves, begins_anew, nodes_of, start, width
 from trellisd.trellis.kernels.nodes import backpointer
 from trellisd.trellis.kernels.rows import first_best
 from trellisd.trellis.kernels.window import Window
@@ -45,8 +45,12 @@ def grow(moves: Moves, window: Window, t: int) -> None:
     children = window.children[first_node(moves, t - 1) :]
     for node in range(len(before)):
         children[node] = 0
-    free = before[: width(moves, t - 1)]
-    best_sources(moves, t, free, backpointers[entering : len(row)], window.scratch)
+    if begins_anew(moves, t):
+        for node in range(entering, len(row)):
+            backpointers[node] = -1
+    else:
+        free = before[: width(moves, t - 1)]
+        best_sources(moves, t, free, backpointers[entering : len(row)], window.scratch)
     best = first_best(before)
     for node in range(len(row)):
         if row[node] > -INF:
