@@ -96,14 +96,16 @@ def posterior(
     form: Form | None = None,
     *,
     forecast: int = 0,
+    forecast_times: Any = None,
     paths: int | None = None,
     seed: int | None = None,
     **settings: Any,
 ) -> Call[replies.Posterior]:
-    """The probability of each state at each step, and for `forecast` steps ahead.
+    """The probability of each state at each step, and for `forecast` steps or `forecast_times`.
 
     `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
     """
+    settings["forecast_times"] = listed_times(forecast_times)
     body = _with_steps(data, form, forecast=forecast, paths=paths, seed=seed, **settings)
     return _post("posterior", replies.Posterior, body)
 

@@ -142,7 +142,7 @@ class Autoregressive(Emission):
                 return np.linalg.solve(pull, self.intercepts[state]).astype(np.float64)
         return np.zeros(self.width)
 
-    def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
+    def forecast(self, ahead: Matrix, now: Floats, moves: Cube, readings: Matrix) -> Matrix:
         windows = np.empty((len(now), self.order * self.width))
         readings = readings[-self.history :]
         readings = self.outliers.masked(readings) if self.outliers else readings
@@ -152,7 +152,7 @@ class Autoregressive(Emission):
                 f"End with {self.order} complete readings."
             )
         means = np.zeros((len(ahead), self.width))
-        _project(self._slopes, self.intercepts, transitions, now, ahead, windows, means)
+        _project(self._slopes, self.intercepts, moves, now, ahead, windows, means)
         return _finite(means, "forecast")
 
 
@@ -183,7 +183,7 @@ def _add_regression(slopes: Cube, path: Ints, readings: OutMatrix) -> None:
 def _project(
     slopes: Cube,
     intercepts: Matrix,
-    transitions: Matrix,
+    moves: Cube,
     now: Floats,
     ahead: Matrix,
     windows: OutMatrix,
@@ -196,7 +196,7 @@ def _project(
     """
     states, width, inputs = slopes.shape
     for step in range(len(ahead)):
-        moved = np.zeros((states, inputs))
+        moved, transitions = np.zeros((states, inputs)), moves[min(step, len(moves) - 1)]
         for source in range(states):
             for k in range(states):
                 share = transitions[source, k] * (1.0 if step else now[source])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from trellisd.checks import read_fields
-from trellisd.compiled import Floats, Ints, Matrix, OutMatrix
+from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix
 from trellisd.data import Columns, Series, read_series
 from trellisd.emissions import flags
 from trellisd.emissions.learner import Learner, Request
@@ -169,10 +169,11 @@ class Emission(Immutable, ABC):
     def _required(self) -> list[Floats]:
         return [getattr(self, each.name) for each in self.parameters if each.required]
 
-    def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
+    def forecast(self, ahead: Matrix, now: Floats, moves: Cube, readings: Matrix) -> Matrix:
         """The expected reading at each future step, whose state probabilities are `ahead`.
 
-        `now` holds the state probabilities at the last of `readings`.
+        `now` holds the state probabilities at the last of `readings`, and `moves` the transitions
+        into each future step, or one matrix for all.
         """
         return ahead @ self.expected()
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.checks import is_list, read_ids
-from trellisd.compiled import Floats, Ints, Matrix, OutMatrix
+from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix
 from trellisd.data import Columns, Series
 from trellisd.emissions.emission import Emission, read_emission
 from trellisd.emissions.parameters import Option
@@ -70,11 +70,11 @@ class Independent(Emission):
             drawn = [each.astype(object) for each in drawn]
         return np.column_stack(drawn)[:, self._order]
 
-    def forecast(self, ahead: Matrix, now: Floats, transitions: Matrix, readings: Matrix) -> Matrix:
+    def forecast(self, ahead: Matrix, now: Floats, moves: Cube, readings: Matrix) -> Matrix:
         blocks = [  # one for each column; a column of symbols has a probability for each
             block
             for part, own in self._with_readings(readings)
-            for block in np.hsplit(part.forecast(ahead, now, transitions, own), part.width)
+            for block in np.hsplit(part.forecast(ahead, now, moves, own), part.width)
         ]
         return np.hstack([blocks[at] for at in self._order])
 

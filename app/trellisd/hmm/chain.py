@@ -94,9 +94,13 @@ def walk_on(moves: Cube, uniforms: Floats, state: int, path: OutInts) -> None:
 
 
 @kernel
-def advance(transitions: Matrix, now: Floats, ahead: OutMatrix) -> None:
-    """Add the state probabilities 1, 2, ... steps after `now` to the zeroed rows of `ahead`."""
+def advance(moves: Cube, now: Floats, ahead: OutMatrix) -> None:
+    """Add the state probabilities 1, 2, ... steps after `now` to the zeroed rows of `ahead`.
+
+    `moves` holds the transitions into each step, or one matrix for all.
+    """
     for step in range(len(ahead)):
+        transitions = moves[min(step, len(moves) - 1)]
         for i in range(len(now)):
             share = ahead[step - 1, i] if step else now[i]
             for j in range(len(now)):

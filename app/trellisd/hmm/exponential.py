@@ -19,9 +19,10 @@ from trellisd.compiled import Floats, inline, routine
 from trellisd.compiled.records import record
 from trellisd.compiled.simd import LANES, first_lane, lanes_above, load_padded, raw, splat
 from trellisd.compiled.simd_math import fma, store_padded
-from trellisd.hmm.squares import Squares, add, cell, clear, multiply, normalise
+from trellisd.hmm.squares import Squares, add, cell, clear, multiply, normalise, row_sum
 
 BITS = 62  # of a whole number of ticks
+MOST_TICKS = 2.0**80  # a longer gap counts as this, which bounds the work of a step
 MOST_TERMS = 128  # later ones underflow
 
 # The slots: the squarings, the running product after each factor, and the terms B^n / n!.
@@ -66,24 +67,26 @@ def tabulate(squares: Squares, rates: Floats, longest: float) -> Table:
 
 
 @inline
+def find_pace(states: int, rates: Floats) -> float:
+    fastest = 1e-300
+    for i in range(states):
+        fastest = max(fastest, row_sum(rates, i * states, states))
+    return 8 * fastest
+
+
+@inline
 def _uniformise(squares: Squares, rates: Floats) -> float:
     """Set the first two terms, I and B, and give the pace."""
-    states, cells, fastest = squares.states, raw(squares.cells), 1e-300
+    states, cells, pace = squares.states, raw(squares.cells), find_pace(squares.states, rates)
     clear(squares, TERMS)
     clear(squares, TERMS + 1)
     for i in range(states):
-        leaving = 0.0
         for j in range(states):
-            leaving += rates[i * states + j]
-        cells[cell(squares, TERMS, i, i)], fastest = leaving, max(fastest, leaving)
-    tick = 0.125 / fastest
-    for i in range(states):
-        for j in range(states):
-            cells[cell(squares, TERMS + 1, i, j)] = rates[i * states + j] * tick
-        staying = fastest - cells[cell(squares, TERMS, i, i)]
-        cells[cell(squares, TERMS + 1, i, i)] = staying * tick
+            cells[cell(squares, TERMS + 1, i, j)] = rates[i * states + j] * (1 / pace)
+        staying = pace / 8 - row_sum(rates, i * states, states)
+        cells[cell(squares, TERMS + 1, i, i)] = staying * (1 / pace)
         cells[cell(squares, TERMS, i, i)] = 1.0
-    return 8 * fastest
+    return pace
 
 
 @inline
@@ -102,7 +105,7 @@ def _add_term(squares: Squares, n: int) -> bool:
 @inline
 def count_ticks(table: Table, gap: float) -> tuple[int, float, int]:
     """Whole ticks, a fraction, and how often the gap had to be halved to make those fit."""
-    ticks, halvings = min(gap * table.pace, 1e300), 0
+    ticks, halvings = min(gap * table.pace, MOST_TICKS), 0
     while ticks >= 2.0**BITS:
         ticks, halvings = ticks / 2, halvings + 1
     return int(ticks), ticks - int(ticks), halvings

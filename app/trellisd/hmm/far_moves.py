@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from trellisd.compiled import Floats, Matrix, OutFloats, inline, kernel, routine
-from trellisd.hmm.exponential import exponentiate, slots_needed, tabulate
+from trellisd.hmm.exponential import MOST_TICKS, exponentiate, find_pace, slots_needed, tabulate
 from trellisd.hmm.move_kernels import find_rates, log_weights
 from trellisd.hmm.squares import Squares, cell, new_squares
 
@@ -34,10 +34,12 @@ def mend_costs(
         own, infinite = costs[step * size : (step + 1) * size], 0
         for cost in own:
             infinite += cost == math.inf
-        if infinite == ruled_out or (len(gaps) and gaps[step] == 0):
+        if infinite == ruled_out:
             continue
         if len(gaps):
             find_rates(logs, effects, covariates[step], moves)
+            if gaps[step] * find_pace(states, moves) <= _SAFE_TICKS:
+                continue  # the gap is too short for the jumps, not too long for a stay
             _log_exponential(squares, gaps[step], moves, spare)
         else:
             log_weights(logs, effects, covariates[step], moves)
@@ -52,6 +54,7 @@ def _log_exponential(squares: Squares, gap: float, moves: OutFloats, spare: OutF
     """Turn the rates in `moves` into log expm(Q x gap): halve the gap, and square in logs."""
     states, size, halvings = squares.states, len(moves), 0
     table, terms = tabulate(squares, moves, gap), spare[len(moves) :]
+    gap = min(gap, MOST_TICKS / table.pace)
     while gap * table.pace > _SAFE_TICKS:
         gap, halvings = gap / 2, halvings + 1
     slot = exponentiate(squares, table, gap)

@@ -6,9 +6,8 @@ from typing import Any, cast
 import numpy as np
 
 from trellisd.checks import read_count
-from trellisd.compiled import Floats, Matrix
 from trellisd.errors import InvalidRequest, NoPath
-from trellisd.hmm.chain import advance
+from trellisd.hmm.forecast import forecast_model, steps_ahead
 from trellisd.hmm.model import HMM
 from trellisd.trellis import (
     Candidate,
@@ -22,7 +21,7 @@ from trellisd.trellis import (
 from trellisd.trellis.forward_backward.surprise import listed
 from trellisd.trellis.sequence import score_readings
 from trellisd.trellis.steps import read_some
-from trellisd.trellis.timeline import Timeline
+from trellisd.trellis.timeline import Timeline, timeline_cost
 from trellisd.wire.replies import Forecast as Forecast
 from trellisd.wire.replies import Posterior as Posterior
 
@@ -42,6 +41,7 @@ def posterior(
     form: Form | None = None,
     *,
     forecast: int = 0,
+    forecast_times: Any = None,
     paths: int = 0,
     seed: int | None = None,
     times: Any = None,
@@ -50,11 +50,12 @@ def posterior(
     """The probability of each state at each step, and for `forecast` steps after the last.
 
     `data` is the readings of a `model`, T x K scores, or lists of candidates from among `states`.
-    `times` has one for each step.
+    `times` has one for each step, and a timed model looks ahead to `forecast_times`.
     The other keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
     `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
     """
-    checked, forecast = Settings.from_dict(settings), read_count(forecast, "forecast")
+    checked = Settings.from_dict(settings)
+    forecast = steps_ahead(checked, forecast, forecast_times)
     paths, seed = read_count(paths, "paths"), None if seed is None else read_count(seed, "seed")
     for name, default in _PATH_ONLY.items():
         if getattr(checked, name) != default:
@@ -72,7 +73,10 @@ def posterior(
         )
     result, ahead = forward_backward(checked, steps, form, paths, seed, timeline), None
     if forecast and checked.model:
-        ahead = _forecast(cast(HMM, checked.model), readings, result.filtered[-1], forecast)
+        model, now = cast(HMM, checked.model), result.filtered[-1]
+        ahead = forecast_model(
+            model, now, readings, timeline, forecast, forecast_times, checked.max_gap
+        )
     elif forecast:
         ahead = _forecast_by_costs(checked, steps, form, timeline, forecast)
     ids = checked.state_set.ids if checked.state_set else map(str, range(result.filtered.shape[1]))
@@ -98,6 +102,9 @@ def estimate_posterior(
         + generated * cost.states
         + paths * (_PATH_WORK + 10 * (cost.cells + cost.states**2))
     )
+    if model and model.timed:  # each step ahead has its own matrix
+        moves = timeline_cost(settings, min(forecast, 2**62))
+        work, cost = work + moves.work, cost._replace(memory=cost.memory + int(moves.memory))
     return cost._replace(work=work, generated=generated + paths * max(cost.steps, 1))
 
 
@@ -124,17 +131,3 @@ def _forecast_by_costs(
         raise NoPath(
             f"No path goes on for {ahead} steps past the last one. Shorten the forecast."
         ) from None
-
-
-def _forecast(model: HMM, readings: Matrix | None, now: Floats, steps: int) -> Forecast:
-    if model.varying:
-        raise InvalidRequest("This model's moves differ from step to step. Leave forecast out.")
-    ahead = np.zeros((steps, len(now)))
-    advance(model.transitions, now, ahead)
-    if not (emission := model.emission):
-        return Forecast(ahead, None)
-    if readings is None:
-        if emission.history:
-            raise InvalidRequest("This model's forecast needs observations, not scores.")
-        readings = np.empty((0, emission.width))
-    return Forecast(ahead, emission.forecast(ahead, now, model.transitions, readings))

@@ -21,7 +21,8 @@ class Moves:
         self.logs = logs_of(weights).ravel()
         self.effects = np.empty(0) if effects is None else effects.ravel()
         self.width = len(self.effects) // len(self.logs)
-        self.work = step_work(self.states, self.width, timed)
+        # A long gap may have to be squared in logarithms, which is allowed for at every step.
+        self.work = step_work(self.states, self.width, timed) + 10 * self.states**3 * timed
         self.nbytes = self.logs.nbytes + self.effects.nbytes
 
     def transitions(self, gaps: Any, covariates: Any) -> Cube:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trellisd.compiled import OutFloats, inline, routine
+from trellisd.compiled import Floats, OutFloats, inline, routine
 from trellisd.compiled.aligned import aligned
 from trellisd.compiled.padding import padded
 from trellisd.compiled.records import record
@@ -105,3 +105,12 @@ def normalise(squares: Squares, slot: int) -> None:
                 sums = sums + load_padded(cells, at, zero)
             for at in range(first, first + width, LANES):
                 store_padded(cells, at, divide(load_padded(cells, at, zero), total(sums)))
+
+
+@inline
+def row_sum(values: Floats, first: int, states: int) -> float:
+    """Of a row of a flat matrix that is not padded."""
+    mass = 0.0
+    for at in range(first, first + states):
+        mass += raw(values)[at]
+    return mass

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from trellisd.wire.models import FIT_EMISSION
 from trellisd.wire.packed import Packed
-from trellisd.wire.schema import Count, Id, Positive, Request, Weight, about, described
+from trellisd.wire.schema import Count, Id, Positive, Request, Time, Weight, about, described
 from trellisd.wire.settings import ModelOrName, Settings
 from trellisd.wire.steps import Candidates, Observations, Reading, Scores, StepTimes
 
@@ -45,6 +45,9 @@ class PosteriorRequest(DecodeRequest):
     """`states` with `scores` or `steps`, or `model` with `observations`."""
 
     forecast: Annotated[Count, about("How many steps to look ahead.")] = 0
+    forecast_times: Annotated[
+        Any, described(list[Time] | None, "For a timed model: the times to look ahead to.")
+    ] = None
     paths: Annotated[Count, about("How many paths to draw, given all the steps.")] = 0
     seed: Seed = None
 
@@ -53,7 +56,7 @@ class SampleRequest(Request):
     model: Annotated[Any, described(ModelOrName)]
     length: Annotated[Positive | None, about("By default, one step for each of `times`.")] = None
     seed: Seed = None
-    times: Annotated[Any, described(list[float | str] | None, "The time of each step.")] = None
+    times: StepTimes = None
     covariates: Annotated[
         Any,
         described(
@@ -86,7 +89,7 @@ class FitRequest(Request):
         ),
     ] = None
     times: Annotated[
-        Any, described(list[list[float | str]] | None, "For each sequence, the time of each step.")
+        Any, described(list[list[Time]] | None, "For each sequence, the time of each step.")
     ] = None
     timed: Annotated[
         bool | None, about("Whether to learn `transition_rates`. By default, if gaps are uneven.")

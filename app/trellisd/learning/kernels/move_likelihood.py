@@ -14,6 +14,7 @@ from trellisd.compiled.simd_math import log, where_above
 from trellisd.compiled.struct import Struct
 from trellisd.emissions.matrices import sweep
 from trellisd.hmm.move_kernels import driven_moves, timed_moves
+from trellisd.hmm.squares import row_sum
 from trellisd.learning.kernels.rate_gradient import rate_gradients
 
 _LOWEST, _HIGHEST = -600.0, 200.0  # of a free log, so that a run's values can hold it
@@ -102,7 +103,7 @@ def gradient_at(design: Design, point: Floats, counts: Floats, gradient: OutFloa
         rate_gradients(states, point[:size], point[size:], z, design.gaps, counts, design.gradients)
     for m in range(len(z)):
         for first in range(0, size, states):
-            leaving = 0.0 if timed else _row_sum(counts, m * size + first, states)
+            leaving = 0.0 if timed else row_sum(counts, m * size + first, states)
             for move in range(first, first + states):
                 at = m * size + move
                 slope = by_rate[at] if timed else seen[at] - leaving * moves[at]
@@ -111,14 +112,6 @@ def gradient_at(design: Design, point: Floats, counts: Floats, gradient: OutFloa
                     out[size + move * width + column] += slope * z[m, column]
     for at in range(len(gradient)):
         gradient[at] = gradient[at] if design.free[at] else 0.0
-
-
-@inline
-def _row_sum(counts: Floats, first: int, states: int) -> float:
-    leaving = 0.0
-    for at in range(first, first + states):
-        leaving += raw(counts)[at]
-    return leaving
 
 
 @routine(allocates=True)
@@ -136,7 +129,7 @@ def guess_covariances(design: Design, point: Floats, counts: Floats, gradient: F
     blocks, spent = np.zeros((size, 1 + width, 1 + width)), np.zeros(size)
     for m in range(len(z)):
         for first in range(0, size, states):
-            leaving = _row_sum(counts, m * size + first, states)
+            leaving = row_sum(counts, m * size + first, states)
             for move in range(first, first + states):
                 made, chance = seen[m * size + move], moves[m * size + move]
                 weight = (made * (1 - 2 * chance) + leaving * chance) / 2

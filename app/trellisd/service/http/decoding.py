@@ -4,6 +4,7 @@ from typing import Any
 
 from trellisd import hmm, trellis
 from trellisd.errors import InvalidRequest, TrellisError, shown
+from trellisd.hmm.forecast import steps_ahead
 from trellisd.hmm.inference import estimate_posterior
 from trellisd.service.admission.calls import admit, admit_decodes
 from trellisd.service.admission.sizes import state_bytes
@@ -61,13 +62,15 @@ def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
 def posterior(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     request = PosteriorRequest.read(document)
-    options = {name: getattr(request, name) for name in ("forecast", "paths", "seed", "times")}
+    own = "forecast", "forecast_times", "paths", "seed", "times"
+    options = {name: getattr(request, name) for name in own}
     document = {name: value for name, value in document.items() if name not in options}
     form, data = take_steps(document)
     _look_up_model(document, context)
     # It builds the same tables as `confidence` does.
     settings = read_settings(document | {"confidence": True}, context.find_model)
-    cost = estimate_posterior(settings, data, form, request.forecast, request.paths)
+    ahead = steps_ahead(settings, request.forecast, request.forecast_times)
+    cost = estimate_posterior(settings, data, form, ahead, request.paths)
     text = min(request.paths, 2**62) * cost.steps * state_bytes(settings) // 2
     work = admit(context.limits, cost, settings, values=2 * cost.cells, text=text)
     return AdmittedCall(work, lambda: hmm.posterior(data, form, **options, **document))
