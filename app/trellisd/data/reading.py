@@ -56,7 +56,7 @@ def read_series(data: Any, columns: Columns, first_step: int = 0) -> Series:
     if type(data) is Series and data.columns == columns:
         return data
     if (values := _read_plain(data, columns)) is None:
-        values = _encode(_split(data, columns, first_step), columns, first_step)
+        values = _encode(split_columns(data, columns, first_step), columns, first_step)
     times = data.times if type(data) is Series else None
     return Series(values.reshape(-1, columns.width), columns, times=times)
 
@@ -67,7 +67,7 @@ def read_sequences(sequences: Sequence[Any], columns: Columns) -> Series:
         parts = []
         for at, sequence in enumerate(sequences):
             with naming_sequence(at):
-                parts.append(_split(sequence, columns, 0))
+                parts.append(split_columns(sequence, columns, 0))
         columns = _with_symbols(columns, parts)
     values = [np.empty((0, columns.width))] * len(sequences)
     for at, sequence in enumerate(sequences):
@@ -154,7 +154,7 @@ def _encode(split: list[Any], columns: Columns, first_step: int) -> Floats:
     return np.ascontiguousarray(stacked, np.float64)
 
 
-def _split(data: Any, columns: Columns, first_step: int) -> list[Any]:
+def split_columns(data: Any, columns: Columns, first_step: int) -> list[Any]:
     """The values of each column, as an array of numbers or as a list of anything."""
     width = columns.width
     if is_table(data):

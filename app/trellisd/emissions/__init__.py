@@ -24,4 +24,6 @@ for _name in (
     _family = resolve_name(f"{__name__}.{_name}")
     FAMILIES[_family.type] = _family
 
-__all__ = ["FAMILIES", "Emission", "read_emission"]
+AUTO = "auto"  # in a fit, in place of a family
+
+__all__ = ["AUTO", "FAMILIES", "Emission", "read_emission"]

@@ -7,8 +7,9 @@ density and share x q, so a reading that no state explains favours none.
 A value that the family cannot take, or that lies a whole span beyond those ends, is wild for
 certain. It scores share x q by itself, and the other features of its reading still count.
 
-With one feature, a reading beyond an end gives the state of the lowest or the highest level a small
-`lean`, so that a long run of such readings goes there and a lone one does not.
+Where no state explains a reading, the best of them still leads by a small `lean`, so that a long
+run of such readings goes there and a lone one does not. With `outermost` and one feature, the best
+state beyond an end is that of the lowest or the highest level, however narrow it is.
 """
 
 import math
@@ -22,8 +23,10 @@ from trellisd.checks import read_fields
 from trellisd.compiled import Floats, Matrix, OutMatrix, inline, kernel
 from trellisd.compiled.simd import raw
 from trellisd.compiled.struct import Struct
-from trellisd.emissions.parameters import Immutable, Option, logs_of, read_prior, require
+from trellisd.emissions.parameters import Immutable, Option, logs_of, read_flag, read_prior, require
 from trellisd.emissions.support import Support
+from trellisd.emissions.tables import LOWEST_SCORE
+from trellisd.errors import InvalidRequest
 from trellisd.wire.schema import Request, about
 
 
@@ -33,10 +36,10 @@ class OutlierBounds(Request):
     share: Annotated[float, Meta(gt=0, le=1), about("Of readings that are wild.")]
     low: Annotated[float | list[float], about("For each feature, where usual readings begin.")]
     high: Annotated[float | list[float], about("And where they end.")]
-    lean: Annotated[
-        float | list[float],
-        about("With one feature: the lead of the outermost state below `low`, and above `high`."),
-    ] = 0
+    lean: Annotated[float, Meta(ge=0), about("The best state's lead at a wild reading.")] = 0
+    outermost: Annotated[
+        bool, about("With one feature: beyond an end, that is the state of the nearest level.")
+    ] = False
 
 
 OUTLIERS = Option("outliers", OutlierBounds, "Without it, a family scores exactly its density.")
@@ -47,16 +50,18 @@ class Outliers(Immutable):
         what = "emission.outliers"
         if isinstance(document, Mapping):
             document = {name: value for name, value in document.items() if value is not None}
-        read_fields(document, what, ("share", "low", "high"), ("lean",))
+        read_fields(document, what, ("share", "low", "high"), ("lean", "outermost"))
 
         def read(name: str, shape: tuple[int, ...], least: float, most: float) -> Floats:
             return read_prior(document.get(name), f"{what}.{name}", 0, shape, (least, most))
 
         self.share = read("share", (), 1e-300, 1)
         self.low, self.high = (read(end, (width,), -1e150, 1e150) for end in ("low", "high"))
-        self.lean = read("lean", (2,), 0, 1e3)
+        self.lean = read("lean", (), 0, 1e3).item()
+        self.outermost = read_flag(document.get("outermost"), f"{what}.outermost")
+        if self.outermost and width > 1:
+            raise InvalidRequest(f"{what}.outermost needs one feature. Leave it out.")
         require(self.high - self.low > 1e-150, self.high, f"{what}.high", "it must be above low")
-        require((self.lean == 0) | (width == 1), self.lean, f"{what}.lean", "it needs one feature")
         self._law = _Law(
             low=self.low,
             high=self.high,
@@ -66,13 +71,13 @@ class Outliers(Immutable):
             most=support.most,
             whole=support.whole,
             atom=support.atom,
-            below=self.lean[0],
-            above=self.lean[1],
+            lean=self.lean,
+            outermost=self.outermost,
         )
 
     def fields(self) -> dict[str, Any]:
-        fields = {"share": self.share.item(), "low": self.low, "high": self.high}
-        return fields | ({"lean": self.lean} if self.lean.any() else {})
+        ends = {"low": self.low, "high": self.high}
+        return {"share": self.share.item(), **ends, "lean": self.lean, "outermost": self.outermost}
 
     def masked(self, readings: Matrix) -> Matrix:
         """With NaN for each value that is wild for certain."""
@@ -94,7 +99,7 @@ class Outliers(Immutable):
 
     def floors(self, readings: Matrix) -> Floats:
         """The least that each reading scores, if none of its values is wild for certain."""
-        floors = np.full((len(readings), 1), -np.inf)
+        floors = np.full((len(readings), 1), LOWEST_SCORE)
         _bound(self._law, 0, 0, readings, readings, floors)
         return floors[:, 0]
 
@@ -108,8 +113,8 @@ class _Law(Struct):
     most: float
     whole: bool
     atom: bool
-    below: float  # the leans
-    above: float
+    lean: float
+    outermost: bool
 
 
 @inline
@@ -143,10 +148,10 @@ def _bound(
     law: _Law, bottom: int, top: int, readings: Matrix, usual: Matrix, scores: OutMatrix
 ) -> None:
     """`scores` are for the last of the readings, as `usual` has them."""
-    lows, highs, peaks, log_share, atom = law.low, law.high, law.log_peaks, law.log_share, law.atom
-    skip, states = len(readings) - len(scores), scores.shape[1]
+    lows, highs, peaks, log_share, lean = law.low, law.high, law.log_peaks, law.log_share, law.lean
+    skip, states, atom = len(readings) - len(scores), scores.shape[1], law.atom
     for step in range(len(scores)):
-        floor, wild, lean, leader = log_share, 0.0, 0.0, 0
+        floor, wild, leader, best = log_share, 0.0, -1, -math.inf
         for feature in range(readings.shape[1]):
             value, low, high = readings[skip + step, feature], lows[feature], highs[feature]
             if math.isnan(value):
@@ -155,16 +160,19 @@ def _bound(
             if (value < low) | (value > high):
                 distance = min(max(low - value, value - high) / (high - low), 1e300)
                 density -= 2 * math.log1p(distance)
-                lean, leader = (law.below, bottom) if value < low else (law.above, top)
+                if law.outermost:
+                    leader = bottom if value < low else top
             if math.isnan(usual[skip + step, feature]):
                 wild += log_share + density
             else:
                 floor += density
         for state in range(states):
-            scores[step, state] = max(scores[step, state], floor) + wild
-        if lean:
+            best = max(best, scores[step, state])
+        best = max(best, LOWEST_SCORE)
+        if leader >= 0:
             for state in range(states):
-                scores[step, leader] = max(scores[step, leader], scores[step, state])
-            for state in range(states):
-                if state != leader:
-                    scores[step, state] = min(scores[step, state], scores[step, leader] - lean)
+                scores[step, state] = min(scores[step, state], best - lean)
+            scores[step, leader] = best
+        for state in range(states):
+            behind = best - scores[step, state] if leader < 0 else lean * (state != leader)
+            scores[step, state] = max(scores[step, state], floor - min(behind, lean)) + wild

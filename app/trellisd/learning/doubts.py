@@ -26,7 +26,9 @@ def widened(task: Task, values: Floats) -> list[str]:
         f"The variance of {_column(learner.request.series, column)} in state "
         f"{task.ids[component // learner.components]!r} was widened, because {cause}."
         for learner, collapse in zip(task.learners, task.collapses(values), strict=True)
-        for component, column, cause in (collapse.doubts() if collapse else ())
+        # With `outliers`, a mixture may well spend a component on a heap or on a few readings.
+        if collapse and not (learner.components > 1 and learner.request.options.get("outliers"))
+        for component, column, cause in collapse.doubts()
     ]
     return list(dict.fromkeys(sentences))[:_MOST]
 

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from trellisd.compiled import Ints
+from trellisd.compiled import Floats, Ints
 from trellisd.emissions.collapse import Collapse
 from trellisd.hmm.moves import allowed_moves
 from trellisd.learning.kernels.structs import Run
@@ -24,6 +24,7 @@ _MAX_ITERATIONS = 10_000
 _SEARCH_WORK = 6e8  # nanoseconds that default starts may take, if there are more than a few
 _FINISH_WORK = 3e10  # and a finalist's default iterations, if there are more than 1,000
 _FINALISTS = 2
+_FEW_STEPS = 3000  # too few to trust a guess at their states, and quick to search
 _START_WORK = 3e5  # of making a start, beside its passes
 
 
@@ -58,7 +59,7 @@ class Schedule:
 
 
 class Search:
-    """With a `guess` at each step's state, it only climbs from there."""
+    """With a `guess` at each step's state, it climbs from there, and searches only small data."""
 
     def __init__(self, task: Task, schedule: Schedule, guess: Ints | None = None) -> None:
         self.task, self.schedule, self.guess = task, schedule, guess
@@ -66,29 +67,33 @@ class Search:
         # Of the best run that collapsed on repeated values: its objective, and its collapses.
         self._spike: tuple[float, list[Collapse]] | None = None
 
-    def best_runs(self) -> list[Run]:
-        """The runs that were followed to the end, best first."""
-        runs = self._search()
+    def best_runs(self, near: Floats | None = None) -> list[Run]:
+        """The runs that were followed to the end, best first. Values `near` the best are enough."""
+        runs = self._search(near)
         best = self.merit(runs[0])
         if self._spike and self._spike[0] > best and self.spent < self.schedule.budget / 2:
             # Repeated values draw the best runs into collapse. Raise the floors, and search again.
             for collapse in self._spike[1]:
                 collapse.prevent()
-            runs = self._search()
+            runs = self._search(near)
         return runs
 
-    def _search(self) -> list[Run]:
+    def _search(self, near: Floats | None) -> list[Run]:
         task, schedule = self.task, self.schedule
         if task.counted:
             return [self._count()]
+        if near is not None:
+            return self._finish([task.new_run(near)])
         runs = self._finish([task.new_run(task.start_values)]) if task.start else []
         if len(runs) == schedule.restarts:
             return runs
         starts = Starts(task)
         if self.guess is not None and not task.known:
-            make, tries = partial(starts.along, self.guess), min(2 * task.components - 1, 4)
-            return self._ranked(runs + self._contest("searching", make, range(tries)))
-        numbers = range(schedule.restarts - len(runs))
+            make, tries = partial(starts.along, self.guess), 1 if task.components == 1 else 3
+            runs = self._ranked(runs + self._contest("searching", make, range(tries)))
+            if len(task.series) > _FEW_STEPS:
+                return runs
+        numbers = range(schedule.restarts - bool(task.start))
         runs = self._ranked(runs + self._contest("searching", starts.fresh, numbers))
         if schedule.restarts == 1 or task.states < 3 or task.known:
             return runs

@@ -9,12 +9,13 @@ from trellisd.data import Clock
 from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.learning import bayes
+from trellisd.learning.auto import Automatic, fit_automatically, settle_family, survey
 from trellisd.learning.covariates import take_covariates
 from trellisd.learning.fixed import read_fixed
 from trellisd.learning.labels import NO_LABELS, read_labels, read_lengths, read_states
 from trellisd.learning.options import read_options
 from trellisd.learning.progress import Monitor, Progress
-from trellisd.learning.readings import read_training
+from trellisd.learning.readings import Training, read_training
 from trellisd.learning.result import Fit
 from trellisd.learning.selection import Problem
 from trellisd.learning.spacing import read_spacing
@@ -54,9 +55,10 @@ def fit(
 ) -> Fit:
     """Learn a model from a list of sequences of readings, from their known states, or from both.
 
-    `emission` is a family's name or `{"type": ..., options}`. `states` is a count, a list of ids,
-    or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". With "bayes", `initial` is
-    "learn" or "stationary". `fixed` lists fields of `start` to hold. None is always the default.
+    `emission` is "auto", a family's name or `{"type": ..., options}`. `states` is a count, a list
+    of ids, or `{"min", "max"}` to choose by BIC. `method` is "em" or "bayes". With "bayes",
+    `initial` is "learn" or "stationary". `fixed` lists fields of `start` to hold. None is always
+    the default.
 
     `times` has a list for each sequence. Unless they are evenly spaced or `timed` is false, the
     model gets `transition_rates`. `covariates` names values in the readings that change the moves.
@@ -100,8 +102,16 @@ def fit(
     if sequences is None and not known.names:
         besides = " The readings hold nothing but covariates." * bool(drivers)
         raise InvalidRequest(f"Every label is null, so there is nothing to learn from.{besides}")
-    training = read_training(emission, sequences, lengths, start, known, options, held)
-    training = training.under(spacing, drivers)
+
+    def read(emission: Any) -> Training:
+        training = read_training(emission, sequences, lengths, start, known, options, held)
+        return training.under(spacing, drivers)
+
+    emission = settle_family(emission, sequences, start, options)
+    automatic = isinstance(emission, Automatic)
+    data = (
+        survey(sequences, emission.features, known, spacing.gaps) if automatic else read(emission)
+    )
     counts, names = read_states(states, known, start.states if start else None)
 
     if max(lengths) == 1 < counts[-1]:
@@ -110,13 +120,15 @@ def fit(
             f"Every item of {what} is a sequence of one step, which shows no move. If they are the "
             f"steps of one sequence, brackets are missing around them: {what}=[steps]."
         )
-    best, search, runs, rows = Problem(known, counts, names, start, options, monitor).solve(
-        training
-    )
+    problem, choices = Problem(known, counts, names, start, options, monitor), None
+    if isinstance(data, Training):
+        best, search, runs, rows = problem.solve(data)
+    else:
+        (best, search, runs, rows), choices = fit_automatically(fit, data, problem, read)
     if options.bayes:
         rivals = [run for run in runs if search.merit(run) >= search.merit(runs[0]) - _RIVAL]
         best = bayes.sample_posterior(search.task, rivals)
-    return best if len(counts) == 1 else replace(best, selection=rows)
+    return replace(best, selection=rows if len(counts) > 1 else None, choices=choices)
 
 
 def _read_start(start: Any) -> HMM | None:

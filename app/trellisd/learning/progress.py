@@ -13,6 +13,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _INTERVAL = 0.1  # seconds between reports
+_STAGE = 0.25  # how many are to come is not known, so each counts as this much of what is left
 _TURN = 1.0  # seconds that workers run before the calling thread can see Ctrl-C
 _WORTH_THREADS = 3e6  # nanoseconds
 BATCH_WORK = 2e7  # nanoseconds in one call of a kernel, which nothing can interrupt
@@ -20,12 +21,16 @@ BATCH_WORK = 2e7  # nanoseconds in one call of a kernel, which nothing can inter
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of at most `total` iterations or sweeps of this `stage`, for a model of `states`."""
+    """`done` of at most `total` iterations or sweeps of this `stage`, for a model of `states`.
+
+    `overall` is a rough share of the whole fit. It never falls.
+    """
 
     stage: str
     done: int
     total: int
     states: int
+    overall: float
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -42,11 +47,13 @@ class Monitor:
         self._error: BaseException | None = None
         self._stage, self._done, self._total, self._states = "", 0, 0, 0
         self._due = 0.0
+        self._left = 1 / (1 - _STAGE)  # of the whole, when this stage began
 
     def begin(self, stage: str, total: int, states: int) -> None:
         if stage != self._stage:
             self._due = 0.0
         self._stage, self._done, self._total, self._states = stage, 0, total, states
+        self._left *= 1 - _STAGE
         self.advance(0)
 
     def advance(self, count: int) -> None:
@@ -57,8 +64,12 @@ class Monitor:
                 raise self._error
             self._done = min(self._done + count, self._total)
             if time.monotonic() >= self._due:
+                overall = 1 - self._left * (1 - _STAGE * self._done / max(self._total, 1))
+                now = Progress(
+                    self._stage, self._done, self._total, self._states, round(overall, 3)
+                )
                 try:
-                    self._callback(Progress(self._stage, self._done, self._total, self._states))
+                    self._callback(now)
                 except BaseException as error:
                     self._error = error
                     raise

@@ -274,6 +274,14 @@ class Task:
         factors, family = list(self.factors(fields).values()), self.training.family
         return family.from_factors(factors, self.series.columns.names) if family else None
 
+    def adopted(self, other: "Task", run: Run) -> Floats:
+        """The values here of a run of an `other` task, which left out other readings."""
+        factors = other.factors(other.fields(other.mended(run))).values()
+        own = (
+            each.from_fields(factor) for each, factor in zip(self.learners, factors, strict=True)
+        )
+        return self._joined([other.split(run.values)[0], *own])
+
     def new_run(self, values: Floats) -> Run:
         return Run(values=values.copy())
 

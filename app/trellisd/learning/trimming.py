@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Matrix
+from trellisd.compiled import Floats, Ints, Matrix, Sizes
 from trellisd.emissions import Emission
 from trellisd.emissions.outliers import Outliers
 from trellisd.learning.em import Search
@@ -35,22 +35,23 @@ def search_trimmed(
     if guess is not None:
         for name, request in guarded.items():
             wild[name] = lone(np.any([isolated(c, guess) for c in request.series.values.T], axis=0))
-    for left in reversed(range(_ROUNDS)):
-        search = new_search(training.without(wild), guess)
-        task, runs = search.task, search.best_runs()
-        if not guarded:
-            break
-        guess, misfits = task.likeliest(runs[0]), {}
+    search = new_search(training.without(wild), guess)
+    runs = search.best_runs()
+    for left in reversed(range(_ROUNDS * bool(guarded))):
+        task, misfits = search.task, {}
+        path = task.likeliest(runs[0])
         for name, factor in task.factors(task.fields(task.mended(runs[0]))).items():
             if name in guarded:
                 values = guarded[name].series.values
                 kept = np.where(wild[name][:, None], np.nan, values)
                 scores = factor.score_series(guarded[name].series)
-                misfits[name], bounds = _judge(task, factor, values, kept, scores, guess)
+                misfits[name], bounds = _judge(task, factor, values, kept, scores, path)
                 task.outliers[f"{name}outliers"] = bounds
         if not left or all(np.array_equal(misfits[name], wild[name]) for name in guarded):
             break
-        wild = misfits
+        task.release()
+        wild, search = misfits, new_search(training.without(misfits), path)
+        runs = search.best_runs(search.task.adopted(task, runs[0]))
     return search, runs
 
 
@@ -73,42 +74,35 @@ def _judge(
     sizes, counts = (np.bincount(path, each, task.states) for each in (None, wild))
     wild &= (counts <= 0.02 * sizes + 2)[path]  # more are a part of the state
 
-    costs = _move_costs(task, path)
+    costs = _move_costs(path, task.bounds, task.states)
     trips = (
         costs + costs.T - 2 * np.diagonal(costs)[:, None]
     )  # out of a state for one step, and back
     # A poor reading of any state must still be worth such a trip.
     leads = [(own - floors)[rows] for k in range(task.states) if (rows := seen & (path == k)).any()]
     depth = min(np.quantile(each, 0.02, method="higher") for each in leads) - trips.max() - 1
-    outliers = {"share": _SHARE * math.exp(min(max(depth, -100), 0)), **ends}
-    if task.series.columns.width == 1 and task.states > 1 and not factor.takes.circular:
-        levels = factor.expected()[:, 0]
-        outliers["lean"] = [
-            _lean(side * kept[:, 0], path, int(np.argmax(side * levels)), costs, trips)
-            for side in (-1, 1)
-        ]
-    return wild, outliers
+    # A dozen wild readings are enough for a trip, and one or two are not, even in every factor.
+    visits = trips[~np.eye(task.states, dtype=bool)]
+    lean = min(np.diagonal(costs).min() + trips.max() / 12, visits.min(initial=np.inf) / 2.5)
+    single = task.series.columns.width == 1 and not factor.takes.circular
+    return wild, ends | {
+        "share": _SHARE * math.exp(min(max(depth, -100), 0)),
+        "lean": max(lean, 0.05) / len(task.learners),
+        "outermost": single and _stands_clear(kept[:, 0], path, int(factor.expected().argmax())),
+    }
 
 
-def _move_costs(task: Task, path: Ints) -> Matrix:
-    moves = np.delete(path[:-1].astype(np.int64) * task.states + path[1:], task.bounds[1:-1] - 1)
-    counts = (
-        np.bincount(moves, minlength=task.states**2).reshape(task.states, -1) + DEFAULT_SMOOTHING
-    )
+def _move_costs(path: Ints, bounds: Sizes, states: int) -> Matrix:
+    """-log of how often `path` makes each move."""
+    moves = np.delete(path[:-1].astype(np.int64) * states + path[1:], bounds[1:-1] - 1)
+    counts = np.bincount(moves, minlength=states**2).reshape(states, -1) + DEFAULT_SMOOTHING
     costs: Matrix = np.log(counts.sum(axis=1, keepdims=True) / counts)
     return costs
 
 
-def _lean(values: Floats, path: Ints, top: int, costs: Matrix, trips: Matrix) -> float:
-    """Enough for a dozen readings to reach the `top` state, and too little for one or two.
-
-    It is 0 unless that state's level stands clear of the others.
-    """
-    groups = [values[(path == state) & ~np.isnan(values)] for state in range(len(costs))]
-    own = groups.pop(top)
-    if not len(own) or any(
-        np.quantile(each, 0.75) >= np.median(own) for each in groups if len(each)
-    ):
-        return 0.0
-    visits = np.delete(trips[:, top], top)
-    return float(max(min(costs[top, top] + visits.max() / 12, visits.min() / 2.5), 0.05))
+def _stands_clear(values: Floats, path: Ints, top: int) -> bool:
+    """Whether the `top` state's level lies above most readings of each other state."""
+    seen = ~np.isnan(values)
+    groups = {state: values[seen & (path == state)] for state in np.unique(path[seen]).tolist()}
+    own = groups.pop(top, None)
+    return own is not None and all(np.quantile(g, 0.75) < np.median(own) for g in groups.values())

@@ -161,6 +161,7 @@ class Fit(Reply):
     stopped: Annotated[str, described(Literal["converged", "max_iterations", "draws", "budget"])]
     iterations: Annotated[Count, about("Of EM, or the sweeps of each chain.")]
     warnings: list[str]
+    choices: Annotated[list[str] | None, about("With `auto`: a sentence on each column.")] = None
     selection: Annotated[list[Selection] | None, about("Each state count that was tried.")] = None
     posterior: Annotated[list[Parameter] | None, about("With `bayes`.")] = None
     draws: Annotated[

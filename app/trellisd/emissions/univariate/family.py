@@ -145,6 +145,7 @@ class UnivariateLearner(Learner):
             prior_sds=sds.ravel(),
             picked=np.empty(self.steps),
             weights=np.empty(self.steps),
+            tallies=np.zeros(1024 * self.family.support.whole),
         )
         return Kernels(data, newton.score, newton.update)
 

@@ -63,6 +63,7 @@ class Columns(Struct):
     size: int
     picked: OutFloats
     weights: OutFloats
+    tallies: OutFloats  # zeros, one for each small count; empty unless the readings are counts
 
 
 @by_address
@@ -126,14 +127,25 @@ def _parameter(data: Columns, point: Floats, p: int) -> float:
 
 @routine
 def _pick(data: Columns, state: int, responsibilities: Floats, path: Ints) -> float:
-    """Gather the readings that `state` has a share in. Gives their total weight."""
-    size, total, states = 0, 0.0, len(responsibilities) // len(path)
+    """Gather the readings that `state` has a share in. Gives their total weight.
+
+    Small counts repeat, so each is listed once.
+    """
+    size, total, states, tallies = 0, 0.0, len(responsibilities) // len(path), data.tallies
     for t in range(len(path)):
         value = data.readings[t * data.width + data.feature]
         weight = responsibilities[t * states + state] if states else 1.0 * (path[t] == state)
         if weight > _NEGLIGIBLE and not math.isnan(value):
-            data.picked[size], data.weights[size] = value, weight
-            size, total = size + 1, total + weight
+            total += weight
+            if 0 <= value < len(tallies):
+                tallies[int(value)] += weight
+            else:
+                data.picked[size], data.weights[size] = value, weight
+                size += 1
+    for count in range(len(tallies)):
+        if tallies[count]:
+            data.picked[size], data.weights[size], tallies[count] = count, tallies[count], 0.0
+            size += 1
     data.size = size
     return total
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import defstruct
 
-from trellisd.emissions import FAMILIES, Emission
+from trellisd.emissions import AUTO, FAMILIES, Emission
 from trellisd.emissions.parameters import Option, Parameter
 from trellisd.wire.models import EMISSION, FIT_EMISSION
 from trellisd.wire.schema import Request, described
@@ -41,7 +41,8 @@ def _emission(family: type[Emission], part: Any = None) -> Any:
 
 
 def _fit_options(name: str, families: list[type[Emission]], part: Any = None) -> Any:
-    types = Option("type", Literal[*(each.type for each in families)], "The family.", True)
+    names = [*[AUTO] * bool(part), *(each.type for each in families)]
+    types = Option("type", Literal[*names], "The family.", not part)
     own = {option.name: option for each in families for option in each.fit_options()}
     return _struct(name, [types, _FEATURES, *own.values()], part)
 
@@ -54,7 +55,7 @@ def _kinds() -> dict[str, Any]:
     options = _fit_options("EmissionOptions", every, _fit_options("PartOptions", plain))
     return {
         EMISSION: reduce(or_, [*wholes, None], part),
-        FIT_EMISSION: Literal[*FAMILIES] | options | None,
+        FIT_EMISSION: Literal[*(AUTO, *FAMILIES)] | options | None,
     }
 
 
