@@ -36,7 +36,7 @@ def _as_click(option: Option) -> click.Option:
         return click.Option(flags, type=click.Choice(get_args(option.kind)), help=help)
     if get_origin(option.kind) is list:
         return click.Option(flags, type=split_list, metavar="A,B", help=help)
-    return click.Option(flags, type=int, metavar="N", help=help)
+    return click.Option(flags, type=get_args(option.kind)[0], metavar="N", help=help)
 
 
 def _read_emission(context: click.Context, option: click.Parameter, text: str | None) -> Any:

@@ -1,9 +1,10 @@
 """Learning normal readings. A mixture adds an axis of components, and an autoregression lags."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from msgspec import Meta
 
 from trellisd.checks import read_fields
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutFloats, OutMatrix, Random, kernel
@@ -25,11 +26,17 @@ from trellisd.emissions.normal.structs import (
 from trellisd.emissions.parameters import Option, read_choice, read_prior
 from trellisd.emissions.scales import LARGEST, Spread, Standardised, thinned
 
+_BLUR = Option(
+    "blur",
+    Annotated[float, Meta(ge=0, le=1)],
+    "Add this share of a feature's overall variance to its variance in every state.",
+)
+
 
 class NormalLearner(Learner):
     """It works on standardised readings, so that no unit or offset matters."""
 
-    options: ClassVar[tuple[Option, ...]] = (COVARIANCE,)
+    options: ClassVar[tuple[Option, ...]] = (COVARIANCE, _BLUR)
     prior_fields: ClassVar[tuple[str, ...]] = ("mean", "mean_weight", "scale", "degrees_of_freedom")
     renamed: tuple[tuple[str, str], ...] = (("variances", "covariances"),)
     order = 0
@@ -39,6 +46,7 @@ class NormalLearner(Learner):
         super().__init__(request, states)
         width, count, cells = self.width, states * self.components, (states, *self.component_axis)
         self.kind = self._read_kind()
+        self._blur = float(read_prior(request.options.get("blur"), "emission.blur", 0, (), (0, 1)))
         self.correlated = KINDS.index(self.kind) < DIAGONAL
         self.shapes = {
             "means": (*cells, width),
@@ -120,6 +128,7 @@ class NormalLearner(Learner):
             partial=bool(self._partial),
             bounds=self.request.series.bounds,
             floors=self.guard.floors,
+            blur=self._blur,
             **{f"holds_{name}": name in self.held for name in ("means", "slopes", "covariances")},
             **(self._inverse_wishart_prior() if self.request.smoothing is None else {}),
         )

@@ -46,6 +46,7 @@ def update_regressions(
                     for component in range(first, first + together):
                         scatter += moments[component, inputs + i, inputs + j]
                     covariance[i, j] = covariance[j, i] = scatter
+                covariance[i, i] += seen * data.blur
             _covariance_from_scatter(data, covariance, seen, least, root, random, draw)
         if draw:
             factor(covariance, least, root)

@@ -23,6 +23,7 @@ class Regression(Struct):
     partial: bool  # whether any is PARTIAL
     bounds: Sizes  # where each sequence starts, then T
     floors: Floats  # D: the least variance of a feature, given those before it
+    blur: float  # added to every variance
     holds_means: bool  # at their present values
     holds_slopes: bool
     holds_covariances: bool

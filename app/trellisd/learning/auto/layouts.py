@@ -2,12 +2,15 @@
 
 Each layout is fitted to some sequences, or stretches of one, and tried on the others. With labels,
 those that decode them about as well as the best go on. Of those, the likeliest wins.
+
+A device that training never saw often reads a little differently. So where errors remain, the laws
+are also tried with a `blur`.
 """
 
 import math
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +25,9 @@ from trellisd.trellis import decode_path
 _FOLDS = 3
 _ROWS = 3000  # of each state, to fit to
 _TESTED = 60_000  # steps
-_HANDICAP = 0.01  # on each reading, for each step down the list of layouts
+_HANDICAP = 0.01  # on each reading, for each rank of a layout
 _LONG_GAP = 1e4  # in mean gaps: between stretches that have nothing to do with each other
+_BLUR = 0.03
 _APART = ("categorical", "bernoulli", "von_mises")
 
 
@@ -31,53 +35,63 @@ def choose_layout(
     fit: Fitter, survey: Survey, parts: list[Part], path: Ints, labelled: bool
 ) -> list[Part]:
     """`parts` has one for each column."""
-    layouts = _layouts(parts)
-    if len(layouts) == 1:
-        return parts
-    contest = _Contest(fit, survey, path)
-    results: list[tuple[list[Part], float, float]] = []
-    for at, layout in enumerate(layouts):
-        if (result := contest.try_layout(layout, labelled)) is None:
-            continue
-        errors, merit = result[0], result[1] - _HANDICAP * at
-        results.append((layout, errors, merit))
-        is_mixture = layout[-1].type == "gaussian_mixture" and at > 0
-        if is_mixture and len(results) > 1 and errors >= results[-2][1] and merit < results[-2][2]:
-            break  # a larger one would do no better
-    fewest = min((errors for _, errors, _ in results), default=0)
-    close = [each for each in results if each[1] <= fewest + max(2 * math.sqrt(fewest), 3)]
-    return max(close, key=lambda each: each[2])[0] if close else parts
-
-
-def _layouts(parts: list[Part]) -> list[list[Part]]:
-    """From the plainest on."""
-
-    def together(some: list[Part], family: str, **options: Any) -> list[Part]:
-        # In an order that does not follow the user's.
-        columns = sorted((part.columns[0] for part in some), key=lambda c: c.codes.std())
-        joint = Part(family, tuple(columns), tuple(options.items()))
-        return [*(part for part in parts if part.names[0] not in joint.names), joint]
-
-    normal = [part for part in parts if part.type == "gaussian"]
     numbers = [p for p in parts if p.type not in _APART and len(p.columns[0].distinct) > 1]
-    layouts = [parts]
-    if 1 < len(normal) < len(numbers):
-        layouts.append(together(normal, "gaussian"))
-    if len(numbers) > 1:
-        layouts.append(together(numbers, "gaussian"))
-        layouts += [together(numbers, "gaussian_mixture", components=each) for each in COMPONENTS]
-    return layouts
+    if len(numbers) < 2:
+        return parts
+    contest, results = _Contest(fit, survey, path, labelled), list[_Result]()
+
+    def enter(some: list[Part], rank: int, components: int = 1, **options: Any) -> _Result | None:
+        layout = _together(parts, some, components, options) if some else parts
+        if found := contest.try_layout(layout):
+            results.append(_Result(layout, found[0], found[1] - _HANDICAP * rank))
+        return results[-1] if found else None
+
+    enter([], 0)
+    if 1 < len(normal := [part for part in parts if part.type == "gaussian"]) < len(numbers):
+        enter(normal, 1)
+    for blur in {}, {"blur": _BLUR}:
+        last = None
+        for rank, components in enumerate((1, *COMPONENTS), 2 + len(blur)):
+            now = enter(numbers, rank, components, **blur)
+            if not now or (last and now.errors >= last.errors and now.merit < last.merit):
+                break  # a larger mixture would do no better
+            last = now
+        if min((each.errors for each in results), default=0) < 10:
+            break  # there is nothing for a blur to mend
+    fewest = min((each.errors for each in results), default=0)
+    close = [each for each in results if each.errors <= fewest + max(2 * math.sqrt(fewest), 3)]
+    return max(close, key=lambda each: each.merit).layout if close else parts
+
+
+class _Result(NamedTuple):
+    layout: list[Part]
+    errors: float
+    merit: float
+
+
+def _together(
+    parts: list[Part], some: list[Part], components: int, options: dict[str, Any]
+) -> list[Part]:
+    """`parts`, with one law in place of `some`."""
+    columns = sorted(
+        (part.columns[0] for part in some), key=lambda c: c.codes.std()
+    )  # not as given
+    family, size = (
+        ("gaussian_mixture", {"components": components}) if components > 1 else ("gaussian", {})
+    )
+    joint = Part(family, tuple(columns), tuple((size | options).items()))
+    return [*(part for part in parts if part.names[0] not in joint.names), joint]
 
 
 class _Contest:
-    def __init__(self, fit: Fitter, survey: Survey, path: Ints) -> None:
+    def __init__(self, fit: Fitter, survey: Survey, path: Ints, labelled: bool) -> None:
         self._fit, self._path, self._states = fit, path, int(path.max()) + 1
         self._folds = _folds(survey, path)
-        self._survey = survey
+        self._survey, self._labelled = survey, labelled
         self._parts: dict[Any, Part] = {}
         self._score = cache(self._score_part)
 
-    def try_layout(self, layout: list[Part], labelled: bool) -> tuple[float, float] | None:
+    def try_layout(self, layout: list[Part]) -> tuple[float, float] | None:
         """The errors and the mean log-probability of held-out steps, if it can be fitted."""
         self._parts |= {part.key: part for part in layout}
         errors, own = 0.0, []
@@ -85,9 +99,9 @@ class _Contest:
             each = [self._score(part.key, fold) for part in layout]
             if any(scores is None for scores in each):
                 return None
-            scores, truth = sum(each), self._path[tested]
+            scores, truth = np.sum(each, axis=0), self._path[tested]
             own.append(scores[np.arange(len(tested)), truth])
-            if labelled:
+            if self._labelled:
                 errors += np.count_nonzero(self._decode(scores, tested) != truth)
         return errors, float(np.concatenate(own).mean())
 
@@ -146,4 +160,5 @@ def _folds(survey: Survey, path: Ints) -> list[tuple[Ints, Ints]]:
 def _stretches(rows: Ints) -> Ints:
     """No more than a fold's share of `_TESTED`, in runs of 500."""
     every = -(-len(rows) * _FOLDS // _TESTED)
-    return rows[np.arange(len(rows)) // 500 % max(every, 1) == 0]
+    kept: Ints = rows[np.arange(len(rows)) // 500 % max(every, 1) == 0]
+    return kept

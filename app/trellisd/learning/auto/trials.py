@@ -68,7 +68,7 @@ def try_part(fit: Fitter, part: Part, values: Matrix, path: Ints) -> Trial | Non
     return Trial(result.model.emission, states, size)
 
 
-def balanced(path: Ints, order: Ints, most: int) -> Ints:
+def balanced(path: Ints, order: Any, most: int) -> Ints:
     """Up to `most` rows of each state, spread evenly along `order`, and then shuffled."""
     rows = []
     for state in np.unique(path[order]):

@@ -28,6 +28,7 @@ def describe(survey: Survey, parts: list[Part], requests: list[Request]) -> list
         options = dict(part.options)
         law = f"{part.type} ({_LAWS[part.type].format(**options)})"
         law += ", with exact zeros" * ("zeros" in options)
+        law += ", a little blurred" * ("blur" in options)
         joint = part.type.startswith("gaussian") and "covariance" not in options
         for at, name in enumerate(part.names):
             others = [shown(other) for other in part.names if other != name and joint]
