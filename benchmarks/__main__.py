@@ -3,7 +3,17 @@
 import sys
 from importlib import import_module
 
-SUITES = ["decoders", "features", "models", "fitting", "timed", "wire", "files", "startup"]
+SUITES = [
+    "decoders",
+    "features",
+    "models",
+    "fitting",
+    "timed",
+    "wire",
+    "files",
+    "tables",
+    "startup",
+]
 
 
 def main(suites: list[str]) -> None:

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from trellisd.hmm import HMM as HMM
     from trellisd.hmm import posterior as posterior
     from trellisd.learning import fit as fit
+    from trellisd.tables.api import decode_table as decode_table
+    from trellisd.tables.api import evaluate as evaluate
+    from trellisd.tables.api import fit_table as fit_table
     from trellisd.trellis import Candidate as Candidate
     from trellisd.trellis import Commits as Commits
     from trellisd.trellis import DistanceCost as DistanceCost
@@ -30,6 +33,7 @@ _EXPORTS = {
     "errors": ["InvalidRequest", "NoPath", "TrellisError"],
     "hmm": ["HMM", "posterior"],
     "learning": ["fit"],
+    "tables.api": ["decode_table", "evaluate", "fit_table"],
     "trellis": [
         "Candidate",
         "Commits",

@@ -1,6 +1,7 @@
 """Choosing a lag and a weight, by decoding a sample sequence with each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from trellisd.checks import is_list, read_amount, read_count, read_id
 from trellisd.cores import map_on_cores
+from trellisd.data.reading import naming_sequence
 from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.trellis import Estimate, Form, Settings, decode, estimate
 from trellisd.trellis.sequence import read_sequence, score_readings
@@ -44,6 +46,26 @@ def tune(
     Default weights are multiples of `transition_weight`. Default lags rise until one equals the
     full path. `progress(done, total)` follows each decode, maybe from another thread.
     """
+    listed = {
+        name: [each] for name, each in (("labels", labels), ("times", times)) if each is not None
+    }
+    return tune_sequences(
+        [data], form, lags=lags, weights=weights, progress=progress, **listed, **settings
+    )
+
+
+def tune_sequences(
+    sequences: Sequence[Any],
+    form: Form | None = None,
+    *,
+    lags: Any = None,
+    weights: Any = None,
+    labels: Any = None,
+    times: Any = None,
+    progress: Callable[[int, int], object] | None = None,
+    **settings: Any,
+) -> Tuning:
+    """`tune` over the steps of several sequences. `labels` and `times` have a list for each."""
     lag = settings.pop("lag", None)
     base = replace(
         Settings.from_dict(settings | {"lag": lag or 0}),
@@ -56,8 +78,8 @@ def tune(
         if lags is not None:
             raise InvalidRequest("lag and lags are both given. List every lag to try in lags.")
         lags = [lag]
-    sample = _Sample(base, data, form, times, labels)
-    all_lags, all_weights = _read_grid(sample.length, lags, weights, base.transition_weight)
+    sample = _Sample(base, sequences, form, times, labels)
+    all_lags, all_weights = _read_grid(sample.longest, lags, weights, base.transition_weight)
     total, done, lock = len(all_weights) * (len(all_lags) + 1), 0, Lock()
 
     def advance(decodes: int) -> None:
@@ -127,34 +149,52 @@ def _read_grid(steps: int, lags: Any, weights: Any, weight: float) -> tuple[list
 
 
 class _Sample:
-    """The sequence, read and scored once. Its states are numbers if they are fixed, else ids."""
+    """The sequences, read and scored once. States are numbers if they are fixed, and else ids."""
 
     def __init__(
-        self, settings: Settings, data: Any, form: Form | None, times: Any, labels: Any
+        self,
+        settings: Settings,
+        sequences: Sequence[Any],
+        form: Form | None,
+        times: Any,
+        labels: Any,
     ) -> None:
-        self._form, self._data, self._timeline = read_some(settings, data, form, times)
-        if self._form == "observations" and settings.scorer:
-            self._data = score_readings(settings.scorer, self._data.values, self._timeline)
-            self._form = "scores"
-        layout, _, self.length, _ = read_sequence(settings, self._data, self._form, self._timeline)
-        self._fixed = self._form != "steps" and not callable(settings.transition)
+        self._sequences: list[tuple[Form, Any, Any]] = []
+        ids: dict[str, None] = {}
+        lengths, truth = [], []
+        for at, data in enumerate(sequences):
+            with naming_sequence(at) if len(sequences) > 1 else nullcontext():
+                own, steps, timeline = read_some(settings, data, form, times and times[at])
+                if own == "observations" and settings.scorer:
+                    own, steps = "scores", score_readings(settings.scorer, steps.values, timeline)
+                layout, _, length, _ = read_sequence(settings, steps, own, timeline)
+                truth += [] if labels is None else _read_labels(labels[at], length)
+            self._sequences.append((own, steps, timeline))
+            lengths.append(length)
+            ids |= dict.fromkeys(layout.ids)
+        self.longest, self._firsts = max(lengths), np.cumsum(lengths[:-1], dtype=np.int64)
+        self._fixed = own != "steps" and not callable(settings.transition)
         self._labels: NDArray[Any] | None = None
         if labels is not None:
-            truth = _read_labels(labels, self.length)
-            numbers = {state: number for number, state in enumerate(layout.ids)}
+            numbers = {state: number for number, state in enumerate(ids)}
             if numbers.keys().isdisjoint(truth):
                 raise InvalidRequest(
                     f"No label names a state: the labels are {shown(list(dict.fromkeys(truth)))}, "
                     f"and the states {shown(list(numbers))}. Use the same ids for both."
                 )
-            self._labelled = self.length - truth.count(None)
+            self._labelled = len(truth) - truth.count(None)
             self._labels = np.array(truth, object)
             if self._fixed:
                 self._labels = np.array([numbers.get(label, -1) for label in truth], np.int32)
 
     def states(self, settings: Settings) -> NDArray[Any]:
-        path = decode(settings, self._data, self._form, self._timeline)
-        return path.indices if self._fixed else np.array(path.state_ids, object)
+        """Of all sequences, end to end."""
+        found = []
+        for at, (form, steps, timeline) in enumerate(self._sequences):
+            with naming_sequence(at) if len(self._sequences) > 1 else nullcontext():
+                path = decode(settings, steps, form, timeline)
+            found.append(path.indices if self._fixed else np.array(path.state_ids, object))
+        return np.concatenate(found)
 
     def measure(
         self, lag: int | None, weight: float, states: NDArray[Any], full: NDArray[Any]
@@ -162,9 +202,10 @@ class _Sample:
         accuracy = None
         if self._labels is not None:
             accuracy = int(np.count_nonzero(states == self._labels)) / self._labelled
-        agreement = int(np.count_nonzero(states == full)) / self.length
-        switches = int(np.count_nonzero(states[1:] != states[:-1]))
-        return TuningRow(lag, weight, agreement, accuracy, switches)
+        agreement = int(np.count_nonzero(states == full)) / len(states)
+        changes = states[1:] != states[:-1]
+        changes[self._firsts - 1] = False
+        return TuningRow(lag, weight, agreement, accuracy, int(np.count_nonzero(changes)))
 
 
 def _read_labels(labels: Any, steps: int) -> list[Any]:

@@ -64,7 +64,8 @@ def test_the_help_offers_each_family_and_its_options(run):
     shown = " ".join(run("fit --help").out.split())
     for name, family in FAMILIES.items():
         assert name in shown
-        assert all(f"--{o.name}" in shown for o in family.fit_options() if family.parameters)
+        flags = [f"--{option.name.replace('_', '-')}" for option in family.fit_options()]
+        assert not family.parameters or all(flag in shown for flag in flags)
 
 
 def test_columns_of_different_kinds_are_fitted_decoded_and_streamed(run, server):
@@ -93,7 +94,10 @@ def test_columns_of_different_kinds_are_fitted_decoded_and_streamed(run, server)
 @pytest.mark.parametrize("emission", [name for name, each in FAMILIES.items() if each.parameters])
 def test_a_sample_decodes_to_its_own_states(run, emission):
     random = np.random.default_rng(0)
-    rows = [f"{random.poisson([2, 40][s])},{'ab'[s]}" for s in np.arange(400) // 50 % 2]
+    states = np.arange(400) // 50 % 2
+    counts = 1 + random.poisson(2 + 38 * states)
+    counts = {"bernoulli": states, "von_mises": counts / 16}.get(emission, counts)
+    rows = [f"{count},{'ab'[state]}" for count, state in zip(counts, states, strict=True)]
     Path("a.csv").write_text("\n".join(["count,truth", *rows]))
     assert run(f"fit a.csv --emission {emission} --labels truth -o model.json").code == 0
     assert run("sample --model model.json --length 300 --seed 1 -o drawn.csv").code == 0

@@ -29,7 +29,7 @@ FILES = {
         ("decode office.csv", 2, "Give a --model"),
         ("decode office.csv --model absent.json", 2, "Cannot read the model from absent.json"),
         ("decode office.csv --model broken.json", 2, "not JSON"),
-        ("decode office.csv --model odd.json", 2, "transitions"),
+        ("decode office.csv --model odd.json", 2, "emission must be"),
         ("decode office.csv --model model.json --lag -1", 2, "lag is -1"),
         ("decode office.csv --model model.json --pin-commits", 2, "lag"),
         ("decode office.csv --model model.json --transition switch:1", 2, "transition"),

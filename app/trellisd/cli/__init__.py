@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from trellisd.cli import decode, fit, models, sample, stream, tune
+from trellisd.cli import decode, evaluate, fit, models, sample, stream, tune
 from trellisd.cli.terminal import say
 from trellisd.errors import TrellisError
 
@@ -39,6 +39,7 @@ app = click.Group(
         serve,
         fit.fit,
         decode.decode,
+        evaluate.evaluate,
         tune.tune,
         sample.sample,
         stream.stream,

@@ -11,8 +11,10 @@ from trellisd.cli.terminal import progress_bar, say
 
 @click.command()
 @click.argument("file", type=options.INPUT)
+@options.roles
 @options.decoder
 @options.lag(required=False)
+@click.option("--segments", is_flag=True, help="Write a row for each run of a state.")
 @options.records
 @click.option("--n-best", metavar="N", default=1, help="Add the next best paths, up to N in all.")
 @options.output
@@ -21,8 +23,10 @@ from trellisd.cli.terminal import progress_bar, say
 @options.server
 def decode(
     file: Path,
+    roles: dict[str, Any],
     decoder: dict[str, Any],
     lag: int | None,
+    segments: bool,
     records: dict[str, bool],
     n_best: int,
     output: Path | None,
@@ -30,34 +34,35 @@ def decode(
     layout: dict[str, Any],
     server: Server,
 ) -> None:
-    """Find the best path through a file.
+    """Find the best path through each sequence of a file.
 
     FILE is CSV, TSV, JSON Lines or Parquet, or - for standard input. Its rows are written with a
     state_id column: as CSV, or as Parquet if the output's name ends in .parquet. With --lag, the
     states are those that a stream would commit.
     """
-    from trellisd import trellis
-    from trellisd.cli.columns import load_table, naming_lines
-    from trellisd.cli.job import Job, mention_breaks, record_settings, result_columns, result_names
+    from trellisd.cli.inputs import load_table
+    from trellisd.cli.job import Job, mention_breaks, record_settings
+    from trellisd.tables.decoding import check_segments, decode_sequences
+    from trellisd.tables.writing import record_names
 
     check_outputs([output, plot], [file, *decoder_files(decoder)])
-    job = Job(decoder, layout, server)
+    names = record_names(**records)
+    check_segments(segments, names, n_best)
+    job = Job(decoder, roles, layout, server)
     table = load_table(file, job.hints)
-    job.pick_columns(table)
-    with progress_bar("Decoding"), naming_lines(table):
-        steps = job.read_steps(table)
-        chosen = job.local_settings() | record_settings(records) | {"lag": lag, "n_best": n_best}
-        path = trellis.decode(trellis.Settings.from_dict(chosen), steps, job.form)
-    names, columns = result_names(records), result_columns(path, records)
-    if n_best > 1:
-        say(f"state_id has the total score {path.total_score:.10g}.")
-        for rank, other in enumerate(path.alternatives, 2):
-            names.append(f"state_id_{rank}")
-            columns.append(other.state_ids)
-            say(f"{names[-1]} has the total score {other.total_score:.10g}.")
-    mention_breaks([table.line(step) for step in path.breaks])
+    chosen = record_settings(records) | {"lag": lag, "n_best": n_best}
+    with progress_bar("Sorting") as show:
+        sequences = job.pick_columns(table)
+        series = job.read(table)
+        decoded = decode_sequences(
+            sequences, series, job, chosen, names, say, lambda *done: show("Decoding", *done)
+        )
+    mention_breaks(table.lines[sequences.rows(decoded.breaks)].tolist(), decoder["max_gap"])
     if plot:
-        from trellisd.cli.plots import draw_states
+        from trellisd.cli.plots import draw_decoded
 
-        draw_states(plot, [table.names[column] for column in job.columns], steps, path.state_ids)
-    write_table(output, names, columns, table)
+        draw_decoded(plot, decoded, series, [table.names[column] for column in job.columns])
+    if segments:
+        write_table(output, [], [], decoded.segment_table())
+    else:
+        write_table(output, list(decoded.columns), list(decoded.columns.values()), table)

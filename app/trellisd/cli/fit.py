@@ -15,12 +15,12 @@ from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
 
 if TYPE_CHECKING:
-    from trellisd.cli.families import Asked
+    from trellisd.tables.training import Training
 
 _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
 
-class _WithFamilies(click.Command):
+class WithFamilies(click.Command):
     """Adds the options that the emission families declare. Only then is Numba loaded."""
 
     def get_params(self, context: click.Context) -> list[click.Parameter]:
@@ -31,12 +31,12 @@ class _WithFamilies(click.Command):
         return super().get_params(context)
 
 
-@click.command(cls=_WithFamilies)
-@click.argument("files", type=options.INPUT, nargs=-1, required=True)
-@options.labels
-@click.option("--states", metavar="N", help="A count, a range to choose from (2-5), or ids (A,B).")
-@group(
+learning_options = group(
     "method",
+    value("--states", "N", "A count, a range to choose from (2-5), or ids (A,B)."),
+    value("--covariates", "A,B", "Columns of numbers that the moves depend on."),
+    value("--timed/--untimed", None, "Fit rates. Default: if the gaps vary.", default=None),
+    options.max_gap(),
     value("--method", None, "Default: em.", type=Choice(["em", "bayes"])),
     value("--smoothing", "COUNT", "A pseudo-count; 0 is pure maximum likelihood.", type=float),
     value("--restarts", "N", "Starting points for em.", type=int),
@@ -51,21 +51,26 @@ class _WithFamilies(click.Command):
         type=Choice(["learn", "stationary"]),
     ),
     value("--priors", "JSON", "For bayes: in place, or a file's name."),
+    value("--seed", "N", "The same seed gives the same answer.", type=int),
+    value("--start", "FILE", "A model to start from.", type=click.Path(path_type=Path)),
+    value("--fixed", "A,B", "Fields of --start to hold, such as initial or emission.means."),
 )
-@options.seed
-@click.option("--start", type=click.Path(path_type=Path), help="A model to start from.")
+
+
+@click.command(cls=WithFamilies)
+@click.argument("files", type=options.INPUT, nargs=-1, required=True)
+@options.labels
+@options.roles
+@learning_options
 @options.output
 @click.option("--report", type=options.OUTPUT, help="Write the whole answer, as JSON.")
 @options.plot("the readings coloured by state, or for bayes a forest plot,")
 @options.layout
 def fit(
     files: Sequence[Path],
-    emission: str | dict[str, str] | None,
     labels: str | None,
-    states: str | None,
+    roles: dict[str, Any],
     method: dict[str, Any],
-    seed: int | None,
-    start: Path | None,
     output: Path | None,
     report: Path | None,
     plot: Path | None,
@@ -74,87 +79,70 @@ def fit(
 ) -> None:
     """Fit a model to readings, with or without true states.
 
-    Each of FILES is one sequence in CSV, TSV, JSON Lines or Parquet, or - for standard input. The
-    model is written as JSON, with the columns' names as its features.
+    FILES are CSV, TSV, JSON Lines or Parquet, or - for standard input. Each is one sequence, or
+    with --by several. The model is written as JSON, with the columns' names as its features.
     """
     from trellisd import learning
-    from trellisd.cli.families import Asked
-    from trellisd.hmm import HMM
 
-    check_outputs([output, report, plot], [*files, start, method["priors"]])
-    if not (labels or states or start):
+    check_outputs([output, report, plot], [*files, method["start"], method["priors"]])
+    if not (labels or method["states"] or method["start"]):
         raise InvalidRequest("Give the column of true states as --labels, or a number of --states.")
-    first = HMM.from_dict(read_model(start)) if start else None
-    asked = Asked(emission, shape, first)
-    features, sequences, known = _read_files(files, layout, asked, labels)
-    if not (states or start or any(map(any, known))):
-        raise InvalidRequest(f"The column {labels!r} is empty. Fill it in, or give --states.")
-    priors = method.pop("priors")
-    with progress_bar("Fitting") as show:
+    training, arguments = read_training(files, roles, layout, labels, method, shape)
+    with progress_bar("Fitting") as show, training.naming_rows():
         result = learning.fit(
-            sequences or None,
-            labels=known or None,
-            emission=asked.request(features) if sequences else None,
-            states=_read_states(states) if states else None,
-            start=first,
-            priors=read_document(priors, "the priors") if priors else None,
-            seed=seed,
             progress=lambda now: show(f"{now.states} states: {now.stage}", now.done, now.total),
-            **method,
+            **arguments,
         )
     answer = result.to_dict()
     write_json(answer["model"], output)
     if report:
-        write_json(answer, report)
+        write_json(answer | {"columns": training.features, "left_out": training.left_out}, report)
     _summarise(answer)
     if plot:
         from trellisd.cli import plots
 
-        plots.draw_fit(plot, result.model, answer.get("posterior"), sequences)
+        plots.draw_fit(plot, result.model, answer.get("posterior"), training, method["max_gap"])
+
+
+def read_training(
+    files: Sequence[Path],
+    roles: dict[str, Any],
+    layout: dict[str, Any],
+    labels: str | None,
+    method: dict[str, Any],
+    shape: dict[str, Any],
+) -> tuple["Training", dict[str, Any]]:
+    """The files' sequences, and all the arguments of a fit. `shape` has the families' options."""
+    from trellisd.cli.families import Asked
+    from trellisd.cli.inputs import hints_from, load_table, roles_from
+    from trellisd.hmm import HMM
+    from trellisd.tables.training import NO_EMISSION, Training
+
+    given = {name: each for name, each in method.items() if each is not None}
+    start = HMM.from_dict(read_model(given.pop("start"))) if "start" in given else None
+    covariates = split_list(given.pop("covariates", None))
+    for name, read in ("states", _read_states), ("fixed", split_list):
+        given |= {name: read(given[name])} if name in given else {}
+    if "priors" in given:
+        given["priors"] = read_document(given["priors"], "the priors")
+    asked = Asked(shape.pop("emission"), shape, start)
+    emission = asked.request(asked.features) if asked.parts else NO_EMISSION
+    training = Training(roles_from(roles), emission, start, labels, covariates, say)
+    hints = training.wanted(hints_from(layout))
+    for file in files:
+        try:
+            training.add(load_table(file, hints), hints, f"{file}: " * (len(files) > 1))
+        except TrellisError as error:
+            error.detail = f"{file}: {error.detail}" if len(files) > 1 else error.detail
+            raise
+    training.require_states(given.get("states"))
+    return training, training.arguments() | given
 
 
 def _read_states(text: str) -> Any:
     if counts := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text):
         return {"min": int(counts[1]), "max": int(counts[2])} if counts[2] else int(text)
     return split_list(text)
-
-
-def _read_files(
-    files: Sequence[Path], layout: dict[str, Any], asked: "Asked", labels: str | None
-) -> tuple[list[str], list[Any], list[Any]]:
-    """The features' names, and each file's readings and labels. The first file names them."""
-    from trellisd.cli import columns
-
-    hints = columns.hints_from(layout, asked.features)
-    features = list(hints.names)
-    sequences: list[Any] = []
-    known: list[Any] = []
-    for file in files:
-        try:
-            table = columns.load_table(file, hints)
-            taken = table.find([labels] if labels else [])
-            known += [columns.read_labels(table, column) for column in taken]
-            if not asked.parts:
-                continue
-            if features:
-                chosen = columns.find_columns(table, features)
-            else:
-                chosen = columns.choose_columns(table, asked.supports(1)[0].symbolic, taken)
-            columns.mention_blank_rows(table, chosen)
-            if table.headed and not sequences:
-                features = [table.names[column] for column in chosen]
-            supports = asked.supports(len(chosen))
-            readings = columns.read_readings(table, chosen, [each.symbolic for each in supports])
-            for column, cells, support in zip(chosen, readings, supports, strict=True):
-                if support.symbolic:
-                    columns.check_header(table, hints, cells)
-                elif (row := support.first_outside(cells.reshape(-1, 1).copy())) >= 0:
-                    raise table.bad_cell(row, column, f" holds {cells[row]:g}, but {support.rule}")
-            sequences.append(columns.as_rows(readings))
-        except TrellisError as error:
-            error.detail = f"{file}: {error.detail}" if len(files) > 1 else error.detail
-            raise
-    return features, sequences, known
 
 
 def _summarise(answer: dict[str, Any]) -> None:

@@ -74,12 +74,39 @@ def lag(required: bool) -> Decorator:
     return option("--lag", type=int, metavar="N", required=required, help=help)
 
 
+def max_gap() -> Option:
+    return value(
+        "--max-gap", "GAP", "Begin anew after a longer gap. Dates count in seconds.", type=float
+    )
+
+
+def _time_options() -> list[Option]:
+    return [
+        value("--time", "COLUMN", "The column of times, or DATE,TIME for two."),
+        value("--timezone", "ZONE", "Of times with no offset, as in Europe/Berlin. Default: UTC."),
+        value(
+            "--time-unit", None, "Of times that are numbers.", type=Choice(["s", "ms", "us", "ns"])
+        ),
+        value(
+            "--date-order",
+            None,
+            "Settles dates such as 01/02/2026.",
+            type=Choice(["dmy", "mdy", "ymd"]),
+        ),
+        flag("--one-sequence", "The rows are one sequence, though they look like several."),
+    ]
+
+
 MODEL_HELP = "A model's JSON file, or its name on the server."
 
 output = option("-o", "--output", type=OUTPUT, help="Instead of standard output.")
 labels = option("--labels", metavar="COLUMN", help="The column of true states.")
 seed = option("--seed", type=int, metavar="N", help="The same seed gives the same answer.")
 
+times = group("roles", *_time_options())
+roles = group(
+    "roles", value("--by", "COLUMN", "The column that tells sequences apart."), *_time_options()
+)
 layout = group(
     "layout",
     value(
@@ -116,9 +143,11 @@ decoder = group(
     value("--on-break", None, "At a step that no path reaches.", type=Choice(["error", "restart"])),
     flag("--early-commit", "Commit a step as soon as all paths agree on it."),
     value("--min-duration", "N", "The shortest run of one state.", default=1),
+    max_gap(),
 )
 records = group(
     "records",
     flag("--explain/--no-explain", "Add score, transition_cost, cumulative_score and break."),
     flag("--confidence", "Add the probability of each chosen state."),
+    flag("--surprise", "Add how unlikely each step was, given those before."),
 )

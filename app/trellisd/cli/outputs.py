@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from trellisd.cli.terminal import progress_bar
 from trellisd.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -90,11 +91,12 @@ def write_table(
     from trellisd import tables
 
     names = tables.output_names(table.names if table else [], names)
-    with opened_output(path) as output:
+    with opened_output(path) as output, progress_bar("Writing", bool(path)) as show:
         if path and path.suffix.lower() == ".parquet":
-            output.write(tables.as_parquet(names, table, added))
+            tables.write_parquet(output, names, table, added)
             return
         output.write(tables.as_csv([[name] for name in names]))
         columns = [*(table.cells if table else []), *added]
-        for start in range(0, len(added[0]), _ROWS_AT_ONCE):
+        for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
+            show("Writing", start, len(columns[0]))
             output.write(tables.as_csv([cells[start : start + _ROWS_AT_ONCE] for cells in columns]))

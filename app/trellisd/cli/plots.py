@@ -4,25 +4,34 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from trellisd.cli.outputs import opened_output
 from trellisd.cli.terminal import say
+from trellisd.data.zones import find_zone
 
 if TYPE_CHECKING:
+    from trellisd.data import Series
     from trellisd.hmm import HMM
+    from trellisd.tables.decoding import Decoded
+    from trellisd.tables.sequences import Sequences
+    from trellisd.tables.training import Training
     from trellisd.tuning import Tuning
+    from trellisd.wire.evaluation import Evaluation
 
 _MAX_PANELS = 12
 _MAX_POINTS = 20_000  # in a panel; more could not be told apart
 _MAX_INTERVALS = 40  # in a panel
+_DATES = 1e8, 1e10  # seconds that are drawn as dates, from 1973 on; fewer are durations
 _PROBABILITIES = ("initial", "transitions", "probabilities", "weights")
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name is a $
@@ -44,42 +53,103 @@ def _panels(path: Path, heights: Sequence[float], sharex: bool = True) -> Iterat
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
-def draw_states(path: Path, names: Sequence[str], readings: Any, state_ids: Sequence[str]) -> None:
-    """Each column against the step, coloured by state."""
-    steps = np.arange(0, len(state_ids), -(-len(state_ids) // _MAX_POINTS))
-    states, codes = np.unique([state_ids[step] for step in steps.tolist()], return_inverse=True)
-    palette = matplotlib.colormaps["tab10" if len(states) <= 10 else "turbo"]
-    colours = palette(
-        np.arange(len(states)) if len(states) <= 10 else np.linspace(0, 1, len(states))
-    )
-    rows = np.array([readings[step] for step in steps], object).reshape(len(steps), -1)
-    columns = [
-        np.array(["(missing)" if cell is None else cell for cell in each]) for each in rows.T
-    ]
-    if len(columns) > _MAX_PANELS:
-        say(f"The plot shows the first {_MAX_PANELS} of {len(columns)} columns.")
-    with _panels(path, [1.8] * min(len(columns), _MAX_PANELS)) as panels:
-        for panel, name, column in zip(panels, names, columns, strict=False):
-            order = np.argsort(column)  # symbols take their places on the axis in this order
-            panel.scatter(steps[order], column[order], s=8, c=colours[codes[order]], linewidths=0)
-            panel.set_ylabel(name[:30])
-        panels[-1].set_xlabel("step")
-        if len(states) <= 20:
+def draw_states(
+    path: Path,
+    sequences: "Sequences",
+    steps: "Sequence[Series]",
+    names: Sequence[str],
+    ids: Sequence[str],
+    states: Sequence[Any],
+) -> None:
+    """Each named column against time, coloured by state, for the first few of the `sequences`.
+
+    `steps` and `states` have an item for each of those, and states are places in `ids`.
+    """
+    columns = range(min(len(names), _MAX_PANELS))
+    shown = range(min(len(steps), _MAX_PANELS // len(columns)))
+    if len(columns) < len(names):
+        say(f"The plot shows the first {len(columns)} of {len(names)} columns.")
+    if len(shown) < len(sequences):
+        say(f"The plot shows the first {len(shown)} of {len(sequences):,} sequences.")
+    used = np.unique(np.concatenate([states[number] for number in shown]))
+    palette = matplotlib.colormaps["tab10" if len(used) <= 10 else "turbo"]
+    colours = palette(np.arange(len(used)) if len(used) <= 10 else np.linspace(0, 1, len(used)))
+    heights = [1.8 if len(shown) * len(columns) < 7 else 1.2] * len(shown) * len(columns)
+    with _panels(path, heights, sharex=len(shown) == 1) as panels:
+        for panel, (number, column) in zip(panels, product(shown, columns), strict=True):
+            thinned = slice(None, None, -(-len(steps[number]) // _MAX_POINTS))
+            own = steps[number][thinned]
+            cells = np.array(["(missing)" if c is None else c for c in own.cells(column)])
+            places = _time_axis(panel, own, sequences.timezone, thinned.step)
+            order = np.argsort(cells)  # symbols take their places on the axis in this order
+            shades = colours[np.searchsorted(used, states[number][thinned])]
+            panel.scatter(places[order], cells[order], s=8, c=shades[order], linewidths=0)
+            panel.set_ylabel(names[column][:30])
+            if sequences.by and not column:
+                panel.set_title(sequences.name(number)[:60], loc="left", fontsize="medium")
+        times = ", ".join(sequences.table.names[column] for column in sequences.time)
+        panels[-1].set_xlabel(times[:60] or "step")
+        if len(used) <= 20:
             dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
-            labels = [state[:30] for state in states]
+            labels = [ids[state][:30] for state in used]
             panels[0].figure.legend(dots, labels, loc="outside upper center", ncols=7)
 
 
-def draw_fit(path: Path, model: "HMM", posterior: Any, sequences: list[Any]) -> None:
+def _time_axis(panel: Any, steps: "Series", timezone: str | None, stride: int) -> Any:
+    """Where the steps stand on the panel: at their dates, their times or their numbers."""
+    if steps.times is None:
+        return stride * np.arange(len(steps))
+    values = steps.times.values
+    if not (steps.times.in_seconds and _DATES[0] < values[0] <= values[-1] < _DATES[1]):
+        return values
+    zone = find_zone(timezone or "UTC")
+    panel.xaxis.set_major_locator(ticks := AutoDateLocator(zone))  # type: ignore[no-untyped-call]
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
+    return (values * 1e6).astype("datetime64[us]")
+
+
+def draw_decoded(path: Path, decoded: "Decoded", series: "Series", names: Sequence[str]) -> None:
+    from trellisd.tables.decoding import split_steps
+
+    sequences, states = decoded.sequences, decoded.states()
+    first = range(min(len(sequences), _MAX_PANELS))
+    steps = split_steps(sequences, series, None, "scores", first)
+    own = [states[span] for span in sequences.spans()[: len(first)]]
+    draw_states(path, sequences, steps, names, decoded.ids, own)
+
+
+def draw_fit(
+    path: Path, model: "HMM", posterior: Any, training: "Training", max_gap: float | None
+) -> None:
     if posterior:
         _draw_forest(path, posterior)
-    elif sequences:
+    elif model.emission:
         from trellisd.trellis import decode_path
 
-        states = decode_path(sequences[0], model=model, explain=False).state_ids
-        draw_states(path, model.features or ["reading"] * _MAX_PANELS, sequences[0], states)
+        sequences = training.tables[0]
+        steps = training.sequences[: min(len(sequences), _MAX_PANELS)]
+        states = [decode_path(each, model=model, max_gap=max_gap).indices for each in steps]
+        names = training.features or ["reading"] * model.emission.width
+        draw_states(path, sequences, steps, names, model.states, states)
     else:
         say("Nothing was drawn: a plain chain has no readings.")
+
+
+def draw_confusion(path: Path, report: "Evaluation") -> None:
+    """Each true state's steps, shaded by the share that each decoded state got."""
+    counts, labels = np.array(report.confusion), [state[:30] for state in report.states]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    with _panels(path, [min(3 + 0.5 * len(counts), 9)]) as (panel,):
+        image = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        panel.figure.colorbar(image, format=PercentFormatter(1), label="share of the true state")
+        if len(counts) <= 40:
+            panel.set_xticks(range(len(counts)), labels, rotation=30, ha="right")
+            panel.set_yticks(range(len(counts)), labels)
+        for (true, found), count in np.ndenumerate(counts) if len(counts) <= 12 else ():
+            ink = "white" if shares[true, found] > 0.5 else "black"
+            panel.text(found, true, f"{count:,}", ha="center", va="center", color=ink)
+        title = f"accuracy {report.accuracy:.2%}, macro-F1 {report.macro_f1:.3f}"
+        panel.set(xlabel="decoded", ylabel="true", title=title)
 
 
 def _draw_forest(path: Path, posterior: list[dict[str, Any]]) -> None:

@@ -34,9 +34,9 @@ def show_table(names: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO
 
 
 @contextmanager
-def progress_bar(stage: str) -> Iterator[Callable[[str, float, float], None]]:
+def progress_bar(stage: str, wanted: bool = True) -> Iterator[Callable[[str, float, float], None]]:
     """Gives `show(stage, done, total)`. The bar is drawn on a terminal only, and then erased."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield lambda stage, done, total: None
         return
     from rich.console import Console

@@ -15,6 +15,7 @@ _NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
 @click.command()
 @click.argument("file", type=options.INPUT)
 @options.labels
+@options.roles
 @click.option("--lags", metavar="0,5,20", help="The lags to try.")
 @click.option("--weights", metavar="1,2,4", help="The transition weights to try.")
 @options.decoder
@@ -25,6 +26,7 @@ _NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
 def tune(
     file: Path,
     labels: str | None,
+    roles: dict[str, Any],
     lags: str | None,
     weights: str | None,
     decoder: dict[str, Any],
@@ -38,23 +40,27 @@ def tune(
     Writes one row for each pair tried: a table on a terminal, and CSV elsewhere.
     """
     from trellisd import tuning
-    from trellisd.cli.columns import load_table, naming_lines, read_labels
+    from trellisd.cli.inputs import load_table
     from trellisd.cli.job import Job
+    from trellisd.tables.columns import read_labels
+    from trellisd.tables.decoding import local_settings, split_steps
 
     check_outputs([output, plot], [file, *decoder_files(decoder)])
-    job = Job(decoder, layout, server)
+    job = Job(decoder, roles, layout, server)
     table = load_table(file, job.hints)
     taken = table.find([labels] if labels else [])
-    job.pick_columns(table, taken)
-    with progress_bar("Tuning") as show, naming_lines(table):
-        result = tuning.tune(
-            job.read_steps(table),
+    sequences, settings = job.pick_columns(table, taken), local_settings(job)
+    steps = split_steps(sequences, job.read(table), settings.get("model"), job.form)
+    known = sequences.split(read_labels(table, taken[0])) if taken else None
+    with progress_bar("Tuning") as show, sequences.naming_rows():
+        result = tuning.tune_sequences(
+            steps,
             job.form,
             lags=split_numbers(lags, int, "--lags"),
             weights=split_numbers(weights, float, "--weights"),
-            labels=read_labels(table, taken[0]) if taken else None,
+            labels=known,
             progress=lambda done, total: show("Tuning", done, total),
-            **job.local_settings(),
+            **settings,
         )
     best = result.recommended
     if plot:

@@ -24,6 +24,7 @@ from trellisd.client.encoding import (
 )
 from trellisd.errors import InvalidRequest, shown
 from trellisd.wire import replies
+from trellisd.wire.evaluation import Evaluation
 from trellisd.wire.steps import Form
 
 Result = TypeVar("Result")
@@ -132,10 +133,22 @@ def fit(
     sequences: Iterable[Any] | None = None, *, progress: OnProgress | None = None, **options: Any
 ) -> Call[replies.Fit]:
     """A model learnt from sequences of readings. An exception from `progress` cancels the fit."""
+    return _post("fit", replies.Fit, _with_sequences(sequences, options), progress)
+
+
+def evaluate(
+    sequences: Iterable[Any], *, labels: Any, progress: OnProgress | None = None, **options: Any
+) -> Call[Evaluation]:
+    """How well a `model` finds the `labels`, or else a fit with these options on held-out steps."""
+    body = _with_sequences(sequences, options | {"labels": labels})
+    return _post("evaluate", Evaluation, body, progress)
+
+
+def _with_sequences(sequences: Iterable[Any] | None, options: dict[str, Any]) -> dict[str, Any]:
     listed = None if sequences is None else [sequence(data) for data in sequences]
     if is_list(options.get("times")):
         options["times"] = [listed_times(each) for each in options["times"]]
-    return _post("fit", replies.Fit, fields(sequences=listed, **options), progress)
+    return fields(sequences=listed, **options)
 
 
 def put_model(name: str, model: Any) -> Call[replies.StoredModel]:

@@ -11,19 +11,24 @@ from narwhals.exceptions import DuplicateError
 from trellisd.errors import InvalidRequest
 
 
+def open_frame(native: Any, otherwise: str) -> Any:
+    """`otherwise` says what else the caller would take."""
+    try:
+        if type(native).__name__ == "RecordBatch":  # Narwhals takes only Arrow's tables
+            native = nw.from_arrow(native, backend="pyarrow")
+        return nw.from_native(native, eager_only=True)
+    except DuplicateError:
+        raise InvalidRequest("The frame has two columns of one name. Rename one.") from None
+    except TypeError:
+        raise InvalidRequest(
+            f"A {type(native).__name__} cannot be read. Use a pandas, Polars or Arrow frame "
+            f"that is in memory, {otherwise}."
+        ) from None
+
+
 class Frame:
     def __init__(self, native: Any) -> None:
-        try:
-            if type(native).__name__ == "RecordBatch":  # Narwhals takes only Arrow's tables
-                native = nw.from_arrow(native, backend="pyarrow")
-            self._frame = nw.from_native(native, eager_only=True)
-        except DuplicateError:
-            raise InvalidRequest("The frame has two columns of one name. Rename one.") from None
-        except TypeError:
-            raise InvalidRequest(
-                f"A {type(native).__name__} cannot be read. Use a pandas, Polars or Arrow frame "
-                "that is in memory, an array or a list."
-            ) from None
+        self._frame = open_frame(native, "an array or a list")
         self.labels: list[Any] = self._frame.columns
         if not self.labels:
             raise InvalidRequest("The frame has no columns. Give it the readings.")

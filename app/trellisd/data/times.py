@@ -180,7 +180,7 @@ def parse_times(
     given, cells, zoned = _open(given)
     local: Any = False  # which times have no offset
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
-        values, converted = _native_seconds(cells), True
+        values, converted = native_seconds(cells), True
         local = cells.dtype.kind == "M" and not zoned
     elif isinstance(cells, np.ndarray) or set(map(type, cells)) <= {int, float}:
         values, converted = _number_seconds(cells, clock), clock.time_unit is not None
@@ -209,7 +209,8 @@ def _open(given: Any) -> tuple[Any, Any, bool]:
     raise InvalidRequest(f"times is {shown(given)}. Use a list with one time for each step.")
 
 
-def _native_seconds(cells: NDArray[Any]) -> Floats:
+def native_seconds(cells: NDArray[Any]) -> Floats:
+    """Of an array of dates or durations, with NaN for a missing one."""
     unit, _ = np.datetime_data(cells.dtype)
     if unit not in PER_SECOND:
         cells, unit = cells.astype(f"{cells.dtype.kind}8[us]"), "us"
@@ -249,7 +250,7 @@ def _read_cells(cells: list[Any], clock: Clock, first_step: int) -> tuple[Floats
 def _moment(cell: Any) -> tuple[float, bool]:
     """The seconds of a date or a duration, and whether it is a date with no offset."""
     if isinstance(cell, np.datetime64 | np.timedelta64):
-        return _native_seconds(np.array([cell])).item(), isinstance(cell, np.datetime64)
+        return native_seconds(np.array([cell])).item(), isinstance(cell, np.datetime64)
     if isinstance(cell, timedelta):
         return cell.total_seconds(), False
     if isinstance(cell, str) and _ISO_START.match(text := cell.strip().upper()):

@@ -9,19 +9,19 @@ from contextlib import suppress
 from trellisd.tables.layout import Hints
 from trellisd.tables.reading import read_file, read_pieces, read_table
 from trellisd.tables.table import BadCell, Table
-from trellisd.tables.writing import as_csv, as_parquet, csv_rows, output_names
+from trellisd.tables.writing import as_csv, csv_rows, output_names, write_parquet
 
 __all__ = [
     "BadCell",
     "Hints",
     "Table",
     "as_csv",
-    "as_parquet",
     "csv_rows",
     "output_names",
     "read_file",
     "read_pieces",
     "read_table",
+    "write_parquet",
 ]
 
 # Importing Polars installs a handler under which Ctrl-C no longer ends a wait for input.

@@ -33,7 +33,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surro
 def read_table(data: bytes) -> Table:
     """An upload. Any bytes give a table of bounded size or a TrellisError."""
     if data.startswith(_PARQUET_START):
-        return _read_parquet(data, upload=True)
+        return _read_parquet(io.BytesIO(data), upload=True)
     _check_upload(max(map(data.count, b"\n\r")) + max(map(data.count, b",;\t|")), 1)
     pieces, rows = [], 0
     for piece in _read(io.BytesIO(data), Hints(), upload=True):
@@ -55,7 +55,7 @@ def read_pieces(file: BinaryIO, hints: Hints, live: bool = False) -> Iterator[Ta
 
 
 def _whole(pieces: list[Table]) -> Table:
-    return join(list(without_totals([join(pieces)])))
+    return pieces[0] if pieces[0].form == "parquet" else join(list(without_totals([join(pieces)])))
 
 
 def _read(
@@ -64,7 +64,7 @@ def _read(
     start = file.read(_CHUNK_BYTES)
     blocks = chain([start], iter(partial(file.read, _CHUNK_BYTES), b""))
     if start.startswith(_PARQUET_START):
-        return iter([_read_parquet(b"".join(blocks))])
+        return iter([_read_parquet(file if file.seekable() else io.BytesIO(b"".join(blocks)))])
     chunks = _whole_lines(blocks, hints.encoding)
     head, text = _read_head(chunks, hints, live)
     first = next((line for line in head if line.strip()), None)
@@ -87,9 +87,10 @@ def _check_upload(rows: int, columns: int) -> None:
         )
 
 
-def _read_parquet(data: bytes, upload: bool = False) -> Table:
+def _read_parquet(file: BinaryIO, upload: bool = False) -> Table:
     try:
-        scan = pl.scan_parquet(io.BytesIO(data))
+        file.seek(0)
+        scan = pl.scan_parquet(file)
         if upload:
             _check_upload(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         cells = scan.collect()
@@ -102,7 +103,8 @@ def _read_parquet(data: bytes, upload: bool = False) -> Table:
         raise TooLarge(
             f"The file unpacks to over {_MAX_UNPACKED_BYTES >> 20} MiB. Use the command line."
         )
-    return Table(list(map(tidy, cells.columns)), cells, np.arange(len(cells)) + 1, form="parquet")
+    lines = np.arange(1, len(cells) + 1, dtype=np.uint32)
+    return Table(list(map(tidy, cells.columns)), cells, lines, form="parquet")
 
 
 def _whole_lines(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A table's cells, and its columns as numbers, ids or times."""
 
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trellisd.data.cells import sorted_ids
 from trellisd.data.spelling import find_slip
 from trellisd.errors import InvalidRequest, shown
 from trellisd.tables.cells import (
@@ -23,6 +25,9 @@ from trellisd.tables.cells import (
     values_of,
 )
 
+Tell = Callable[..., object]  # takes notes for the user, each a sentence or two
+
+_FLAGS = {"true": 1.0, "false": 0.0}
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
 _MOST_KEYS = 256  # that are each compared with all the others
 _SAMPLE_ROWS = 100
@@ -35,12 +40,13 @@ class BadCell(InvalidRequest):
 @dataclass(frozen=True)
 class Table:
     names: list[str]  # "" for a column with no name, such as R's row ids
-    cells: pl.DataFrame  # by position: text as it was typed, or Parquet's own types
-    lines: NDArray[np.int64]  # where each row stands in the file
+    cells: pl.DataFrame  # by position: text as it was typed, or the types of Parquet or a frame
+    lines: NDArray[np.integer]  # where each row stands in the file
     decimals: Decimals = field(default_factory=Decimals)
     headed: bool = True  # false if the file names no columns, and `names` are made up
     notes: list[str] = field(default_factory=list)  # on lines that were left out
-    form: Literal["delimited", "json", "parquet"] = "delimited"
+    form: Literal["delimited", "json", "parquet", "frame"] = "delimited"
+    in_python: bool = False  # messages then name keywords, and not the command line's options
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -51,8 +57,22 @@ class Table:
     def line(self, row: int) -> int:
         return int(self.lines[row])
 
+    @property
+    def noun(self) -> str:
+        return "frame" if self.form == "frame" else "file"
+
+    def where(self, row: int) -> str:
+        return f"{'row' if self.form == 'frame' else 'line'} {self.line(row)}"
+
     def place(self, row: int, column: int) -> str:
-        return f"Line {self.line(row)}, column {shown(self.names[column])}"
+        return f"{self.where(row).capitalize()}, column {shown(self.names[column])}"
+
+    def option(self, name: str, value: str | list[str] | None = None) -> str:
+        """As the user would write it."""
+        if self.in_python:
+            return f"{name}={value or True!r}"
+        text = ",".join(value) if isinstance(value, list) else value
+        return f"--{name.replace('_', '-')}" + (f" {shlex.quote(text)}" if text else "")
 
     def bad_cell(self, row: int, column: int, fault: str) -> BadCell:
         error = BadCell(f"{self.place(row, column)}{fault}.")
@@ -107,20 +127,32 @@ class Table:
 
     def listing(self) -> str:
         names = [repr(name[:80]) for name in self.names if name]
-        return f"The file has {', '.join(names[:30])}{' and more' * (len(names) > 30)}."
+        return f"The {self.noun} has {', '.join(names[:30])}{' and more' * (len(names) > 30)}."
 
     def text(self, column: int) -> pl.Series:
         return as_text(self.cells.to_series(column))
 
     def sample(self, column: int) -> list[str]:
         """Some of the cells that are not missing, from all over the column."""
-        cells = self.text(column)
-        cells = cells.filter(~cells.is_in(list(MISSING)))
+        cells = self.cells.to_series(column).drop_nulls()
+        some = as_text(cells.gather_every(len(cells) // (100 * _SAMPLE_ROWS) + 1))
+        if (missing := some.is_in(list(MISSING))).all():  # a sparse column: look at all of it
+            missing = (some := as_text(cells)).is_in(list(MISSING))
+        cells = some.filter(~missing)
         return cells.gather_every(len(cells) // _SAMPLE_ROWS + 1).to_list()
 
     def holds_numbers(self, column: int) -> bool:
         """Mostly, so that neither a bad cell nor a ledger's (5) or 5- drops the whole column."""
         return mostly(lambda cell: values_of(cell.strip("(-)")), self.sample(column))
+
+    def holds_flags(self, column: int) -> bool:
+        """Whether it has true and false, and nothing else."""
+        return _are_flags(self.sample(column)) and _are_flags(self.codes(column)[0])
+
+    def flags(self, column: int) -> NDArray[np.float64]:
+        ids, codes = self.codes(column)
+        flags: NDArray[np.float64] = np.array([*(_FLAGS[w.lower()] for w in ids), np.nan])[codes]
+        return flags
 
     def counts_rows(self, column: int) -> bool:
         """Whether it only rises, as a time or a row number does."""
@@ -132,14 +164,30 @@ class Table:
 
     def ids(self, column: int) -> list[str | None]:
         """A column as labels or symbols, with None where one is missing."""
-        cells = self.text(column).to_list()
-        meanings = {cell: tidy(cell) for cell in set(cells)}
-        known = {
-            cell: text
-            for cell, text in meanings.items()
-            if text not in MISSING and not SPREADSHEET_ERROR.fullmatch(text)
-        }
-        return list(map(known.get, cells))
+        ids, codes = self.codes(column)
+        return list(np.array([*ids, None], object)[codes])
+
+    def codes(
+        self, column: int, missing: Collection[str] = MISSING
+    ) -> tuple[tuple[str, ...], NDArray[np.int32]]:
+        """The column's distinct ids, sorted, and each row's place among them, or -1."""
+        cells = self.cells.to_series(column)
+        if cells.dtype.is_numeric():
+            cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+            distinct = cells.drop_nulls().unique()
+            numbers = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
+            places = cells.replace_strict(distinct, numbers, default=None, return_dtype=pl.Int32)
+            texts = [text.removesuffix(".0") for text in as_text(distinct).to_list()]
+        else:
+            distinct = (cells := as_text(cells)).unique()
+            places = cells.cast(pl.Enum(distinct)).to_physical()
+            texts = list(map(tidy, distinct.to_list()))
+        ids = sorted_ids(
+            t for t in texts if t not in missing and not SPREADSHEET_ERROR.fullmatch(t)
+        )
+        known = {text: code for code, text in enumerate(ids)}
+        codes = np.array([*(known.get(text, -1) for text in texts), -1], np.int32)
+        return ids, codes[places.fill_null(len(texts)).to_numpy()]
 
     def numbers(
         self, columns: Sequence[int], notes: list[str] | None = None, any_text: bool = False
@@ -161,7 +209,9 @@ class Table:
         more = f" and {len(rows) - 6:,} more" * (len(rows) > 6)
         return (
             f"{self.place(rows[0], column)}: {shown(self.text(column)[rows[0]])} {cause}, and "
-            "counts as a missing reading." + f" Likewise on line {others}{more}." * bool(others)
+            "counts as a missing reading."
+            + f" Likewise on {self.where(0).split()[0]} {others}{more}."
+            * bool(others)
         )
 
     def _read_numbers(self, column: int, any_text: bool) -> tuple[NDArray[np.float64], list[int]]:
@@ -204,12 +254,9 @@ class Table:
     def times(self, column: int) -> pl.Series:
         """A column of ISO 8601 times, in UTC if they have offsets, with null for an empty cell."""
         text = self.text(column).str.strip_chars().replace("", None)
-        iso = text.str.extract(r"^\d{4}-\d\d-\d\d(?:[T ].*)?$", 0)  # 01/02/2026 is ambiguous
-        unread = text.is_not_null()
-        with suppress(pl.exceptions.ComputeError):  # no format fits
-            times = iso.str.to_datetime(strict=False)
-            if not (unread := unread & times.is_null()).any():
-                return times
+        times = iso_moments(text)
+        if not (unread := text.is_not_null() & times.is_null()).any():
+            return times
         row = unread.arg_max() or 0
         raise self.bad_cell(
             row, column, f": {shown(text[row])} is no ISO 8601 time like the others"
@@ -240,6 +287,19 @@ class Table:
                     described["ids"] = self.ids(column)
                 return described | {"numeric": True, "values": numbers.to_list()}
         return described | {"numeric": False, "values": self.ids(column), "problem": problem}
+
+
+def _are_flags(cells: Collection[str]) -> bool:
+    return bool(cells) and all(cell.strip().lower() in _FLAGS for cell in cells)
+
+
+def iso_moments(text: pl.Series) -> pl.Series:
+    """Null for a cell that is not ISO 8601 of the first one's kind, with or without an offset."""
+    iso = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d(?:[T ]|$)"), None)  # not 01/02/2026
+    try:
+        return iso.str.to_datetime(strict=False)
+    except pl.exceptions.ComputeError:  # no format fits
+        return pl.repeat(None, len(text), dtype=pl.Datetime, eager=True)
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -11,10 +11,29 @@ from trellisd.errors import InvalidRequest
 from trellisd.tables.cells import NUMBER, fold
 from trellisd.tables.table import Table, as_text
 
+_EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
 _QUOTED = r'[,"\n\r;\t]'  # spreadsheets in some regions split on the last two
 _FORMULA = r"^\s*[-=+@]"
 _PLAIN = r'^(?:-[0-9]+(?:\.[0-9]+)?|[^-=+@\s,";][^,"\n\r;\t]*)?$'  # needs neither
 _ID = r"^\s*(0[0-9]|[0-9]{16,}\s*$)"  # a number would lose its zeros or its last digits
+
+
+def record_names(explain: bool, confidence: bool, surprise: bool) -> list[str]:
+    """The columns that these settings add after `state_id`."""
+    names = [*["confidence"] * bool(confidence), *["surprise"] * bool(surprise)]
+    return [*names, *_EXPLANATION * bool(explain)]
+
+
+def record_columns(result: Any, names: Sequence[str], surprise: Any) -> list[Sequence[Any]]:
+    """The cells under `record_names`, from a path or from a stream's commits."""
+    return [
+        surprise
+        if name == "surprise"
+        else [int(record.is_break) for record in result.steps]
+        if name == "break"
+        else [getattr(record, name) for record in result.steps]
+        for name in names
+    ]
 
 
 def output_names(kept: Sequence[str], added: Sequence[str]) -> list[str]:
@@ -52,22 +71,28 @@ def _written(columns: Sequence[Any]) -> pl.DataFrame:
     return frame.with_columns(pl.when(special).then(quoted).otherwise(text).name.keep())
 
 
-def as_parquet(names: Sequence[str], table: Table | None, added: Sequence[Any]) -> bytes:
+def write_parquet(
+    file: BinaryIO, names: Sequence[str], table: Table | None, added: Sequence[Any]
+) -> None:
     """The table's columns, as numbers or times where that loses nothing, and then the `added`."""
-    kept = [_typed(table, column) for column in range(len(table.names))] if table else []
+    kept = [typed_column(table, column) for column in range(len(table.names))] if table else []
     columns: dict[str, pl.Series] = {}
     for at, (name, cells) in enumerate(zip(names, [*kept, *added], strict=True), 1):
         name = name or f"column{at}"
         while name in columns:  # Parquet needs a name of its own for each
             name += f"_{at}"
         columns[name] = _series(cells)
-    pl.DataFrame(columns).write_parquet(data := io.BytesIO())
-    return data.getvalue()
+    words = [n for n, cells in columns.items() if cells.dtype == pl.Enum and "state_id" in n]
+    frame = pl.DataFrame(columns).lazy().cast(dict.fromkeys(words, pl.String))
+    try:
+        frame.sink_parquet(file)
+    except pl.exceptions.ComputeError as error:  # as which Polars reports a full disk
+        raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
 
-def _typed(table: Table, column: int) -> pl.Series:
+def typed_column(table: Table, column: int) -> pl.Series:
     cells = table.cells.to_series(column)
-    if table.form == "parquet":
+    if table.form == "parquet" or cells.dtype != pl.String:
         return cells
     cells = cells.replace("", None)
     with suppress(InvalidRequest):

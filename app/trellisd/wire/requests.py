@@ -129,3 +129,13 @@ class FitRequest(Request):
     chains: Positive | None = None
     draws: Positive | None = None
     keep_draws: Annotated[bool, about("For `bayes`: add the raw draws to the reply.")] = False
+
+
+class EvaluateRequest(FitRequest):
+    """`sequences` and `labels`, with the other fields of a fit or with a `model`."""
+
+    model: Annotated[Any, described(ModelOrName | None, "Test this model, and fit none.")] = None
+    folds: Annotated[Positive | None, about("The parts held out in turn; 5 by default.")] = None
+    lag: Annotated[Count | None, about("Test the states that a stream would commit.")] = None
+    transition_weight: Weight | None = None
+    min_duration: Positive | None = None

@@ -42,6 +42,14 @@ BODIES: dict[str, dict[str, Any]] = {
         "unlabelled": {"sequences": [_LEVELS], "emission": "gaussian", "states": 2, "seed": 1},
         "chain": {"labels": [["a", "a", "a", "b", "b", "a"]]},
     },
+    "evaluate": {
+        "held_out": {
+            "sequences": [_LEVELS],
+            "labels": [(["low"] * 5 + ["high"] * 5) * 3],
+            "emission": "gaussian",
+        },
+        "model": {"model": WEATHER, "sequences": [_MOODS], "labels": [["sunny", "rainy"] * 3]},
+    },
     "table": {"csv": "minute,co2\n1,749.2\n2,760.4\n"},
     "put_model": {"weather": WEATHER},
 }

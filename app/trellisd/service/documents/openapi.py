@@ -6,6 +6,7 @@ from trellisd.service.documents.components import API_VERSION, reference, schema
 from trellisd.service.documents.examples import BODIES
 from trellisd.service.http.routes import CALLS
 from trellisd.wire import replies, requests
+from trellisd.wire.evaluation import Evaluation
 from trellisd.wire.models import Model
 from trellisd.wire.schema import Reply, Request
 
@@ -24,6 +25,7 @@ _ABOUT = {
     "sample": _About("Draw from a model", requests.SampleRequest, replies.Sample),
     "stationary": _About("Get long-run shares", requests.StationaryRequest, replies.Stationary),
     "fit": _About("Learn a model from data", requests.FitRequest, replies.Fit),
+    "evaluate": _About("Measure accuracy", requests.EvaluateRequest, Evaluation),
     "table": _About("Read a CSV, TSV, JSON Lines or Parquet file", None, replies.Table),
     "list_models": _About("List the stored models", None, replies.ModelList),
     "put_model": _About("Store a model", Model, replies.StoredModel),

@@ -7,14 +7,15 @@ from typing import Any
 from msgspec.structs import asdict
 
 from trellisd.hmm import HMM
-from trellisd.service.admission.calls import VALUE_WORK, admit, fit_limits
+from trellisd.service.admission.calls import VALUE_WORK, admit, admit_decodes, fit_limits
 from trellisd.service.admission.sizes import sample_text_bytes
 from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.service.inputs import read_model
+from trellisd.trellis import Settings
 from trellisd.wire.codec import read_request
 from trellisd.wire.packed import unpack
 from trellisd.wire.replies import ModelList, ModelVersion, Sample, Stationary
-from trellisd.wire.requests import FitRequest, SampleRequest, StationaryRequest
+from trellisd.wire.requests import EvaluateRequest, FitRequest, SampleRequest, StationaryRequest
 
 
 def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
@@ -53,18 +54,39 @@ def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 def fit(document: dict[str, Any], context: CallContext) -> AdmittedCall:
     from trellisd import learning  # only job processes load its kernels
 
-    given = asdict(FitRequest.read(document))
-    options = {name: value for name, value in given.items() if value is not None}
-    if "start" in options:
-        options["start"] = read_model(options["start"], context.find_model, "start")
+    options = _read_options(FitRequest.read(document), context) | fit_limits(context.limits)
+    return AdmittedCall(options["max_work"], lambda: learning.fit(**options))
+
+
+def evaluate(document: dict[str, Any], context: CallContext) -> AdmittedCall:
+    from trellisd.evaluation import DECODER_SETTINGS, evaluate_sequences
+
+    request, limits = EvaluateRequest.read(document), context.limits
+    options = _read_options(request, context)
+    options = {name: options[name] for name in options.keys() & {*document, "progress"}}
+    decoder = {name: options[name] for name in options.keys() & {*DECODER_SETTINGS, "max_gap"}}
+    sequences = options.get("sequences")
+    steps = [("observations", each, None) for each in sequences] if type(sequences) is list else []
+
+    def admit_model(model: HMM) -> float:
+        return admit_decodes(limits, Settings(model=model, explain=False, **decoder), steps)  # type: ignore[arg-type]
+
+    if "model" in options:
+        return AdmittedCall(admit_model(options["model"]), lambda: evaluate_sequences(**options))
+    options |= fit_limits(limits) | {"admit": admit_model}
+    return AdmittedCall(options["max_work"], lambda: evaluate_sequences(**options))
+
+
+def _read_options(request: FitRequest, context: CallContext) -> dict[str, Any]:
+    options = {name: value for name, value in asdict(request).items() if value is not None}
+    for name in options.keys() & {"start", "model"}:
+        options[name] = read_model(options[name], context.find_model, name)
     if isinstance(sequences := options.get("sequences"), list):
         options["sequences"] = [
             unpack(readings, f"sequences[{i}]") if isinstance(readings, dict) else readings
             for i, readings in enumerate(sequences)
         ]
-    options |= fit_limits(context.limits)
-    options["progress"] = lambda progress: context.report(progress.to_dict())
-    return AdmittedCall(options["max_work"], lambda: learning.fit(**options))
+    return options | {"progress": lambda progress: context.report(progress.to_dict())}
 
 
 def table(request: dict[str, Any], context: CallContext) -> AdmittedCall:

@@ -44,6 +44,7 @@ CALLS = {
     "sample": Call("POST", "/v1/sample", modelling.sample),
     "stationary": Call("POST", "/v1/stationary", modelling.stationary),
     "fit": Call("POST", "/v1/fit", modelling.fit, Place.JOB, reports=True),
+    "evaluate": Call("POST", "/v1/evaluate", modelling.evaluate, Place.JOB, reports=True),
     "table": Call("POST", "/v1/table", modelling.table, Place.JOB, _raw),
     "list_models": Call("GET", "/v1/models", modelling.list_models, Place.DATABASE, _raw),
     "put_model": Call("PUT", _MODEL, modelling.put_model, Place.DATABASE, _raw),

@@ -1,0 +1,184 @@
+"""Reading tables as the sequences and labels of a fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from trellisd.data import Series
+from trellisd.emissions import FAMILIES
+from trellisd.errors import InvalidRequest, TrellisError, shown
+from trellisd.hmm import HMM
+from trellisd.tables.columns import (
+    Kinds,
+    check_header,
+    lay_out,
+    read_labels,
+    read_readings,
+    stand_in,
+)
+from trellisd.tables.layout import Hints
+from trellisd.tables.sequences import Roles, Sequences, numbered_in
+from trellisd.tables.table import Table, Tell
+
+NO_EMISSION = "none"
+
+
+@dataclass
+class Training:
+    """Takes in tables, of which the first settles the columns, and gives a fit's arguments."""
+
+    roles: Roles
+    emission: Any  # as a fit takes it, or NO_EMISSION for a plain chain
+    start: HMM | None
+    labels: str | None
+    covariates: Sequence[str]
+    tell: Tell
+
+    features: list[str] = field(default_factory=list)  # as the first table spells them
+    left_out: dict[str, str] = field(default_factory=dict)
+    tables: list[Sequences] = field(default_factory=list)
+    sequences: list[Series] = field(default_factory=list)
+    known: list[Any] = field(default_factory=list)
+    _titles: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.start and not self.start.emission and self.emission is None:
+            self.emission = NO_EMISSION
+        self.covariates = self.covariates or (self.start.covariates if self.start else ())
+        self._parts = _parts_of(self.emission, self.start)
+
+    def wanted(self, hints: Hints) -> Hints:
+        """With the names to look for, given those of the user."""
+        expected = [name for _, names in self._parts for name in names]
+        return replace(hints, names=stand_in(hints.names, expected))
+
+    def add(self, table: Table, hints: Hints, title: str = "") -> None:
+        """`title` goes before a fit's refusal of one of its steps."""
+        labels, covariates = (
+            table.find([self.labels] if self.labels else []),
+            table.find(self.covariates),
+        )
+        names, roles = self.features or hints.names, self.roles
+        others = len(table.names) - len({*roles.by, *roles.time}) - len(labels) - len(covariates)
+        if self.emission is None and not (self.start or names or others):
+            self.emission = NO_EMISSION  # there is nothing but labels to learn from
+        chain = self.emission == NO_EMISSION
+        taken, kinds = [*labels, *covariates], None if chain else self._kinds()
+        found, columns, left_out = lay_out(
+            table, roles, () if chain else names, kinds, taken, self.tell
+        )
+        if not self.tables:
+            named = table.headed or covariates or self._parts == []
+            self.features = [table.names[c] for c in columns] if named else list(names)
+            self.covariates = [table.names[column] for column in covariates]
+            self.left_out = left_out
+        symbolic = [*self._symbolic(table, columns), *[False] * len(covariates)]
+        spelt = self._names() and [*self._names(), *self.covariates]
+        series = read_readings(
+            table, [*columns, *covariates], symbolic, spelt or self.covariates, self.tell
+        )
+        if columns:
+            check_header(table, hints, series.columns.symbols[0])
+        whole = Series(series.values[found.rows(slice(None))], series.columns, times=found.times)
+        self.sequences += [whole[span] for span in found.spans()]
+        for column in labels:
+            self.known += found.split(read_labels(table, column))
+        self.tables.append(found)
+        self._titles.append(title)
+
+    def arguments(self) -> dict[str, Any]:
+        """For `fit`."""
+        chain = self.emission == NO_EMISSION
+        given = {
+            "sequences": None if chain and not self.covariates else self.sequences,
+            "labels": self.known or None,
+            "emission": None if chain else self._request(),
+            "start": self.start,
+            "times": [each.times for each in self.sequences] if self.roles.time else None,
+            "covariates": list(self.covariates) or None,
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+    def require_states(self, states: Any) -> None:
+        table = self.tables[0].table
+        if states is None and not self.start and not any(map(any, self.known)):
+            mend = f"Name the true states with {table.option('labels', 'COLUMN')}"
+            if self.labels:
+                mend = f"The column {shown(self.labels)} is empty. Fill it in"
+            raise InvalidRequest(f"{mend}, or give {table.option('states', 'N')}.")
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """Give a refusal of some step its place in the tables."""
+        try:
+            yield
+        except TrellisError as error:
+            before = 0
+            for found, title in zip(self.tables, self._titles, strict=True):
+                if error.step is not None and numbered_in(error) < before + len(found):
+                    raise type(error)(title + found.located(error, -before).detail) from None
+                before += len(found)
+            raise
+
+    def _kinds(self) -> Kinds:
+        if not self._parts:
+            return "both" if self.labels else "numbers"
+        return "symbols" if self._parts[0][0] else "numbers"
+
+    def _symbolic(self, table: Table, columns: Sequence[int]) -> list[bool]:
+        if self.sequences:
+            symbols = self.sequences[0].columns.symbols
+            return [each is not None for each in symbols[: len(columns)]]
+        if not self._parts:  # the fit chooses, from what the columns hold
+            return [
+                bool(table.sample(c)) and not (table.holds_numbers(c) or table.holds_flags(c))
+                for c in columns
+            ]
+        if len(self._parts) == 1:
+            kinds = [self._parts[0][0]] * (1 if self._parts[0][0] else len(columns))
+        else:
+            kinds = [symbolic for symbolic, names in self._parts for _ in names]
+        if len(kinds) != len(columns):
+            raise InvalidRequest(
+                f"This emission reads {len(kinds)} of the columns, not {len(columns)}."
+            )
+        return kinds
+
+    def _names(self) -> Sequence[str]:
+        """Of the features in the model. Those of a start stay as they are."""
+        kept = self.start.features if self.start else None
+        return kept if kept and len(kept) == len(self.features) else self.features
+
+    def _request(self) -> Any:
+        """The emission, with its features spelt as in the table."""
+        names = iter(self._names())
+
+        def respelt(part: Any) -> Any:
+            if not isinstance(part, Mapping):
+                return part
+            if isinstance(part.get("parts"), list | tuple):
+                return {**part, "parts": list(map(respelt, part["parts"]))}
+            listed = _listed(part.get("features"))
+            return {**part, "features": [next(names, n) for n in listed]} if listed else part
+
+        return respelt(self.emission)
+
+
+def _parts_of(emission: Any, start: HMM | None) -> list[tuple[bool, Sequence[str]]]:
+    """For each part that is asked for, whether it reads symbols, and its features if it names them.
+
+    It is empty where the fit will choose. The fit is also what refuses a faulty request.
+    """
+    if start and start.emission:
+        return [(part.support.symbolic, part.features or ()) for part in start.emission.factors]
+    asked = emission if isinstance(emission, Mapping) else {"type": emission}
+    parts: list[tuple[bool, Sequence[str]]] = []
+    for part in _listed(asked.get("parts")) or [asked]:
+        if isinstance(part, Mapping) and (family := FAMILIES.get(str(part.get("type")))):
+            parts.append((family.support.symbolic, list(map(str, _listed(part.get("features"))))))
+    return parts
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else ()
