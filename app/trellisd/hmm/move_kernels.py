@@ -15,7 +15,7 @@ from trellisd.compiled import Floats, Matrix, OutFloats, inline, kernel, routine
 from trellisd.compiled.simd import LANES, count_lanes, lanes_above, larger, load, raw, splat, store
 from trellisd.compiled.simd_math import exp, log, where_above
 from trellisd.hmm.exponential import exponentiate, slots_needed, tabulate
-from trellisd.hmm.squares import cell, new_squares, normalise
+from trellisd.hmm.squares import new_squares, normalise, write_out
 
 LEAST = 1e-300  # a probability below this counts as 0
 _LOG_FASTEST = 600.0  # keeps sums of rates finite
@@ -50,7 +50,6 @@ def timed_moves(
 ) -> None:
     """Fill `out` with a matrix for each gap. `covariates` has a row for each, maybe of width 0."""
     squares, first = new_squares(states, slots_needed(states)), 0
-    cells, moves = raw(squares.cells), raw(out)
     while first < len(gaps):
         end, longest = same_rates(covariates, gaps, first)
         rates = out[first * len(logs) : (first + 1) * len(logs)]
@@ -59,10 +58,7 @@ def timed_moves(
         for step in range(first, end):
             slot = exponentiate(squares, table, gaps[step])
             normalise(squares, slot)
-            for i in range(states):
-                for j in range(states):
-                    move = cells[cell(squares, slot, i, j)]
-                    moves[(step * states + i) * states + j] = move if move > LEAST else 0.0
+            write_out(squares, slot, LEAST, out, step * len(logs))
         first = end
 
 

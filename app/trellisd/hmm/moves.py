@@ -31,7 +31,9 @@ class Moves:
     def costs(self, gaps: Any, covariates: Any) -> Cube:
         z, gaps = self._checked(gaps, covariates)
         costs = self._matrices(z, gaps)
-        if turn_into_costs(costs.ravel()) > len(z) * self._ruled_out:
+        infinite, still = turn_into_costs(costs.ravel()), len(gaps) - np.count_nonzero(gaps)
+        # With no gap, as into a first step, all but the diagonal is ruled out.
+        if infinite > (len(z) - still) * self._ruled_out + still * (self.states**2 - self.states):
             mend_costs(
                 self.states, self.logs, self.effects, z, gaps, self._ruled_out, costs.ravel()
             )

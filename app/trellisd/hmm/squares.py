@@ -6,8 +6,8 @@ from trellisd.compiled import Floats, OutFloats, inline, routine
 from trellisd.compiled.aligned import aligned
 from trellisd.compiled.padding import padded
 from trellisd.compiled.records import record
-from trellisd.compiled.simd import LANES, load_padded, raw, splat, splatter, total
-from trellisd.compiled.simd_math import divide, fma, store_padded
+from trellisd.compiled.simd import LANES, load_padded, raw, splat, splatter, store, total
+from trellisd.compiled.simd_math import divide, fma, store_padded, where_above
 
 _SMALL = 4  # up to this many states, a matrix is held as 4 x 4 and its product is unrolled
 _splat_small = splatter(_SMALL)
@@ -105,6 +105,21 @@ def normalise(squares: Squares, slot: int) -> None:
                 sums = sums + load_padded(cells, at, zero)
             for at in range(first, first + width, LANES):
                 store_padded(cells, at, divide(load_padded(cells, at, zero), total(sums)))
+
+
+@inline
+def write_out(squares: Squares, slot: int, least: float, out: OutFloats, at: int) -> None:
+    """Without the padding, and with 0 for what is `least` or less. It spills onto what follows."""
+    states, cells = squares.states, squares.cells
+    for i in range(states):
+        first = cell(squares, slot, i, 0)
+        if squares.width == _SMALL:
+            row = load_padded(cells, first, _splat_small(0.0))
+            store(out, at + i * states, where_above(row, least, row, 0.0))
+        else:
+            for j in range(0, states, LANES):
+                part = load_padded(cells, first + j, splat(0.0))
+                store(out, at + i * states + j, where_above(part, least, part, 0.0))
 
 
 @inline
