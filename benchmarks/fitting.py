@@ -167,4 +167,4 @@ def _nuts(truth: HMM, readings: Any) -> tuple[Any, float]:
 def _default_fit_row() -> Row:
     readings = _gaussian(5).sample(100_000, seed=3).observations
     (seconds,) = best_times(lambda: fit([readings], emission="gaussian", states=5))
-    return Row("Default fit, all starts, 5 Gaussian states, 100,000 steps", duration(seconds))
+    return Row("Fit with all starts, 5 Gaussian states, 100,000 steps", duration(seconds))

@@ -45,7 +45,8 @@ def test_lone_wild_readings_change_no_state_and_no_parameter(labelled, glitch):
         assert_allclose(found, expected, rtol=0.02)
     for result in before, after:
         for weight in 0.5, 1, 5:
-            assert_array_equal(states(dirty, result, transition_weight=weight), PATH)
+            expected = states(clean, before, transition_weight=weight)
+            assert_array_equal(states(dirty, result, transition_weight=weight), expected)
     assert_array_equal(decode_path_fixed_lag(dirty, 0, model=after.model).indices, PATH)
 
 

@@ -2,10 +2,12 @@
 
 Earthquakes: Zucchini and MacDonald; the Bayesian figures are from Vinky Wang's notes. Old Faithful:
 Azzalini and Bowman, 1990. Occupancy: Candanedo and Feldheim, 2016. The washing machine:
-the tracebase data set (Reinhardt and others, 2012).
+the tracebase data set (Reinhardt and others, 2012). Reaction times: Dutilh and others, 2011, by
+depmixS4. Elk: Morales and others, 2004, by moveHMM. The casino: Durbin and others, 1998.
 """
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -60,9 +62,10 @@ def test_geyser_durations_of_exactly_four_minutes_collapse_nothing(data_dir, sta
         assert variances(model).min() > 0.005
 
 
-def test_a_washing_machine_is_found_running(data_dir):
+@pytest.mark.parametrize("emission", ["gaussian", "auto"])
+def test_a_washing_machine_is_found_running(data_dir, emission):
     watts = read(data_dir / "washing_machine.csv", 1)
-    result = fit([watts], emission="gaussian", states=2)
+    result = fit([watts], emission=emission, states=2)
     path = decode_path(watts, model=result.model).indices
     assert path[watts > 10].mean() >= 0.99
     assert np.count_nonzero(np.diff(path)) <= 30
@@ -91,3 +94,40 @@ def test_occupancy(data_dir, file, alone, together, switches):
     assert 100 * np.mean(path == truth) == pytest.approx(together, abs=0.005)
     assert np.count_nonzero(np.diff(path)) == switches
     assert np.array_equal(decode_path_fixed_lag(readings, 5, model=model).indices, path)
+    chosen = fit([training[:, :5]], labels=[training[:, 5]]).model
+    assert 100 * np.mean(decode_path(readings, model=chosen).indices == truth) >= together
+
+
+@pytest.mark.parametrize(
+    ("file", "column", "states", "families"),
+    [
+        ("earthquakes.csv", "count", 3, {"poisson"}),
+        ("casino.csv", "roll", 2, {"categorical"}),
+        ("geyser.csv", "waiting", 2, {"gaussian", "gamma", "lognormal"}),
+    ],
+)
+def test_auto_chooses_a_sensible_family(data_dir, file, column, states, families):
+    result = fit([pd.read_csv(data_dir / file)[[column]]], states=states)
+    assert result.model.emission.type in families
+    assert not result.warnings
+
+
+@pytest.mark.parametrize(
+    ("file", "parts", "optimum"),
+    [
+        ("speed.csv", {"rt": {"type": "gaussian"}, "corr": {"type": "categorical"}}, -300.5701),
+        (
+            "elk.csv",
+            {"step": {"type": "gamma", "zeros": True}, "angle": {"type": "von_mises"}},
+            -1895.669,
+        ),
+    ],
+)
+def test_mixed_columns_reach_the_optimum_that_r_does(data_dir, file, parts, optimum):
+    frame = pd.read_csv(data_dir / file)
+    sequences = [own for _, own in frame.groupby("elk")] if "elk" in frame else [frame]
+    listed = [part | {"features": [name]} for name, part in parts.items()]
+    for seed in range(5):
+        emission = {"type": "independent", "parts": listed}
+        result = fit(sequences, emission=emission, states=2, smoothing=0, seed=seed)
+        assert result.log_likelihood == pytest.approx(optimum, abs=1e-3)

@@ -7,7 +7,7 @@ const axesOf = (part) => Object.entries(FAMILIES[part.type].axes).filter(([name]
 
 /** `{ name, symbols }` for each value of a reading. Either may be undefined. */
 export function featuresOf(emission) {
-  return partsOf(emission).flatMap((part) => {
+  const features = partsOf(emission).flatMap((part) => {
     const [name, axes] = axesOf(part).find(([, axes]) => axes.at(-1) === "features") ?? [];
     const width = name ? axes.slice(1).reduce(([first]) => first, part[name]).length : 1;
     return Array.from({ length: width }, (_, at) => ({
@@ -15,6 +15,8 @@ export function featuresOf(emission) {
       symbols: part.symbols,
     }));
   });
+  const order = emission.parts && emission.features;
+  return order ? order.map((name) => features.find((each) => each.name === name)) : features;
 }
 
 /** Whether a score depends on earlier readings. */

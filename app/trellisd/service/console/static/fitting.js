@@ -11,7 +11,7 @@ const fitting = new Latest($("model-error"));
 let columns = [];
 let boxes = new Map(); // each offered column's checkbox
 
-const takesSymbols = () => FAMILIES[$("family").value].symbolic;
+const takesSymbols = () => FAMILIES[$("family").value]?.symbolic;
 
 /** The column of true states, if one is chosen. */
 export const labelColumn = () => columns[$("labels").value];
@@ -25,7 +25,8 @@ export function resetFitForm(newColumns) {
   );
   $("labels").replaceChildren(new Option("Not known", ""), ...labels);
   const anyNumbers = columns.some((column) => column.numeric);
-  $("family").value = Object.keys(FAMILIES).find((type) => FAMILIES[type].symbolic !== anyNumbers);
+  const forSymbols = Object.keys(FAMILIES).find((type) => FAMILIES[type].symbolic);
+  $("family").value = anyNumbers ? "auto" : forSymbols;
   const texts = columns.filter((column) => !column.numeric);
   $("problems").replaceChildren(
     ...texts.map(({ name, problem }) => element("li", {}, named(name), `: ${problem}`)),
@@ -72,7 +73,7 @@ export function onFitted(listener) {
         () => signal.aborted || showOutcome(""),
       );
       const summary = `Fitted ${counted(fit.model.states.length, "state")}. BIC ${whole(fit.bic)}.`;
-      showOutcome([summary, ...fit.warnings].join("\n"));
+      showOutcome([summary, ...(fit.choices ?? []), ...fit.warnings].join("\n"));
       listener(fit.model, chosen);
     });
   });
@@ -93,9 +94,9 @@ function fitRequest(chosen) {
   return { ...body, states: $("count").valueAsNumber || { min: 2, max: 5 } };
 }
 
-function showProgress({ stage, done, total, states }) {
+function showProgress({ stage, overall, states }) {
   $("fit-progress").hidden = $("fit-cancel").hidden = false;
-  if (total) $("fit-progress").value = done / total;
+  if (stage) $("fit-progress").value = overall;
   else $("fit-progress").removeAttribute("value");
   $("fit-status").textContent = states
     ? `Fitting ${counted(states, "state")}: ${stage}…`
@@ -108,6 +109,7 @@ function showOutcome(message) {
   $("fit-status").textContent = message;
 }
 
+$("family").add(new Option("Chosen for each column (auto)", "auto"));
 for (const [type, { summary }] of Object.entries(FAMILIES))
   $("family").add(new Option(`${summary} (${type})`, type));
 $("family").addEventListener("change", offerColumns);
