@@ -274,6 +274,20 @@ def test_mistakes_are_named(given, words):
         fit(labels=LABELS, **given)
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_stay_too_long_for_any_fit_is_refused_and_not_fitted_halfway(labelled):
+    paths, times = [list("aab")] * 1500 + [list("aa")], [[0, 1, 2]] * 1500 + [[0, 1e5]]
+    seen = {"type": "categorical", "symbols": ["a", "b"], "probabilities": np.eye(2)}
+    start = ONE_WAY | {
+        "transition_rates": [[0, 1e-3], [0, 0]],
+        "emission": None if labelled else seen,
+    }
+    given = {"labels" if labelled else "sequences": paths, "times": times, "start": start}
+    with pytest.raises(InvalidRequest, match="step 1 of sequence 1500 .* max_gap"):
+        fit(**given)
+    assert fit(**given, max_gap=10).model.weights[0, 1] == pytest.approx(np.log(2), rel=1e-3)
+
+
 def test_the_work_of_the_exponentials_counts_against_the_limit():
     labels, times = [np.arange(2000) % 100], [np.random.default_rng(0).random(2000).cumsum()]
     assert fit(labels=labels, times=times, timed=False, max_work=1e9).converged

@@ -47,8 +47,8 @@ class Frame:
 
     def without(self, names: Collection[str]) -> Any:
         """The native frame less those columns, or None if it has no others."""
-        kept = [label for label in self.labels if label not in names]
-        return self._frame.select(kept).to_native() if kept else None
+        dropped = [label for label in self.labels if label in names]
+        return self._frame.drop(dropped).to_native() if dropped != self.labels else None
 
 
 def open_times(native: Any) -> tuple[Any, Any, bool] | None:

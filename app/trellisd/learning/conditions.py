@@ -33,7 +33,7 @@ class Conditions:
         z = self.given[used]
         self.constant = z.min(axis=0) == z.max(axis=0)
         self.centres = np.where(self.constant, z[0], z.mean(axis=0)) * centred
-        self.scales = np.sqrt(((z - self.centres) ** 2).mean(axis=0))
+        self.scales = np.hypot.reduce(np.abs(z - self.centres)) / len(z) ** 0.5  # cannot underflow
         self.scales[self.scales == 0] = 1.0
         gaps = np.ones(len(z)) if spacing.gaps is None else spacing.gaps[used]
         self.usual_gap, self.mean_gap = float(np.median(gaps)), float(gaps.mean())

@@ -88,8 +88,6 @@ def _score(task: Task, model: HMM) -> tuple[float, Floats]:
         scores = np.zeros((0 if task.known else len(task.series), task.states))
     if task.known:
         moves = task.chain.path_logs(model, labels)
-        if moves.min() == -np.inf:  # under rates that are held, a long stay can underflow
-            raise task.impossible(int(moves.argmin()))
         total = (scores[np.arange(len(labels)), labels].sum() if emission else 0) + moves.sum()
         return float(total), np.bincount(labels, minlength=task.states).astype(np.float64)
     if len(labels):

@@ -25,6 +25,7 @@ from trellisd.trellis.forward_backward import Workspace, filter_states, filtered
 
 _BLOCK = 2**18  # entries of the matrices that are held at once, to score the fitted model
 _LEAST = 1e-290  # of a move that is not ruled out
+_FAR = 1e-297  # a probability that is about to underflow
 _RIDGE = 0.25  # the precision of an effect's prior, for each unit of smoothing
 _BARRIERS = 0.3, 0.01, 1e-4, 0.0
 # The most steps of a climb, and its slack.
@@ -40,7 +41,7 @@ class VaryingChainLearner(ChainLearner):
         conditions: Conditions,
         smoothing: float,
     ) -> None:
-        self.conditions, self.timed = conditions, conditions.timed
+        self.series, self.conditions, self.timed = series, conditions, conditions.timed
         if self.timed:
             check_timed_states(states)
             self.moves = "transition_rates"
@@ -211,8 +212,8 @@ class VaryingChainLearner(ChainLearner):
         before, chances = np.roll(path, 1), np.empty(len(path))
         for steps, moves in self._exact_moves(model):
             chances[steps] = moves[np.arange(len(moves)), before[steps], path[steps]]
-        with np.errstate(divide="ignore"):
-            return np.log(chances)
+        self._refuse_far(chances < _FAR, 0)
+        return np.log(chances)
 
     def filter(self, model: HMM, room: ChainRoom, scores: Matrix) -> tuple[float, Floats]:
         total, usage, now = 0.0, np.zeros(self.states), model.initial
@@ -222,8 +223,24 @@ class VaryingChainLearner(ChainLearner):
             work = Workspace(self.states, [0, count], scores=scores[steps], **stack)  # type: ignore[arg-type]
             total += filter_states(work, now @ moves[0], moves.ravel())
             rows = filtered(work)
+            if self.timed:
+                path = np.append(now.argmax(), rows.argmax(axis=1))
+                chances = moves[np.arange(count), path[:-1], path[1:]]
+                far = (chances > 0) & (chances < _FAR) & self.conditions.moving[steps]
+                self._refuse_far(far, steps.start)
             now, usage = rows[-1], usage + rows.sum(axis=0)
         return total, usage
+
+    def _refuse_far(self, far: Any, first: int) -> None:
+        """A climb stops short where a move that is made would underflow, so that is no maximum."""
+        if far.any():
+            sequence, step = self.series.locate(first + int(far.argmax()))
+            mend = "Check its time, or set max_gap" if self.timed else "Check its covariates"
+            raise InvalidRequest(
+                f"The move into step {step} of sequence {sequence} is all but impossible under "
+                f"any model that suits the other steps. {mend}.",
+                step,
+            )
 
     def _exact_moves(self, model: HMM) -> Iterator[tuple[slice, Cube]]:
         """The model's own matrices, block by block. A sequence begins with a move by `initial`."""
