@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,11 +43,13 @@ _STYLE: Any = {
 
 
 @contextmanager
-def _panels(path: Path, heights: Sequence[float], sharex: bool = True) -> Iterator[Any]:
+def _panels(
+    path: Path, heights: Sequence[float], sharex: bool = True, width: float = 10
+) -> Iterator[Any]:
     """Panels one above the other, `heights` inches high, saved to `path` at the end."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(10, sum(heights) + 1), layout="constrained")
+        figure = Figure(figsize=(width, sum(heights) + 1), layout="constrained")
         grid = figure.subplots(len(heights), sharex=sharex, squeeze=False, height_ratios=heights)
         yield grid[:, 0]
         with opened_output(path) as file:
@@ -104,7 +107,9 @@ def _time_axis(panel: Any, steps: "Series", timezone: str | None, stride: int) -
         return values
     zone = find_zone(timezone or "UTC")
     panel.xaxis.set_major_locator(ticks := AutoDateLocator(zone))  # type: ignore[no-untyped-call]
-    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, zone, show_offset=False))  # type: ignore[no-untyped-call]
+    first = datetime.fromtimestamp(values[0], zone)
+    panel.set_title(f"from {first:%Y-%m-%d %H:%M}", loc="right", fontsize="small")
     return (values * 1e6).astype("datetime64[us]")
 
 
@@ -139,7 +144,8 @@ def draw_confusion(path: Path, report: "Evaluation") -> None:
     """Each true state's steps, shaded by the share that each decoded state got."""
     counts, labels = np.array(report.confusion), [state[:30] for state in report.states]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    with _panels(path, [min(3 + 0.5 * len(counts), 9)]) as (panel,):
+    side = min(3 + 0.5 * len(counts), 9)
+    with _panels(path, [side], width=side + 2) as (panel,):
         image = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         panel.figure.colorbar(image, format=PercentFormatter(1), label="share of the true state")
         if len(counts) <= 40:

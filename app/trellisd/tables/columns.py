@@ -61,10 +61,10 @@ def lay_out(
     left_out: dict[str, str] = {}
     if kinds and not names:
         columns, left_out = _choose_columns(sequences, kinds, [*placed, *taken], ids)
-        if left_out:
+        if left_out or placed:
             reasons = "; ".join(f"{name} ({reason})" for name, reason in left_out.items())
             read = ", ".join(table.names[column] for column in columns)
-            tell(f"Reading the columns {read}. Left out: {reasons}.")
+            tell(f"Reading the columns {read}." + f" Left out: {reasons}." * bool(reasons))
     if not (roles.time or roles.one_sequence or roles.streamed):
         check_order(sequences, [*placed, *taken, *columns], tell)
     skipped = table.line(-1) - table.line(0) + 1 - len(table)

@@ -23,7 +23,7 @@ FORK = 0
 
 def load() -> None:
     gc.set_threshold(100_000)  # loading makes many objects, and little garbage
-    for module in ("service.jobs.answering", "learning", "tuning"):
+    for module in ("service.jobs.answering", "evaluation", "learning", "tuning"):
         import_module(f"trellisd.{module}")
     import_module("trellisd.compiled").warm(backward=True)  # the server goes forward
     gc.freeze()
