@@ -25,7 +25,7 @@ def rows() -> Iterator[Row]:
             model = fit([readings], labels=labels, states=4).model
             seconds = time.perf_counter() - started
             assert agreement(decode_path(readings, model=model).indices, path) > 0.97
-            work = f"`auto`, 100,000 rows of 5 {name} columns, 4 states, with{'' if labels else 'out'} labels"
+            work = f"`auto`, 100,000 x 5 {name} columns, 4 states, {'' if labels else 'no '}labels"
             yield Row(work, duration(seconds), f"a limit of {most} s", seconds / most, 1, True)
     yield from _decoding()
     yield _worst_sensor()

@@ -4,10 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+lazy from joblib import cpu_count  # slow to import, and small jobs never ask
 
 _reserved, _among = 0, 1
 
@@ -26,14 +24,12 @@ def share_quota(reserved: int, among: int) -> None:
 @cache
 def available_cores() -> int:
     """The usable cores, heeding a container's CPU quota. `LOKY_MAX_CPU_COUNT` lowers the count."""
-    from joblib import cpu_count  # slow to import, and small jobs never ask
-
     allowed = int(cpu_count())
     present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return allowed if allowed == present else max(1, (allowed - _reserved) // _among)
 
 
-def map_on_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def map_on_cores[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """`map` on threads, since kernels release the GIL. The earliest error is raised."""
     if len(jobs) < 2 or available_cores() < 2:
         return [work(job) for job in jobs]

@@ -77,6 +77,7 @@ def test_columns_of_different_kinds_are_fitted_decoded_and_streamed(run, server)
         doors,
         random.normal(states),
         states,
+        strict=True,
     )
     Path("a.csv").write_text("\n".join(["people,door,heat,truth", *rows, "3,,,1"]))
     kinds = "--emission heat=gaussian_mixture,door=categorical,people=poisson --components 1"

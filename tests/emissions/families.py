@@ -66,7 +66,7 @@ def gaussian(e, k, x):
 
 
 def gaussian_mixture(e, k, x):
-    laws = map(stats.multivariate_normal, e.means[k], e.covariances[k])
+    laws = map(stats.multivariate_normal, e.means[k], e.covariances[k], strict=True)
     return logsumexp([law.logpdf(x) for law in laws], axis=0, b=e.weights[k][:, None])
 
 

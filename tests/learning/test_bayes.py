@@ -1,6 +1,6 @@
 import itertools
-import warnings
 
+import arviz
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,9 +10,6 @@ from tests.learning.models import FAMILIES, column, random_model, with_holes
 from trellisd import HMM, fit
 from trellisd.hmm import Categorical, Gaussian, Poisson
 from trellisd.learning.diagnostics import diagnose
-
-with warnings.catch_warnings(action="ignore"):
-    import arviz
 
 
 def by_name(result):
@@ -269,7 +266,7 @@ def test_it_says_what_stopped_it():
 def test_arviz_loads_the_draws_and_agrees():
     readings = random_model("poisson", seed=2).sample(60, seed=1).observations
     reply = fit([readings], emission="poisson", states=2, method="bayes", keep_draws=True).to_dict()
-    summary = arviz.summary(arviz.from_dict(posterior=reply["draws"]), round_to="none")
+    summary = arviz.summary(arviz.from_dict({"posterior": reply["draws"]}), round_to="none")
     summary = summary.rename(lambda name: name.replace(" ", "")).loc[
         column(reply["posterior"], "name")
     ]

@@ -283,7 +283,7 @@ def test_a_stay_too_long_for_any_fit_is_refused_and_not_fitted_halfway(labelled)
         "emission": None if labelled else seen,
     }
     given = {"labels" if labelled else "sequences": paths, "times": times, "start": start}
-    with pytest.raises(InvalidRequest, match="step 1 of sequence 1500 .* max_gap"):
+    with pytest.raises(InvalidRequest, match=r"step 1 of sequence 1500 .* max_gap"):
         fit(**given)
     assert fit(**given, max_gap=10).model.weights[0, 1] == pytest.approx(np.log(2), rel=1e-3)
 

@@ -132,7 +132,9 @@ def test_structured_transitions_take_a_hundred_thousand_states(transition, liste
     scores = np.zeros((3, 100_000))
     scores[:, 99_999] = 5
     data = (
-        [list(map(Candidate, range(100_000), row)) for row in scores.tolist()] if listed else scores
+        [list(map(Candidate, range(100_000), row, strict=True)) for row in scores.tolist()]
+        if listed
+        else scores
     )
     assert decode_path(data, transition=transition).state_ids == ["99999"] * 3
 

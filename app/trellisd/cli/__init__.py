@@ -1,4 +1,4 @@
-"""The `trellisd` command. Commands import what they need when they run, so it starts quickly."""
+"""The `trellisd` command. Its heavy imports are lazy, so it starts quickly."""
 
 import io
 import sys
@@ -8,6 +8,7 @@ import click
 from trellisd.cli import decode, evaluate, fit, models, sample, stream, tune
 from trellisd.cli.terminal import say
 from trellisd.errors import TrellisError
+lazy from trellisd.service.server import serve as server
 
 EXIT_CODES = {
     "invalid_request": 2,  # as for a mistake in the options
@@ -29,8 +30,6 @@ def serve(host: str | None, port: int | None, workers: int | None) -> None:
 
     Every setting also comes from a TRELLISD_* variable, such as TRELLISD_PORT.
     """
-    from trellisd.service.server import serve as server
-
     server.serve(host=host, port=port, workers=workers)
 
 

@@ -7,6 +7,11 @@ from trellisd.cli import options
 from trellisd.cli.documents import Server, decoder_files
 from trellisd.cli.outputs import check_outputs, write_table
 from trellisd.cli.terminal import progress_bar, say
+lazy from trellisd.cli.inputs import load_table
+lazy from trellisd.cli.job import Job, mention_breaks, record_settings
+lazy from trellisd.cli.plots import draw_decoded
+lazy from trellisd.tables.decoding import check_segments, decode_sequences
+lazy from trellisd.tables.writing import record_names
 
 
 @click.command()
@@ -40,11 +45,6 @@ def decode(
     state_id column: as CSV, or as Parquet if the output's name ends in .parquet. With --lag, the
     states are those that a stream would commit.
     """
-    from trellisd.cli.inputs import load_table
-    from trellisd.cli.job import Job, mention_breaks, record_settings
-    from trellisd.tables.decoding import check_segments, decode_sequences
-    from trellisd.tables.writing import record_names
-
     check_outputs([output, plot], [file, *decoder_files(decoder)])
     names = record_names(**records)
     check_segments(segments, names, n_best)
@@ -59,8 +59,6 @@ def decode(
         )
     mention_breaks(table.lines[sequences.rows(decoded.breaks)].tolist(), decoder["max_gap"])
     if plot:
-        from trellisd.cli.plots import draw_decoded
-
         draw_decoded(plot, decoded, series, [table.names[column] for column in job.columns])
     if segments:
         write_table(output, [], [], decoded.segment_table())

@@ -3,21 +3,17 @@
 import csv
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from trellisd.errors import InvalidRequest, shown
-
-if TYPE_CHECKING:
-    from trellisd.client import Client
+lazy from trellisd.client import Client
 
 
 class Server(NamedTuple):
     url: str
     api_key: str | None
 
-    def connect(self) -> "Client":
-        from trellisd.client import Client
-
+    def connect(self) -> Client:
         return Client(self.url, api_key=self.api_key)
 
     def find_model(self, reference: str) -> tuple[dict[str, Any], str | None]:

@@ -1,7 +1,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +11,12 @@ from trellisd.cli.options import group, value
 from trellisd.cli.outputs import check_outputs, write_json
 from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest
-
-if TYPE_CHECKING:
-    from trellisd.wire.evaluation import Evaluation
+lazy from trellisd.cli.inputs import load_table
+lazy from trellisd.cli.job import Job
+lazy from trellisd.cli.plots import draw_confusion
+lazy from trellisd.evaluation import evaluate_sequences
+lazy from trellisd.tables.api import evaluate_model
+lazy from trellisd.wire.evaluation import Evaluation
 
 
 @click.command(cls=fit.WithFamilies)
@@ -51,11 +54,6 @@ def evaluate(
     With no --model, each part of the data is decoded by a model that was fitted on the rest. The
     report is a table on a terminal, and JSON elsewhere.
     """
-    from trellisd.cli.inputs import load_table
-    from trellisd.cli.job import Job
-    from trellisd.evaluation import evaluate_sequences
-    from trellisd.tables.api import evaluate_model
-
     check_outputs([output, plot], [*files, model, method["start"], method["priors"]])
     if model is None:
         training, arguments = fit.read_training(files, roles, layout, labels, method, shape)
@@ -80,12 +78,10 @@ def evaluate(
         write_json(report.to_dict(), output)
     _summarise(report)
     if plot:
-        from trellisd.cli.plots import draw_confusion
-
         draw_confusion(plot, report)
 
 
-def _summarise(report: "Evaluation") -> None:
+def _summarise(report: Evaluation) -> None:
     held_out = f"; {report.held_out} held out in {report.folds} folds" * bool(report.held_out)
     say(f"{report.steps:,} labelled steps with {report.true_switches:,} switches{held_out}.")
     for name, each in ("Decoded", report), ("Each step alone", report.alone):

@@ -2,7 +2,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click import Choice
@@ -13,9 +13,12 @@ from trellisd.cli.options import group, value
 from trellisd.cli.outputs import check_outputs, write_json
 from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
-
-if TYPE_CHECKING:
-    from trellisd.tables.training import Training
+lazy from trellisd import learning
+lazy from trellisd.cli import plots
+lazy from trellisd.cli.families import Asked, family_options
+lazy from trellisd.cli.inputs import hints_from, load_table, roles_from
+lazy from trellisd.hmm import HMM
+lazy from trellisd.tables.training import NO_EMISSION, Training
 
 _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
@@ -25,8 +28,6 @@ class WithFamilies(click.Command):
 
     def get_params(self, context: click.Context) -> list[click.Parameter]:
         if self.params[1].name != "emission":
-            from trellisd.cli.families import family_options
-
             self.params[1:1] = family_options()
         return super().get_params(context)
 
@@ -82,8 +83,6 @@ def fit(
     FILES are CSV, TSV, JSON Lines or Parquet, or - for standard input. Each is one sequence, or
     with --by several. The model is written as JSON, with the columns' names as its features.
     """
-    from trellisd import learning
-
     check_outputs([output, report, plot], [*files, method["start"], method["priors"]])
     if not (labels or method["states"] or method["start"]):
         raise InvalidRequest("Give the column of true states as --labels, or a number of --states.")
@@ -99,8 +98,6 @@ def fit(
         write_json(answer | {"columns": training.features, "left_out": training.left_out}, report)
     _summarise(answer)
     if plot:
-        from trellisd.cli import plots
-
         plots.draw_fit(plot, result.model, answer.get("posterior"), training, method["max_gap"])
 
 
@@ -111,13 +108,8 @@ def read_training(
     labels: str | None,
     method: dict[str, Any],
     shape: dict[str, Any],
-) -> tuple["Training", dict[str, Any]]:
+) -> tuple[Training, dict[str, Any]]:
     """The files' sequences, and all the arguments of a fit. `shape` has the families' options."""
-    from trellisd.cli.families import Asked
-    from trellisd.cli.inputs import hints_from, load_table, roles_from
-    from trellisd.hmm import HMM
-    from trellisd.tables.training import NO_EMISSION, Training
-
     given = {name: each for name, each in method.items() if each is not None}
     start = HMM.from_dict(read_model(given.pop("start"))) if "start" in given else None
     covariates = split_list(given.pop("covariates", None))

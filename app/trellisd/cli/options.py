@@ -59,7 +59,7 @@ def _check_separator(_context: object, _option: object, separator: str | None) -
 def _check_encoding(_context: object, _option: object, encoding: str) -> str:
     try:
         "a".encode(encoding)
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise BadParameter("Name a text encoding, such as utf-8, cp1252 or utf-16.") from None
     return "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
 

@@ -9,13 +9,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from trellisd.cli.terminal import progress_bar
 from trellisd.errors import InvalidRequest
-
-if TYPE_CHECKING:
-    from trellisd.tables import Table
+lazy from trellisd import tables
+lazy from trellisd.tables import Table
 
 _STDIN, _STDOUT = 0, 1
 _ROWS_AT_ONCE = 2**17
@@ -85,11 +84,9 @@ def write_json(document: Any, path: Path | None) -> None:
 
 
 def write_table(
-    path: Path | None, names: Sequence[str], added: Sequence[Any], table: "Table | None" = None
+    path: Path | None, names: Sequence[str], added: Sequence[Any], table: Table | None = None
 ) -> None:
     """The `added` columns after the table's own, as Parquet if the path says so, or as CSV."""
-    from trellisd import tables
-
     names = tables.output_names(table.names if table else [], names)
     with opened_output(path) as output, progress_bar("Writing", bool(path)) as show:
         if path and path.suffix.lower() == ".parquet":

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,15 +19,14 @@ from matplotlib.ticker import PercentFormatter
 from trellisd.cli.outputs import opened_output
 from trellisd.cli.terminal import say
 from trellisd.data.zones import find_zone
-
-if TYPE_CHECKING:
-    from trellisd.data import Series
-    from trellisd.hmm import HMM
-    from trellisd.tables.decoding import Decoded
-    from trellisd.tables.sequences import Sequences
-    from trellisd.tables.training import Training
-    from trellisd.tuning import Tuning
-    from trellisd.wire.evaluation import Evaluation
+lazy from trellisd.data import Series
+lazy from trellisd.hmm import HMM
+lazy from trellisd.tables.decoding import Decoded, split_steps
+lazy from trellisd.tables.sequences import Sequences
+lazy from trellisd.tables.training import Training
+lazy from trellisd.trellis import decode_path
+lazy from trellisd.tuning import Tuning
+lazy from trellisd.wire.evaluation import Evaluation
 
 _MAX_PANELS = 12
 _MAX_POINTS = 20_000  # in a panel; more could not be told apart
@@ -58,8 +57,8 @@ def _panels(
 
 def draw_states(
     path: Path,
-    sequences: "Sequences",
-    steps: "Sequence[Series]",
+    sequences: Sequences,
+    steps: Sequence[Series],
     names: Sequence[str],
     ids: Sequence[str],
     states: Sequence[Any],
@@ -98,7 +97,7 @@ def draw_states(
             panels[0].figure.legend(dots, labels, loc="outside upper center", ncols=7)
 
 
-def _time_axis(panel: Any, steps: "Series", timezone: str | None, stride: int) -> Any:
+def _time_axis(panel: Any, steps: Series, timezone: str | None, stride: int) -> Any:
     """Where the steps stand on the panel: at their dates, their times or their numbers."""
     if steps.times is None:
         return stride * np.arange(len(steps))
@@ -113,9 +112,7 @@ def _time_axis(panel: Any, steps: "Series", timezone: str | None, stride: int) -
     return (values * 1e6).astype("datetime64[us]")
 
 
-def draw_decoded(path: Path, decoded: "Decoded", series: "Series", names: Sequence[str]) -> None:
-    from trellisd.tables.decoding import split_steps
-
+def draw_decoded(path: Path, decoded: Decoded, series: Series, names: Sequence[str]) -> None:
     sequences, states = decoded.sequences, decoded.states()
     first = range(min(len(sequences), _MAX_PANELS))
     steps = split_steps(sequences, series, None, "scores", first)
@@ -124,13 +121,11 @@ def draw_decoded(path: Path, decoded: "Decoded", series: "Series", names: Sequen
 
 
 def draw_fit(
-    path: Path, model: "HMM", posterior: Any, training: "Training", max_gap: float | None
+    path: Path, model: HMM, posterior: Any, training: Training, max_gap: float | None
 ) -> None:
     if posterior:
         _draw_forest(path, posterior)
     elif model.emission:
-        from trellisd.trellis import decode_path
-
         sequences = training.tables[0]
         steps = training.sequences[: min(len(sequences), _MAX_PANELS)]
         states = [decode_path(each, model=model, max_gap=max_gap).indices for each in steps]
@@ -140,7 +135,7 @@ def draw_fit(
         say("Nothing was drawn: a plain chain has no readings.")
 
 
-def draw_confusion(path: Path, report: "Evaluation") -> None:
+def draw_confusion(path: Path, report: Evaluation) -> None:
     """Each true state's steps, shaded by the share that each decoded state got."""
     counts, labels = np.array(report.confusion), [state[:30] for state in report.states]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -180,7 +175,7 @@ def _draw_forest(path: Path, posterior: list[dict[str, Any]]) -> None:
         panels[-1].set_xlabel("posterior mean and central 95% interval")
 
 
-def draw_lag_curve(path: Path, tuning: "Tuning") -> None:
+def draw_lag_curve(path: Path, tuning: Tuning) -> None:
     best = tuning.recommended
     measures = ["agreement", *["accuracy"] * (best.accuracy is not None), "switches"]
     lags = sorted({row.lag or 0 for row in tuning.rows})

@@ -1,11 +1,14 @@
 from pathlib import Path
 
 import click
+lazy import numpy as np
 
 from trellisd.cli import options
 from trellisd.cli.documents import Server
 from trellisd.cli.outputs import check_outputs, write_table
 from trellisd.cli.terminal import progress_bar
+lazy from trellisd import tables
+lazy from trellisd.hmm import HMM
 
 
 @click.command()
@@ -19,11 +22,6 @@ def sample(model: str, length: int, seed: int | None, output: Path | None, serve
 
     Writes CSV or Parquet with a column for each feature, and the true state as state_id.
     """
-    import numpy as np
-
-    from trellisd import tables
-    from trellisd.hmm import HMM
-
     check_outputs([output], [model])
     hmm = HMM.from_dict(server.find_model(model)[0])
     with progress_bar("Sampling"):

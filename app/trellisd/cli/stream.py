@@ -13,6 +13,10 @@ from trellisd.cli.documents import Server, decoder_files
 from trellisd.cli.outputs import check_outputs
 from trellisd.cli.terminal import say
 from trellisd.errors import InvalidRequest, TrellisError
+lazy from trellisd import tables
+lazy from trellisd.cli.inputs import opened_input
+lazy from trellisd.cli.job import Job, as_steps, as_times, mention_breaks, record_settings
+lazy from trellisd.tables.writing import record_columns, record_names
 
 
 @click.command(short_help="Decode a file or a pipe live, through a server.")
@@ -40,11 +44,6 @@ def stream(
 
     Writes what `decode --lag` would. A lost connection is resumed with no step lost or repeated.
     """
-    from trellisd import tables
-    from trellisd.cli.inputs import opened_input
-    from trellisd.cli.job import Job, as_steps, as_times, mention_breaks, record_settings
-    from trellisd.tables.writing import record_columns, record_names
-
     check_outputs([None], [file, *decoder_files(decoder)])
     job = Job(decoder, roles | {"streamed": True}, layout, server)
     waiting: deque[tuple[int, str]] = deque()  # the line and text of rows not yet committed

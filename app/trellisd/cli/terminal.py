@@ -6,6 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
+
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -20,11 +26,6 @@ def say(*messages: str) -> None:
 
 
 def show_table(names: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     table = Table(
         *(Column(name, justify="right") for name in names), box=box.SIMPLE_HEAD, show_edge=False
     )
@@ -39,9 +40,6 @@ def progress_bar(stage: str, wanted: bool = True) -> Iterator[Callable[[str, flo
     if not (wanted and sys.stderr.isatty()):
         yield lambda stage, done, total: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(stage, total=None)
         yield lambda stage, done, total: bar.update(

@@ -8,6 +8,12 @@ from trellisd.cli import options
 from trellisd.cli.documents import Server, decoder_files, split_numbers
 from trellisd.cli.outputs import check_outputs, write_table
 from trellisd.cli.terminal import progress_bar, say, show_table
+lazy from trellisd import tuning
+lazy from trellisd.cli.inputs import load_table
+lazy from trellisd.cli.job import Job
+lazy from trellisd.cli.plots import draw_lag_curve
+lazy from trellisd.tables.columns import read_labels
+lazy from trellisd.tables.decoding import local_settings, split_steps
 
 _NAMES = ["transition_weight", "lag", "agreement", "accuracy", "switches"]
 
@@ -39,12 +45,6 @@ def tune(
 
     Writes one row for each pair tried: a table on a terminal, and CSV elsewhere.
     """
-    from trellisd import tuning
-    from trellisd.cli.inputs import load_table
-    from trellisd.cli.job import Job
-    from trellisd.tables.columns import read_labels
-    from trellisd.tables.decoding import local_settings, split_steps
-
     check_outputs([output, plot], [file, *decoder_files(decoder)])
     job = Job(decoder, roles, layout, server)
     table = load_table(file, job.hints)
@@ -64,8 +64,6 @@ def tune(
         )
     best = result.recommended
     if plot:
-        from trellisd.cli.plots import draw_lag_curve
-
         draw_lag_curve(plot, result)
     if output is None and sys.stdout.isatty():
         cells = [

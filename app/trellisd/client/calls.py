@@ -7,7 +7,7 @@ is `observations`, and anything else is `scores`. `times` has one for each step.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -27,12 +27,11 @@ from trellisd.wire import replies
 from trellisd.wire.evaluation import Evaluation
 from trellisd.wire.steps import Form
 
-Result = TypeVar("Result")
 OnProgress = Callable[[dict[str, Any]], object]
 
 
 @dataclass(frozen=True)
-class Call(Generic[Result]):
+class Call[Result]:
     method: str
     path: str
     read: Callable[[bytes], Result]
@@ -40,11 +39,11 @@ class Call(Generic[Result]):
     progress: OnProgress | None = None
 
 
-def _reader(reply: type[Result]) -> Callable[[bytes], Result]:
+def _reader[Result](reply: type[Result]) -> Callable[[bytes], Result]:
     return msgspec.json.Decoder(reply, dec_hook=lambda _, rows: np.array(rows, float)).decode
 
 
-def _post(
+def _post[Result](
     name: str, reply: type[Result], body: dict[str, Any], progress: OnProgress | None = None
 ) -> Call[Result]:
     return Call("POST", f"/v1/{name}", _reader(reply), write_json(body), progress)

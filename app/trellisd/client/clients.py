@@ -4,12 +4,12 @@ import inspect
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from functools import update_wrapper
 from math import inf
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import httpx
 
 from trellisd.client import calls
-from trellisd.client.calls import Call, Result
+from trellisd.client.calls import Call
 from trellisd.client.connection import Connection
 from trellisd.client.encoding import fields
 from trellisd.client.endpoint import Endpoint
@@ -18,18 +18,14 @@ from trellisd.client.ledger import Ledger, Mend
 from trellisd.client.streams import AsyncStream, Stream
 from trellisd.wire.steps import Form
 
-Arguments = ParamSpec("Arguments")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
-AnyStream = TypeVar("AnyStream", Stream, AsyncStream)
-
 DEFAULT_URL = "http://127.0.0.1:8000"
 _TIMEOUT = 660.0  # longer than a server lets a job run, so that its refusal arrives
 
 
-def _blocking(
+def _blocking[Result, **Arguments](
     build: Callable[Arguments, Call[Result]],
-) -> Callable[Concatenate["Client", Arguments], Result]:
-    def method(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+) -> Callable[Concatenate[Client, Arguments], Result]:
+    def method(self: Client, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         exchange = Exchange(build(*args, **kwargs), self._endpoint)
         with exchange.explained(), self._http.stream(**exchange.request()) as response:
             if exchange.has_events(response):
@@ -42,11 +38,11 @@ def _blocking(
     return _named(method, build)
 
 
-def _awaited(
+def _awaited[Result, **Arguments](
     build: Callable[Arguments, Call[Result]],
-) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+) -> Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, Result]]:
     async def method(
-        self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs
+        self: AsyncClient, /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         exchange = Exchange(build(*args, **kwargs), self._endpoint)
         with exchange.explained():
@@ -61,7 +57,7 @@ def _awaited(
     return _named(method, build)
 
 
-def _named(method: Result, build: Callable[..., Any]) -> Result:
+def _named[Result](method: Result, build: Callable[..., Any]) -> Result:
     """Let `help` show the call's own name, arguments and description."""
     signature = inspect.signature(build)
     this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
@@ -71,7 +67,7 @@ def _named(method: Result, build: Callable[..., Any]) -> Result:
     return method
 
 
-class _Base(Generic[Http, AnyStream]):
+class _Base[Http: (httpx.Client, httpx.AsyncClient), AnyStream: (Stream, AsyncStream)]:
     _http_class: type[Http]
     _stream_class: type[AnyStream]
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic
+from typing import Any
 
 import httpx
 import msgspec
 from socksio import SOCKSError
 
-from trellisd.client.calls import Call, Result
+from trellisd.client.calls import Call
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.problems import Unreachable, read_problem, unreachable
 
 _EVENTS = "text/event-stream"
 
 
-class Exchange(Generic[Result]):
+class Exchange[Result]:
     def __init__(self, call: Call[Result], endpoint: Endpoint) -> None:
         self._call = call
         self._url = endpoint.url + call.path

@@ -137,7 +137,7 @@ class _FromTask:
             _call_on(self._task.get_loop(), self._task.cancel)
 
 
-def _from_thread(connection: Connection) -> Generator[Commits, None, None]:
+def _from_thread(connection: Connection) -> Generator[Commits]:
     deliveries: queue.SimpleQueue[_Delivery] = queue.SimpleQueue()
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()

@@ -11,7 +11,6 @@ from numba.core import cgutils
 from numba.core.typing import templates
 
 from trellisd.compiled.arrays import numba_type
-from trellisd.compiled.kernel import Function
 from trellisd.compiled.struct import Struct
 
 

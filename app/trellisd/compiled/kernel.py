@@ -11,7 +11,7 @@ declared with `allocates=True`.
 import inspect
 from collections.abc import Callable
 from copy import copy
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast, overload
 
 from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
@@ -22,9 +22,7 @@ from numba.core.registry import CPUDispatcher
 from trellisd.compiled.arrays import numba_type
 from trellisd.compiled.cache import KernelCache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_kernels: list["_Kernel"] = []
+_kernels: list[_Kernel] = []
 
 
 class _Compiled(CPUDispatcher):  # type: ignore[misc]
@@ -103,9 +101,9 @@ class _Routine(_Compiled):
 
 
 @overload
-def kernel(function: Function, /) -> Function: ...
+def kernel[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 @overload
-def kernel(*, allocates: bool) -> Callable[[Function], Function]: ...
+def kernel[Function: Callable[..., Any]](*, allocates: bool) -> Callable[[Function], Function]: ...
 def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk.
 
@@ -118,9 +116,9 @@ def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
 
 
 @overload
-def routine(function: Function, /) -> Function: ...
+def routine[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 @overload
-def routine(*, allocates: bool) -> Callable[[Function], Function]: ...
+def routine[Function: Callable[..., Any]](*, allocates: bool) -> Callable[[Function], Function]: ...
 def routine(function: Any = None, /, *, allocates: bool = False) -> Any:
     """Compile a function that only compiled code calls."""
     if function is None:
@@ -128,7 +126,7 @@ def routine(function: Any = None, /, *, allocates: bool = False) -> Any:
     return _Routine(function, allocates)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A `routine` that is always pasted into its callers."""
     return cast(Function, _Routine(function, False, forceinline=True))
 

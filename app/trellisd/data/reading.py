@@ -27,6 +27,7 @@ from trellisd.data.series import Columns, Names, Series
 from trellisd.data.spelling import find_slip
 from trellisd.data.times import Times
 from trellisd.errors import InvalidRequest, shown
+lazy from trellisd.data.frames import Frame  # Narwhals is slow to import
 
 _ROWS = {list, tuple}
 
@@ -181,8 +182,6 @@ def _open_table(table: Any) -> tuple[Sequence[Any], Any]:
     """Its columns' labels, and a function from a column's number to its values."""
     if isinstance(table, Series):
         return table.columns.names or range(table.columns.width), table.cells
-    from trellisd.data.frames import Frame  # Narwhals is slow to import
-
     frame = Frame(table)
     return frame.labels, frame.cells
 

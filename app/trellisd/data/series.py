@@ -25,11 +25,11 @@ class Columns:
     lenient: frozenset[int] = frozenset()
 
     @classmethod
-    def of_numbers(cls, width: int, names: Names | None = None) -> "Columns":
+    def of_numbers(cls, width: int, names: Names | None = None) -> Columns:
         return cls((None,) * width, names)
 
     @classmethod
-    def joined(cls, parts: Sequence["Columns"]) -> "Columns":
+    def joined(cls, parts: Sequence[Columns]) -> Columns:
         """Side by side. Several must all have names."""
         if len(parts) == 1:
             return parts[0]
@@ -38,7 +38,7 @@ class Columns:
         symbols = tuple(each for part in parts for each in part.symbols)
         return cls(symbols, names, frozenset(at for at, each in enumerate(lenient) if each))
 
-    def taken(self, places: Sequence[int]) -> "Columns":
+    def taken(self, places: Sequence[int]) -> Columns:
         return Columns(
             tuple(self.symbols[at] for at in places),
             self.names and tuple(self.names[at] for at in places),
@@ -87,7 +87,7 @@ class Series:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice) -> "Series":
+    def __getitem__(self, rows: slice) -> Series:
         """Some steps of one sequence."""
         times = None if self.times is None else self.times[rows]
         return Series(self.values[rows], self.columns, times=times)
@@ -104,14 +104,14 @@ class Series:
         sequence = int(np.searchsorted(firsts, row, "right")) - 1
         return sequence, row - int(firsts[sequence])
 
-    def taken(self, places: Sequence[int]) -> "Series":
+    def taken(self, places: Sequence[int]) -> Series:
         """Some of the columns."""
         if list(places) == list(range(self.columns.width)):
             return self
         values = self.values.take(places, axis=1)
         return Series(values, self.columns.taken(places), self.lengths, self.times, self.breaks)
 
-    def divided(self, widths: Sequence[int]) -> list["Series"]:
+    def divided(self, widths: Sequence[int]) -> list[Series]:
         """The first `widths[0]` columns, the next `widths[1]`, and so on."""
         return [self.taken(range(a, b)) for a, b in pairwise(accumulate(widths, initial=0))]
 

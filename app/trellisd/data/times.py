@@ -15,6 +15,7 @@ from trellisd.checks import as_floats, is_list, is_number
 from trellisd.data.cells import Floats, is_missing
 from trellisd.data.zones import find_zone, localize
 from trellisd.errors import InvalidRequest, shown
+lazy from trellisd.data.frames import open_times  # Narwhals is slow to import
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIX_SECONDS = 6.3e8, 4.2e9  # from 1990 to 2103
@@ -53,7 +54,7 @@ class Times:
     converted: bool = False
 
     @classmethod
-    def joined(cls, parts: Sequence["Times"]) -> "Times":
+    def joined(cls, parts: Sequence[Times]) -> Times:
         """Several sequences' times end to end, to work with and not to echo."""
         parts = [part for part in parts if len(part)]
         if len({part.converted for part in parts}) > 1 and not all(p.in_seconds for p in parts):
@@ -67,7 +68,7 @@ class Times:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Times":
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> Times:
         by_list = isinstance(self.given, list | tuple) and not isinstance(rows, slice)
         given = [self.given[row] for row in rows.tolist()] if by_list else self.given[rows]  # type: ignore[union-attr]
         return Times(self.values[rows], given, self.converted)
@@ -201,11 +202,9 @@ def _open(given: Any) -> tuple[Any, Any, bool]:
     if isinstance(given, np.ndarray) and given.ndim == 1:
         typed = given.dtype.kind in "fiumM" and not np.ma.isMaskedArray(given)
         return (given := given.copy() if typed else given.tolist()), given, False
-    if hasattr(given, "__array__") and not isinstance(given, np.ndarray | np.generic):
-        from trellisd.data.frames import open_times  # Narwhals is slow to import
-
-        if opened := open_times(given):
-            return opened
+    native = hasattr(given, "__array__") and not isinstance(given, np.ndarray | np.generic)
+    if native and (opened := open_times(given)):
+        return opened
     raise InvalidRequest(f"times is {shown(given)}. Use a list with one time for each step.")
 
 

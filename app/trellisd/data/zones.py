@@ -19,7 +19,7 @@ def find_zone(name: Any) -> tzinfo:
         if name[:1] in ("+", "-"):
             return datetime.strptime(name, "%z").tzinfo  # type: ignore[return-value]
         return ZoneInfo(name)
-    except (KeyError, ValueError, TypeError, OSError):
+    except KeyError, ValueError, TypeError, OSError:
         raise InvalidRequest(
             f"timezone is {shown(name)}. Use a name such as Europe/Berlin, or an offset such as "
             "+01:00."

@@ -43,7 +43,7 @@ class VarianceGuard:
 
     def inspect(
         self, centres: Matrix, variances: Matrix, marginals: Matrix, usage: Floats, needed: int
-    ) -> "Collapse | None":
+    ) -> Collapse | None:
         """Check the `variances` (C x D) of C components, each given the features before it.
 
         `usage` counts each component's readings, of which it takes `needed` to trust a variance.

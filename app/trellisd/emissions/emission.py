@@ -20,7 +20,7 @@ from trellisd.emissions.support import NUMBERS, Support
 from trellisd.emissions.zeros import ZEROS, ZerosLearner, inflated, probes, without_zeros
 from trellisd.errors import InvalidRequest, shown
 
-FAMILIES: dict[str, type["Emission"]] = {}
+FAMILIES: dict[str, type[Emission]] = {}
 
 _FIT_ZEROS = Option("zeros", bool, "Give a reading of exactly 0 a probability of its own.")
 _FIT_OUTLIERS = Option("outliers", bool, "Leave wild readings out, and bound what they can say.")
@@ -80,7 +80,7 @@ class Emission(Immutable, ABC):
         return self.columns.names
 
     @property
-    def factors(self) -> tuple["Emission", ...]:
+    def factors(self) -> tuple[Emission, ...]:
         """The emissions whose densities multiply to this one's. Each is fitted on its own."""
         return (self,)
 
@@ -201,7 +201,7 @@ class Emission(Immutable, ABC):
         return {"": options}
 
     @classmethod
-    def from_factors(cls, factors: list["Emission"], features: Any) -> "Emission":
+    def from_factors(cls, factors: list[Emission], features: Any) -> Emission:
         return factors[0]
 
 

@@ -46,7 +46,7 @@ class Standardised:
     scales: Floats
 
     @classmethod
-    def of(cls, readings: Matrix, one_scale: bool = False, centred: bool = True) -> "Standardised":
+    def of(cls, readings: Matrix, one_scale: bool = False, centred: bool = True) -> Standardised:
         if np.nanmax(np.abs(readings)) > LARGEST:
             raise InvalidRequest(f"A reading is beyond {LARGEST:g}. Rescale, or send it as null.")
         centres, scales = np.array([centre_and_scale(c[~np.isnan(c)]) for c in readings.T]).T
@@ -104,7 +104,7 @@ class Spread:
     @classmethod
     def of(
         cls, readings: Matrix, parts: int, rows: Matrix | None = None, correlated: bool = False
-    ) -> "Spread":
+    ) -> Spread:
         """`rows` is a sample of complete [1, lagged readings, reading], if features are linked."""
         width = readings.shape[1]
         columns = [column[~np.isnan(column)] for column in readings.T]

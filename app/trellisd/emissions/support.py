@@ -25,7 +25,7 @@ class Support(NamedTuple):
     circular: bool = False  # no reading is higher than another
     atom: bool = False  # 0 has a probability, where other values have a density
 
-    def with_zeros(self) -> "Support":
+    def with_zeros(self) -> Support:
         if self.whole:
             return self
         return self._replace(rule="a reading is 0 or more", least=0.0, atom=True)

@@ -87,7 +87,7 @@ class HMM(Immutable):
         self.initial = normalised(read_array(initial, "initial", "states", sizes), "initial")
 
     @classmethod
-    def from_dict(cls, document: Any) -> "HMM":
+    def from_dict(cls, document: Any) -> HMM:
         """Read the JSON form."""
         read_fields(
             document, "The model", [], [*_CHAIN, "states", "initial", "emission", "features"]

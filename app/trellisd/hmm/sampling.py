@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from trellisd.errors import InvalidRequest
 from trellisd.hmm.chain import walk, walk_on
 from trellisd.hmm.covariates import filled, with_covariates
 from trellisd.wire import replies
-
-if TYPE_CHECKING:
-    from trellisd.hmm.model import HMM
+lazy from trellisd.hmm.model import HMM
 
 _BLOCK = 2**16  # entries of the matrices that are held at once
 
@@ -39,7 +37,7 @@ class Sample:
         return replies.Sample(self.state_ids, self.observations).to_dict()
 
 
-def draw_sample(model: "HMM", length: Any, seed: Any, times: Any, covariates: Any) -> Sample:
+def draw_sample(model: HMM, length: Any, seed: Any, times: Any, covariates: Any) -> Sample:
     z = _read_covariates(model, covariates)
     steps = None if length is None else read_count(length, "length", least=1)
     if z is not None and steps not in (None, len(z)):
@@ -58,7 +56,7 @@ def draw_sample(model: "HMM", length: Any, seed: Any, times: Any, covariates: An
     return Sample(model.states, path, model.emission and model.emission.draw(path, random))
 
 
-def _read_covariates(model: "HMM", given: Any) -> Matrix | None:
+def _read_covariates(model: HMM, given: Any) -> Matrix | None:
     if given is None and model.covariates:
         raise InvalidRequest(
             f"This model's moves depend on {', '.join(model.covariates)}. Give covariates, a list "
@@ -78,7 +76,7 @@ def _read_covariates(model: "HMM", given: Any) -> Matrix | None:
 
 
 def _walk_varying(
-    model: "HMM", gaps: Floats | None, z: Matrix | None, uniforms: Floats, path: Ints
+    model: HMM, gaps: Floats | None, z: Matrix | None, uniforms: Floats, path: Ints
 ) -> None:
     walk(cumulative(model.initial[None]), uniforms, path[:1])
     block = max(_BLOCK // len(model.states) ** 2, 16)

@@ -14,6 +14,7 @@ from trellisd.data.series import Names
 from trellisd.errors import InvalidRequest, shown
 from trellisd.hmm import HMM
 from trellisd.hmm.covariates import check_apart, filled, with_covariates
+lazy from trellisd.data.frames import Frame  # Narwhals is slow to import
 
 
 def take_covariates(
@@ -58,8 +59,6 @@ def _divide(sequence: Any, names: Names) -> tuple[Any, Any]:
         kept = [at for at, name in enumerate(known) if name not in names]
         return sequence.taken(kept) if kept else None, sequence
     if is_table(sequence):
-        from trellisd.data.frames import Frame  # Narwhals is slow to import
-
         return Frame(sequence).without(names), sequence
     steps = as_steps(sequence)
     if isinstance(steps, np.ndarray) and steps.dtype.names:

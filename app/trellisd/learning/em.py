@@ -41,7 +41,7 @@ class Schedule:
     @classmethod
     def of(
         cls, options: Options, states: int, work: float, budget: float, single: bool
-    ) -> "Schedule":
+    ) -> Schedule:
         """`work` is that of one iteration, and `budget` the most for the whole search."""
         search = min(_SEARCH_WORK, budget / 8)
         # Chains find the top of a peak themselves, so they need fewer starts to find the peak.

@@ -4,13 +4,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from trellisd.cores import map_on_cores
 from trellisd.errors import InvalidRequest, shown
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _INTERVAL = 0.1  # seconds between reports
 _STAGE = 0.25  # how many are to come is not known, so each counts as this much of what is left
@@ -76,12 +73,14 @@ class Monitor:
                 self._due = time.monotonic() + _INTERVAL
 
 
-def map_jobs(do: Callable[[Job], Result], jobs: Sequence[Job], work: float) -> list[Result]:
+def map_jobs[Job, Result](
+    do: Callable[[Job], Result], jobs: Sequence[Job], work: float
+) -> list[Result]:
     """`map`, on all cores if `work`, the nanoseconds of all jobs, is enough to gain from that."""
     return map_on_cores(do, jobs) if work > _WORTH_THREADS else [do(job) for job in jobs]
 
 
-def finish_jobs(step: Callable[[Job], bool], jobs: Sequence[Job], work: float) -> None:
+def finish_jobs[Job](step: Callable[[Job], bool], jobs: Sequence[Job], work: float) -> None:
     """Call `step` on each job until it answers that the job is done."""
 
     def take_turn(job: Job) -> bool:

@@ -39,7 +39,7 @@ class Training:
     fixed: dict[str, Any] = field(default_factory=dict)  # see `read_fixed`
     conditions: Conditions | None = None  # of moves that differ from step to step
 
-    def under(self, spacing: Spacing, covariates: Series | None) -> "Training":
+    def under(self, spacing: Spacing, covariates: Series | None) -> Training:
         """Begun anew after long gaps, and with what the moves depend on."""
         series, requests, conditions = self.series, self.requests, None
         if spacing.breaks is not None:
@@ -64,7 +64,7 @@ class Training:
     def learners(self, states: int) -> list[Learner]:
         return [request.family.new_learner(request, states) for request in self.requests.values()]
 
-    def without(self, steps: dict[str, Any]) -> "Training":
+    def without(self, steps: dict[str, Any]) -> Training:
         """With a mask of `steps` left out of some of the requests."""
         requests = dict(self.requests)
         for prefix, mask in steps.items():
@@ -100,7 +100,7 @@ def read_training(
     family, whole = _read_options(emission, given)
     parts = family.factor_options(whole, given)
     starts = given.factors if given else [None] * len(parts)
-    factors = list(map(_read_factor, parts.values(), starts))
+    factors = list(map(_read_factor, parts.values(), starts, strict=True))
     columns = [
         _columns(*each, first, sequences) for each, first in zip(factors, starts, strict=True)
     ]

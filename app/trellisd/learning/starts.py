@@ -28,7 +28,7 @@ class Starts:
         self.points: Matrix | None = None
         self.codes = ranks[0] % 64 if ranks else np.zeros(len(task.series), np.int32)
         if len(ranks) > 1 or any(each.size for each in self.own_points):
-            marks = [rank[:, None] == np.arange(min(rank.max() + 1, 8)) for rank in ranks]
+            marks = [rank[:, None] == np.arange(min(int(rank.max()) + 1, 8)) for rank in ranks]
             self.points = np.hstack([*self.own_points, *marks])
             kinds = min(4 * task.states * task.components, 32)
             self.codes = cluster(self.points, kinds, task.options.random(0), careful=False)

@@ -42,7 +42,7 @@ class Size(NamedTuple):
     chain_work: float
 
     @classmethod
-    def of(cls, series: Series, chain: ChainLearner, learners: list[Learner]) -> "Size":
+    def of(cls, series: Series, chain: ChainLearner, learners: list[Learner]) -> Size:
         states, values = chain.states, chain.size + sum(learner.size for learner in learners)
         work, room = sum(each.work for each in learners), sum(each.room for each in learners)
         room += chain.room + len(series) * states * (len(learners) > 1)
@@ -274,7 +274,7 @@ class Task:
         factors, family = list(self.factors(fields).values()), self.training.family
         return family.from_factors(factors, self.series.columns.names) if family else None
 
-    def adopted(self, other: "Task", run: Run) -> Floats:
+    def adopted(self, other: Task, run: Run) -> Floats:
         """The values here of a run of an `other` task, which left out other readings."""
         factors = other.factors(other.fields(other.mended(run))).values()
         own = (

@@ -28,6 +28,7 @@ from trellisd.service.logs import give_up, log
 from trellisd.service.server.heartbeat import Heartbeat, Report
 from trellisd.service.socket.endpoint import Sockets
 from trellisd.service.worker import Worker
+lazy from trellisd.service.documents import render  # slow to import, and seldom asked for
 
 
 def create_app(config: Config, template: Template, supervisor: socket.socket | None) -> ASGIApp:
@@ -111,8 +112,6 @@ def _add_operations(app: FastAPI, worker: Worker) -> None:
         raise InvalidRequest("/v1/stream is a websocket. A proxy must pass the Upgrade header on.")
 
     def document(request: Request) -> Response:
-        from trellisd.service.documents import render  # slow to import, and seldom asked for
-
         return Response(render(request.url.path.rpartition("/")[2]), media_type="application/json")
 
     app.add_route("/healthz", healthz)
@@ -122,6 +121,6 @@ def _add_operations(app: FastAPI, worker: Worker) -> None:
     app.add_route("/asyncapi.json", document)
 
 
-def _give_up_if_failed(task: "asyncio.Task[None]") -> None:
+def _give_up_if_failed(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()):
         give_up(error)

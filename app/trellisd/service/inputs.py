@@ -3,7 +3,7 @@
 import marshal
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -13,7 +13,6 @@ from trellisd.service.admission.sizes import held_bytes
 from trellisd.trellis import Settings
 
 FindModel = Callable[[str], HMM]
-Built = TypeVar("Built", HMM, Settings)
 
 _CACHE_BYTES = 64 << 20
 _ENTRY_BYTES = 16 << 10  # the Python objects around an entry's arrays
@@ -44,7 +43,7 @@ def read_settings(document: dict[str, Any], find: FindModel) -> Settings:
     )
 
 
-def _cached(document: object, build: Callable[[], Built]) -> Built:
+def _cached[Built: (HMM, Settings)](document: object, build: Callable[[], Built]) -> Built:
     # Unlike JSON and ==, marshal tells true from 1, and NaN from null.
     key = marshal.dumps(document, 2)  # type: ignore[arg-type]
     with _lock:

@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from threading import Thread
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 TURN_SECONDS = 0.0005  # work after which a busy client lets the others go
 _MOST_ROUNDS = 50
@@ -20,7 +18,7 @@ class Threads:
     def __init__(self, limit: int) -> None:
         self._turns = asyncio.Semaphore(limit)
 
-    async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def run[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         outcome: Future[Result] = Future()
 
         def attempt() -> None:

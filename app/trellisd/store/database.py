@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
-from typing import TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
@@ -13,8 +12,6 @@ from sqlalchemy.exc import SQLAlchemyError
 from trellisd.errors import Busy
 from trellisd.store import schema
 from trellisd.store.engines import open_engine
-
-Result = TypeVar("Result")
 
 DEFAULT_URL = "sqlite:///trellisd.db"
 _READERS, _WRITERS = 8, 4  # connections. Writers take turns, but one may be left hanging.
@@ -37,7 +34,7 @@ class Database:
         self._reads, self._writes = _Lane(_READERS, timeout), _Lane(_WRITERS, timeout)
         self._writer = threading.Lock()  # SQLite's own waiting is a slow and unfair poll
 
-    def read(self, work: Callable[[Connection], Result]) -> Result:
+    def read[Result](self, work: Callable[[Connection], Result]) -> Result:
         def transaction(deadline: float) -> Result:
             with self._engine.connect() as connection:
                 schema.prepare(connection)
@@ -45,7 +42,7 @@ class Database:
 
         return self._reads.run(transaction)
 
-    def write(self, work: Callable[[Connection], Result]) -> Result:
+    def write[Result](self, work: Callable[[Connection], Result]) -> Result:
         """Run `work` while no other writer runs, in any process. It is durable on return."""
 
         def transaction(deadline: float) -> Result:
@@ -81,7 +78,7 @@ class _Lane:
         self._timeout = timeout
         self._resting_until = 0.0
 
-    def run(self, transaction: Callable[[float], Result]) -> Result:
+    def run[Result](self, transaction: Callable[[float], Result]) -> Result:
         deadline = monotonic() + self._timeout
         outcome: Future[Result] = Future()
 

@@ -23,7 +23,7 @@ def open_engine(text: str, timeout: float, connections: int) -> Engine:
         if url.get_backend_name() in ("postgres", "postgresql"):
             return _postgresql(url.set(drivername="postgresql+psycopg"), timeout, connections)
         raise ArgumentError
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise InvalidRequest(  # without the URL, which may hold a password
             "The database URL must look like sqlite:///models.db or "
             "postgresql://user:password@host/database."

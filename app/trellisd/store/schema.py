@@ -63,7 +63,7 @@ def prepare(connection: Connection) -> None:
     if found is None:
         try:
             found = _create(connection)
-        except (IntegrityError, ProgrammingError):  # another process did so at the same moment
+        except IntegrityError, ProgrammingError:  # another process did so at the same moment
             found = _create(connection)
     if found != FORMAT:
         raise Busy(

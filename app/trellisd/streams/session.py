@@ -12,7 +12,7 @@ A call that raises has changed nothing. The caller tells the time, in seconds on
 
 import random
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from trellisd.errors import OutOfOrder, shown
 from trellisd.trellis import Commits, FixedLagDecoder, Form, Settings
@@ -24,8 +24,6 @@ from trellisd.wire.messages import (
     StepMessage,
     StepsMessage,
 )
-
-Reply = TypeVar("Reply", CommitMessage, DoneMessage)
 
 _CHECKPOINT_STEPS = 1000
 # At most 5, so that no gap passes 10 s whatever the pace of the steps. Each wait is drawn afresh,
@@ -128,7 +126,9 @@ class Session:
         self._checkpoint_due = now + random.uniform(*_CHECKPOINT_SECONDS)
 
 
-def _reply(kind: type[Reply], commits: Any, **more: Any) -> Reply:
+def _reply[Reply: (CommitMessage, DoneMessage)](
+    kind: type[Reply], commits: Any, **more: Any
+) -> Reply:
     return kind(
         commits.first_index,
         commits.state_ids,

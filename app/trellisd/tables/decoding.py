@@ -127,7 +127,7 @@ def decode_sequences(
     named = pl.Series([*ids, None], dtype=pl.Enum(list(ids)))
     ranked = [f"state_id_{rank + 1}" if rank else "state_id" for rank in range(len(states))]
     if settings.n_best > 1 and len(sequences) == 1:
-        tell(*map("{} has the total score {:.10g}.".format, ranked, totals))
+        tell(*map("{} has the total score {:.10g}.".format, ranked, totals, strict=False))
     best, *others = ((name, named[each]) for name, each in zip(ranked, states, strict=True))
     columns = dict(
         [

@@ -50,7 +50,9 @@ class Source:
         old = list(map(str, frame.columns))
         new = zip(frame.columns, old, output_names(old, list(added)), strict=False)
         frame = frame.rename({label: name for label, was, name in new if name != was})
-        return frame.with_columns(*map(self._native, added, added.values())).to_native()
+        return frame.with_columns(
+            *map(self._native, added, added.values(), strict=True)
+        ).to_native()
 
     def of_rows(self, rows: Any, columns: Sequence[int], added: Mapping[str, Any]) -> Any:
         """A new frame of these columns at these rows, and then the `added`.

@@ -66,7 +66,7 @@ def _read_record(line: int, text: str) -> dict[str, Any]:
         record, end = (_NESTED if nested else _AS_TYPED).raw_decode(text)
         if "\\u" in text:
             json.dumps(record, ensure_ascii=False).encode()  # half a surrogate pair is no text
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         end = 0
     if end == len(text):
         if record is None or isinstance(record, dict):

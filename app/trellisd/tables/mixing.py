@@ -159,7 +159,7 @@ def _untangles(ranks: NDArray[Any], codes: NDArray[Any], named: bool, numeric: b
     by_chance = pairs * ((np.diff(bounds) / rows) ** 2).sum()
     if named:
         return 2 * pairs_within < pairs
-    return (
+    return bool(
         20 * pairs >= rows and 10 * pairs_within <= by_chance and (not numeric or by_chance >= 10)
     )
 

@@ -42,7 +42,7 @@ class Roles:
         date_order: str | None = None,
         one_sequence: bool = False,
         streamed: bool = False,
-    ) -> "Roles":
+    ) -> Roles:
         by, time = read_names(by, "by"), read_names(time, "time")
         if len(time) > 2:
             raise InvalidRequest("time names one column, or one of dates and one of times of day.")

@@ -51,7 +51,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Table":
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> Table:
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def line(self, row: int) -> int:

@@ -136,7 +136,7 @@ def _decode_joined(
         joined: Any = (
             list(chain(*sequences)) if list in kinds else np.concatenate(sequences, casting="no")
         )
-    except (TypeError, ValueError):  # arrays of different types or shapes
+    except TypeError, ValueError:  # arrays of different types or shapes
         return None
     # A sequence that opens with a null row must not take its width from a neighbour.
     if not all(lengths) or (not settings.state_set and any(each[0] is None for each in sequences)):

@@ -163,7 +163,7 @@ def read_token(token: Any) -> Snapshot:
             )
     except InvalidRequest:
         raise
-    except (TypeError, ValueError, msgspec.DecodeError):
+    except TypeError, ValueError, msgspec.DecodeError:
         pass
     raise damaged()
 

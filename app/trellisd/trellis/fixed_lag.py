@@ -245,7 +245,7 @@ class FixedLagDecoder:
             else:
                 committer = Committer(settings, lattice := Lattice(settings))
                 lattice.write([[Candidate(*candidate) for candidate in listed]], 0, 0)
-        except (InvalidRequest, NoPath):
+        except InvalidRequest, NoPath:
             raise tokens.damaged() from None
         if self._history and not self._history.restore(tokens.unpack(snapshot.readings)):
             raise tokens.damaged()

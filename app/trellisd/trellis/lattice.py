@@ -69,7 +69,7 @@ class Lattice(TrellisLayout):
         """Step `t`, as far as later steps depend on it."""
         span = slice(self._starts[t], self._starts[t + 1])
         scores = self._scores[span] or repeat(0.0)
-        return list(map(Candidate, self.ids[span], scores, self.values[span]))
+        return list(map(Candidate, self.ids[span], scores, self.values[span], strict=False))
 
     def write(self, data: Any, at: int, index: int) -> NDArray[np.float64]:
         """Lay steps out from place `at`, over any that are there, and give their scores.
@@ -206,7 +206,7 @@ class Lattice(TrellisLayout):
     def _place(self, first: int, bounds: list[int], index: int) -> None:
         moves, ids, values = self.moves, self.ids[first:], self.values[first:]
         try:
-            places = self.read_places(list(map(place_of, ids, values)))
+            places = self.read_places(list(map(place_of, ids, values, strict=True)))
         except InvalidRequest:
             for t, (low, high) in enumerate(pairwise(bounds), index):
                 own = list(map(place_of, ids[low:high], values[low:high], repeat(t)))
@@ -229,4 +229,4 @@ def _all_text(ids: list[Any]) -> bool:
 def as_candidates(scores: NDArray[np.float64], states: States | None) -> list[list[Candidate]]:
     """Rows of scores as candidate lists, which is what a cost function is given."""
     ids = (states or States.numbered(scores.shape[1])).ids
-    return [list(map(Candidate, ids, row)) for row in scores.tolist()]
+    return [list(map(Candidate, ids, row, strict=True)) for row in scores.tolist()]

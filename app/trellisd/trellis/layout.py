@@ -185,7 +185,7 @@ class FixedLayout(TrellisLayout):
 
     def _place(self, states: States) -> None:
         values = states.values or [None] * len(states.ids)
-        places = self.read_places(list(map(place_of, states.ids, values)))
+        places = self.read_places(list(map(place_of, states.ids, values, strict=True)))
         moves = self.moves
         moves.values, moves.parts = places.ravel(), places.shape[1]
         if moves.parts == 1:

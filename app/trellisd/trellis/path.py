@@ -79,7 +79,7 @@ class Path:
     The rest is built on first use, and does not depend on the caller's input staying unchanged.
     """
 
-    alternatives: Sequence["Path"] = ()
+    alternatives: Sequence[Path] = ()
     confidences: NDArray[np.float64] | None = None
     surprises: NDArray[np.float64] | None = None  # `surprise` as an array, with NaN for None
     times: Times | None = None
@@ -154,7 +154,7 @@ class Path:
         columns: list[Any] = [layout.names(slots[firsts]), firsts.tolist(), lengths.tolist()]
         if self.times is not None:
             columns += [self.times[firsts].tolist(), self.times[firsts + lengths - 1].tolist()]
-        return list(map(Segment, *columns))
+        return list(map(Segment, *columns, strict=True))
 
     @cached_property
     def surprise(self) -> list[float | None] | None:

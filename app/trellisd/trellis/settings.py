@@ -56,7 +56,7 @@ class Settings:
     layouts: dict[int, Any] = field(init=False, repr=False, default_factory=dict)
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> "Settings":
+    def from_dict(cls, document: Mapping[str, Any]) -> Settings:
         read_fields(document, "The request", [], NAMES)
         return cls(**document)
 

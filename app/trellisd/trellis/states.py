@@ -51,11 +51,11 @@ class States:
         self.ids, self.values = ids, values
 
     @classmethod
-    def numbered(cls, states: int) -> "States":
+    def numbered(cls, states: int) -> States:
         return cls(tuple(map(str, range(states))))
 
     @classmethod
-    def read(cls, states: Any) -> "States":
+    def read(cls, states: Any) -> States:
         """From a list whose items are ids or `{"id", "value"}` objects."""
         if isinstance(states, range):
             states = list(states)

@@ -91,7 +91,7 @@ def _read_array(packed: Packed, what: str) -> NDArray[np.float64]:
         )
     try:
         data = pybase64.b64decode(packed.base64, validate=True)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InvalidRequest(
             f"{what}.base64 must be text in standard base64, padded and without line breaks."
         ) from None

@@ -30,7 +30,7 @@ def read_kind(kind: Any, variances: Floats | None, covariances: Floats | None) -
     if covariances is None:
         assert variances is not None
         cells, correlated = variances.reshape(-1, variances.shape[-1]), False
-        diagonals = cells
+        diagonals: Floats = cells
     else:
         cells = covariances.reshape(-1, *covariances.shape[-2:])
         diagonals = np.diagonal(cells, axis1=1, axis2=2)

@@ -161,7 +161,7 @@ class Share:
             self._budget.change(amount - self.held, force)
             self.held = amount
 
-    def __enter__(self) -> "Share":
+    def __enter__(self) -> Share:
         return self
 
     def __exit__(self, *_: object) -> None:

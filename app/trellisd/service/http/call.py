@@ -2,14 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from trellisd.hmm import HMM
 from trellisd.service.config import Config
 from trellisd.service.tally import Tally
-
-if TYPE_CHECKING:
-    from trellisd.store import ModelStore
+lazy from trellisd.store import ModelStore
 
 
 class AdmittedCall(NamedTuple):
@@ -30,9 +28,7 @@ class CallContext:
         self._lock = threading.Lock()
 
     @property
-    def store(self) -> "ModelStore":
-        from trellisd.store import ModelStore  # SQLAlchemy is slow to import
-
+    def store(self) -> ModelStore:
         with self._lock:
             if self._store is None:
                 config = self.limits

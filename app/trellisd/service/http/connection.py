@@ -27,7 +27,7 @@ class HttpConnection(HttpToolsProtocol):
         super().connection_made(transport)
         self._await_head()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         try:
@@ -63,7 +63,7 @@ class HttpConnection(HttpToolsProtocol):
         if not self._declining:
             super().on_message_complete()
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes | memoryview) -> None:
         """A request may offer another protocol, as Java and curl offer h2c, and still be served.
 
         The parser skips the body of such a request. So a new one reads it again without the offer.

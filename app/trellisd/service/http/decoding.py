@@ -13,6 +13,7 @@ from trellisd.service.inputs import read_model, read_settings
 from trellisd.trellis import Form, Path
 from trellisd.wire.requests import PosteriorRequest, TuneRequest
 from trellisd.wire.steps import take_steps
+lazy from trellisd import tuning  # only job processes need it
 
 
 def decode(document: dict[str, Any], context: CallContext) -> AdmittedCall:
@@ -41,8 +42,6 @@ def decode_batch(document: dict[str, Any], context: CallContext) -> AdmittedCall
 
 
 def tune(document: dict[str, Any], context: CallContext) -> AdmittedCall:
-    from trellisd import tuning  # only job processes need it
-
     request = TuneRequest.read(document)
     form, data = take_steps(document)
     options = {name: document.pop(name, None) for name in ("lags", "weights", "labels", "times")}

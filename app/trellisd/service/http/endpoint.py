@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -19,8 +19,6 @@ from trellisd.service.jobs.answering import Order
 from trellisd.service.logs import log
 from trellisd.service.worker import Worker
 from trellisd.wire.codec import write_json
-
-Result = TypeVar("Result")
 
 _SMALL_BYTES = 32 * 1024
 
@@ -113,7 +111,7 @@ class Endpoint:
         return write_json(admitted.run()) if admitted.work <= QUICK_WORK else None
 
 
-async def _while_connected(work: Coroutine[Any, Any, Result], receive: Receive) -> Result:
+async def _while_connected[Result](work: Coroutine[Any, Any, Result], receive: Receive) -> Result:
     """Once the body is read, `receive` returns only when the client goes away."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:

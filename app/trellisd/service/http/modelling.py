@@ -16,6 +16,9 @@ from trellisd.wire.codec import read_request
 from trellisd.wire.packed import unpack
 from trellisd.wire.replies import ModelList, ModelVersion, Sample, Stationary
 from trellisd.wire.requests import EvaluateRequest, FitRequest, SampleRequest, StationaryRequest
+lazy from trellisd import learning  # only job processes load its kernels
+lazy from trellisd.evaluation import DECODER_SETTINGS, evaluate_sequences
+lazy from trellisd.tables import read_table
 
 
 def sample(document: dict[str, Any], context: CallContext) -> AdmittedCall:
@@ -52,15 +55,11 @@ def stationary(document: dict[str, Any], context: CallContext) -> AdmittedCall:
 
 
 def fit(document: dict[str, Any], context: CallContext) -> AdmittedCall:
-    from trellisd import learning  # only job processes load its kernels
-
     options = _read_options(FitRequest.read(document), context) | fit_limits(context.limits)
     return AdmittedCall(options["max_work"], lambda: learning.fit(**options))
 
 
 def evaluate(document: dict[str, Any], context: CallContext) -> AdmittedCall:
-    from trellisd.evaluation import DECODER_SETTINGS, evaluate_sequences
-
     request, limits = EvaluateRequest.read(document), context.limits
     options = _read_options(request, context)
     options = {name: options[name] for name in options.keys() & {*document, "progress"}}
@@ -90,8 +89,6 @@ def _read_options(request: FitRequest, context: CallContext) -> dict[str, Any]:
 
 
 def table(request: dict[str, Any], context: CallContext) -> AdmittedCall:
-    from trellisd.tables import read_table
-
     return AdmittedCall(len(request["body"]), lambda: read_table(request["body"]).to_dict())
 
 

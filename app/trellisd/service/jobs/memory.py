@@ -21,7 +21,7 @@ def container_lacks(spare: int) -> bool:
         if used + spare <= limit:
             return False
         usage = dict(map(str.split, (_cgroup() / "memory.stat").read_text().splitlines()))
-    except (OSError, ValueError):  # it has no limit
+    except OSError, ValueError:  # it has no limit
         return False
     return used - int(usage["active_file"]) - int(usage["inactive_file"]) + spare > limit
 

@@ -98,7 +98,7 @@ class Jobs:
         watch = asyncio.create_task(self._watch_memory(process, order.size))
         try:
             outcome = await _exchange(process, order, body, on_progress)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             status = await process.exit_status()
             return watch.result() if watch.done() else _cause_of_death(status)
         except BaseException:

@@ -60,7 +60,7 @@ def _fork(server: socket.socket, channel: socket.socket, config: Config) -> None
         channel.sendall(frame(os.getpid()))  # not left to the template, which may be killed now
         end_with_parent()  # which is still the server: the lifeline is inherited
         answer_orders(channel, config)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         os._exit(0)
     except BaseException as error:
         give_up(error)

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable
 from struct import Struct
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import apply_mask  # type: ignore[attr-defined]
@@ -24,8 +24,6 @@ from websockets.http11 import Request
 from trellisd.service.admission.limits import Budget
 from trellisd.service.socket.inbox import Inbox
 from trellisd.service.threads import TURN_SECONDS
-
-Later = TypeVar("Later")
 
 EXTENSION = "trellisd.link"
 
@@ -66,7 +64,7 @@ class Link(WebSocketsSansIOProtocol):
         del self.request, self.response  # their headers are a tenth of a small stream's memory
         self._read_on()
 
-    async def listen(self, hear: Callable[[bytes | None], bytes | Later]) -> Later | None:
+    async def listen[Later](self, hear: Callable[[bytes | None], bytes | Later]) -> Later | None:
         """Send what `hear` makes of each message, in which `None` stands for a binary one.
 
         Returns the first answer that is not bytes, or `None` once the socket has closed.
@@ -112,7 +110,7 @@ class Link(WebSocketsSansIOProtocol):
         super().resume_writing()
         self.loop.call_soon(self._read_on)
 
-    def on_task_complete(self, task: "asyncio.Task[None]") -> None:
+    def on_task_complete(self, task: asyncio.Task[None]) -> None:
         super().on_task_complete(task)
         self.scope["extensions"].clear()
         if self._ended:

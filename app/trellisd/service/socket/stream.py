@@ -46,7 +46,7 @@ _logger = logging.getLogger(__name__)
 class Deferred(NamedTuple):
     """The rest of the work on a message, which would hold the event loop too long."""
 
-    work: "Callable[[Pause], Reply | Deferred]"
+    work: Callable[[Pause], Reply | Deferred]
     needs_database: bool = False
 
 
