@@ -4,6 +4,7 @@ Each callee is then compiled and cached on its own, and only if it is used.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from numba import extending, types
@@ -23,7 +24,7 @@ def address_of(thing: Any) -> int:
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
-def by_address(prototype: Function) -> Function:
+def by_address[Function: Callable[..., Any]](prototype: Function) -> Function:
     """In compiled code, `prototype(address, ...)` calls the kernel at `address` with the rest.
 
     That kernel must have the same annotations and return nothing, which is not checked. Where
