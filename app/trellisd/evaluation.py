@@ -68,7 +68,9 @@ def evaluate_sequences(
 
         def show(now: learning.Progress, number: int = number) -> None:
             if progress:
-                progress(replace(now, stage=f"fold {number} of {len(parts)}, {now.stage}"))
+                stage = f"fold {number} of {len(parts)}, {now.stage}"
+                overall = round((number - 1 + now.overall) / len(parts), 3)
+                progress(replace(now, stage=stage, overall=overall))
 
         fitted = data.fit(training, progress=show if progress else None, **options)
         admit(fitted.model)

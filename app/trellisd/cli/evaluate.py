@@ -59,7 +59,7 @@ def evaluate(
         training, arguments = fit.read_training(files, roles, layout, labels, method, shape)
         with progress_bar("Fitting") as show, training.naming_rows():
             report = evaluate_sequences(
-                progress=lambda now: show(now.stage, now.done, now.total), **arguments, **testing
+                progress=lambda now: show(now.stage, now.overall, 1), **arguments, **testing
             )
     elif len(files) > 1:
         raise InvalidRequest("--model is tested on one file. Join them, and give --by.")

@@ -15,10 +15,10 @@ from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
 lazy from trellisd import learning
 lazy from trellisd.cli import plots
-lazy from trellisd.cli.families import Asked, family_options
+lazy from trellisd.cli.families import allow_zeros, asked_emission, family_options
 lazy from trellisd.cli.inputs import hints_from, load_table, roles_from
 lazy from trellisd.hmm import HMM
-lazy from trellisd.tables.training import NO_EMISSION, Training
+lazy from trellisd.tables.training import Training
 
 _POSTERIOR = {"mean": ".4g", "sd": ".4g", "low": ".4g", "high": ".4g", "r_hat": ".3f", "ess": ".0f"}
 
@@ -89,7 +89,7 @@ def fit(
     training, arguments = read_training(files, roles, layout, labels, method, shape)
     with progress_bar("Fitting") as show, training.naming_rows():
         result = learning.fit(
-            progress=lambda now: show(f"{now.states} states: {now.stage}", now.done, now.total),
+            progress=lambda now: show(f"{now.states} states: {now.stage}", now.overall, 1),
             **arguments,
         )
     answer = result.to_dict()
@@ -117,9 +117,8 @@ def read_training(
         given |= {name: read(given[name])} if name in given else {}
     if "priors" in given:
         given["priors"] = read_document(given["priors"], "the priors")
-    asked = Asked(shape.pop("emission"), shape, start)
-    emission = asked.request(asked.features) if asked.parts else NO_EMISSION
-    training = Training(roles_from(roles), emission, start, labels, covariates, say)
+    emission, priors = asked_emission(shape, start), given.get("priors")
+    training = Training(roles_from(roles), emission, start, priors, labels, covariates, say)
     hints = training.wanted(hints_from(layout))
     for file in files:
         try:
@@ -128,7 +127,10 @@ def read_training(
             error.detail = f"{file}: {error.detail}" if len(files) > 1 else error.detail
             raise
     training.require_states(given.get("states"))
-    return training, training.arguments() | given
+    arguments = training.arguments()
+    if "emission" in arguments and not start:
+        allow_zeros(arguments["emission"], training.sequences)
+    return training, arguments | given
 
 
 def _read_states(text: str) -> Any:
@@ -138,6 +140,7 @@ def _read_states(text: str) -> Any:
 
 
 def _summarise(answer: dict[str, Any]) -> None:
+    say(*answer.get("choices", ()))
     for row in answer.get("selection", ()):
         say(f"{row['states']} states: BIC {row['bic']:.1f}")
     states = answer["model"]["states"]

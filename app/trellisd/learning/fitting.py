@@ -107,7 +107,7 @@ def fit(
         training = read_training(emission, sequences, lengths, start, known, options, held)
         return training.under(spacing, drivers)
 
-    emission = settle_family(emission, sequences, start, options)
+    emission = settle_family(emission, sequences, start, priors)
     automatic = isinstance(emission, Automatic)
     data = (
         survey(sequences, emission.features, known, spacing.gaps) if automatic else read(emission)

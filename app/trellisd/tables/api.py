@@ -176,6 +176,7 @@ def _read_training(
         roles,
         options.pop("emission", None),
         None if start is None else _read_model(start, "start"),
+        options.get("priors"),
         None if labels is None else str(labels),
         read_names(covariates, "covariates"),
         tell,

@@ -23,7 +23,9 @@ from trellisd.tables.mixing import (
 from trellisd.tables.sequences import Roles, Sequences, find_sequences
 from trellisd.tables.table import Table, Tell
 
-Kinds = Literal["numbers", "symbols", "both"]
+Kind = Literal["number", "flag", "symbol"]  # how a column is read. A flag may be true or false.
+Kinds = Literal["numbers", "numbers and flags", "symbols", "any"]  # which columns are chosen
+COVARIATE: Kind = "flag"  # a number, and perhaps a switch
 _FEW_WORDS = 32
 
 
@@ -61,7 +63,7 @@ def lay_out(
     left_out: dict[str, str] = {}
     if kinds and not names:
         columns, left_out = _choose_columns(sequences, kinds, [*placed, *taken], ids)
-        if left_out or placed:
+        if left_out or (placed and not table.in_python):
             reasons = "; ".join(f"{name} ({reason})" for name, reason in left_out.items())
             read = ", ".join(table.names[column] for column in columns)
             tell(f"Reading the columns {read}." + f" Left out: {reasons}." * bool(reasons))
@@ -91,13 +93,15 @@ def _choose_columns(
 ) -> tuple[list[int], dict[str, str]]:
     table = sequences.table
     free = [column for column, name in enumerate(table.names) if name and column not in taken]
-    if len(free) == 1:
+    if len(free) == 1 and (len(table.names) == 1 or not _may_have_role(table, free[0], ids)):
         return free, {}
     reasons = {
         column: "an id or a time" if column in ids else _unfit(sequences, column, kinds)
         for column in free
     }
     chosen = [column for column, reason in reasons.items() if not reason]
+    if not chosen and kinds == "numbers and flags":
+        return _choose_columns(sequences, "any", taken, ids)
     table.check_keys(chosen, named=False)
     fixed = [column for column in chosen if _names_its_sequence(sequences, column)]
     if len(fixed) < len(chosen):
@@ -118,6 +122,11 @@ def _choose_columns(
     return chosen, {table.names[column]: reason for column, reason in reasons.items() if reason}
 
 
+def _may_have_role(table: Table, column: int, ids: Collection[int]) -> bool:
+    name = table.names[column]
+    return column in ids or named_as_id(name) or named_as_time(name) or holds_dates(table, column)
+
+
 def _unfit(sequences: Sequences, column: int, kinds: Kinds) -> str | None:
     """Why the column holds no readings."""
     table = sequences.table
@@ -126,11 +135,13 @@ def _unfit(sequences: Sequences, column: int, kinds: Kinds) -> str | None:
         return "an earlier result"
     if named_as_id(name) and not any(re.search(r"[.,]\d*[1-9]", c) for c in table.sample(column)):
         return "an id"
-    if numeric or kinds == "symbols":
+    if numeric:
         return None
     if holds_dates(table, column):
         return "a time"
-    if kinds == "numbers":
+    if kinds == "symbols" or (kinds != "numbers" and table.holds_flags(column)):
+        return None
+    if kinds != "any":
         return "not numbers"
     words = len(table.codes(column)[0])
     if words < 2:
@@ -180,28 +191,34 @@ def refuse_cells(table: Table, columns: Sequence[int], faulty: Any, fault: str) 
         raise table.bad_cell(int(row), columns[at], f" {fault}")
 
 
+def kind_of(table: Table, column: int) -> Kind:
+    """For when no family says."""
+    if table.holds_flags(column):
+        return "flag"
+    return "symbol" if table.sample(column) and not table.holds_numbers(column) else "number"
+
+
 def read_readings(
     table: Table,
     columns: Sequence[int],
-    symbolic: Sequence[bool],
+    kinds: Sequence[Kind],
     names: Sequence[str] | None,
     tell: Tell,
     any_text: bool = False,
 ) -> Series:
-    """The table's rows as they stand. A `symbolic` column gets the symbols that occur in it."""
+    """The table's rows as they stand. A column of symbols gets those that occur in it."""
     table.check_keys(columns)
     values = np.empty((len(table), len(columns)))
     symbols: list[tuple[str, ...] | None] = []
     notes: list[str] = []
-    for at, (column, words) in enumerate(zip(columns, symbolic, strict=True)):
+    for at, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
         ids = None
-        if words:
+        if kind == "symbol":
             ids, codes = table.codes(column)
             values[:, at] = np.where(codes < 0, np.nan, codes)
-        elif table.holds_flags(column):
-            values[:, at] = table.flags(column)
         else:
-            values[:, at] = table.numbers([column], notes, any_text)[:, 0]
+            own = table.flags_as_numbers(column) if kind == "flag" else table
+            values[:, at] = own.numbers([column], notes, any_text)[:, 0]
         symbols.append(ids or None)
     refuse_cells(table, columns, np.isinf(values), "is infinite. Leave it empty if it failed")
     tell(*notes)

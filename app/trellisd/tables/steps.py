@@ -9,7 +9,15 @@ import numpy as np
 from trellisd.data import Columns, Series, Times
 from trellisd.errors import InvalidRequest
 from trellisd.tables.cells import values_of
-from trellisd.tables.columns import check_header, lay_out, read_readings, refuse_cells, stand_in
+from trellisd.tables.columns import (
+    COVARIATE,
+    Kind,
+    check_header,
+    lay_out,
+    read_readings,
+    refuse_cells,
+    stand_in,
+)
 from trellisd.tables.dates import localize_rows, read_time_column
 from trellisd.tables.layout import Hints
 from trellisd.tables.sequences import Roles, Sequences
@@ -31,19 +39,11 @@ class StepReader:
         self._probabilities = scores == "probabilities"
         self._model = model = settings.get("model") or {}
         self._covariates = _names_in(model.get("covariates"))
-        parts = _parts_of(model.get("emission"))
         self.form: Literal["scores", "observations"] = "observations"
-        expected: Any = [name for part in parts for name in _names_in(part.get("features"))]
-        expected = expected or model.get("features")
+        self._features, self._parts = _features_of(model)
         if scores or not model.get("emission"):
-            self.form, expected, parts = "scores", model.get("states") or settings.get("states"), []
-        self._features = _names_in(expected)
-        # For each feature, its symbols if it has any.
-        self._symbols = [
-            _names_in(part.get("symbols"))
-            for part in parts
-            for _ in _names_in(part.get("features")) or [""]
-        ]
+            self.form, self._parts = "scores", [{}]
+            self._features = _names_in(model.get("states") or settings.get("states"))
         self.hints = replace(hints, names=stand_in(hints.names, self._features))
 
     def pick_columns(self, table: Table, taken: Sequence[int] = ()) -> Sequences:
@@ -53,20 +53,20 @@ class StepReader:
                 "The model's moves depend on the time between steps. Name the column of times "
                 f"with {table.option('time', 'COLUMN')}. {table.listing()}"
             )
-        words, covariates = any(self._symbols), table.find(self._covariates)
-        kinds: Any = "symbols" if words else "numbers"
+        first, covariates = _kind_read_by(self._parts[0]), table.find(self._covariates)
+        kinds: Any = {"symbol": "symbols", "flag": "numbers and flags"}.get(first, "numbers")
         sequences, self.columns, _ = lay_out(
             table, self.roles, self.hints.names, kinds, [*taken, *covariates], self._tell
         )
         names = [table.names[column] for column in self.columns]
         if self.form == "scores" and table.headed and not self._model:
             self.settings.setdefault("states", names)
-        takes = len(self._features) or words  # unknown for numbers with no names
+        takes = len(self._features) or first == "symbol"  # unknown for numbers with no names
         if self.form == "observations" and takes and len(names) != takes:
             raise InvalidRequest(f"The model takes {takes:d} of the columns, not {len(names)}.")
-        if not words:
-            self._symbols = [[]] * len(names)
-        check_header(table, self.hints, self._symbols[0])
+        if len(self._parts) == 1:
+            self._parts *= len(names)
+        check_header(table, self.hints, _names_in(self._parts[0].get("symbols")))
         self._covariate_columns = covariates if self.form == "observations" else []
         if sequences.times:
             self._check_unit(table, sequences.times)
@@ -100,15 +100,18 @@ class StepReader:
         if self.form == "scores":
             return Series(self._read_scores(table, live), Columns.of_numbers(len(self.columns)))
         columns = [*self.columns, *self._covariate_columns]
-        known = [*map(set, self._symbols), *[set()] * len(self._covariate_columns)]
-        series = read_readings(table, columns, list(map(bool, known)), None, self._tell, live)
+        parts = [*self._parts, *[{}] * len(self._covariate_columns)]
+        kinds = [*map(_kind_read_by, self._parts), *[COVARIATE] * len(self._covariate_columns)]
+        known = [set(_names_in(part.get("symbols"))) for part in parts]
+        series = read_readings(table, columns, kinds, None, self._tell, live)
         symbols = [
             found and tuple(_respelt(symbol, wanted) for symbol in found)
             for found, wanted in zip(series.columns.symbols, known, strict=True)
         ]
-        for at, found in enumerate(symbols if live else ()):
+        for at, found in enumerate(symbols):
             strange = [code for code, symbol in enumerate(found or ()) if symbol not in known[at]]
-            if rows := np.flatnonzero(np.isin(series.values[:, at], strange)).tolist():
+            if strange and (live or parts[at].get("ignore_unknown")):
+                rows = np.flatnonzero(np.isin(series.values[:, at], strange)).tolist()
                 self._tell(table.note_missing(rows, columns[at], "is not a symbol of the model"))
                 series.values[rows, at] = np.nan
         return Series(series.values, Columns(tuple(symbols)))
@@ -145,9 +148,20 @@ def _respelt(symbol: str, known: set[str]) -> str:
     return next((number for number in numbers if number in known), symbol)
 
 
-def _parts_of(emission: Any) -> list[dict[str, Any]]:
-    parts = emission.get("parts", [emission]) if isinstance(emission, dict) else []
-    return [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
+def _features_of(model: dict[str, Any]) -> tuple[list[str], list[dict[str, Any]]]:
+    """The features in the model's order, and the part that reads each, or one part for all."""
+    emission = model["emission"] if isinstance(model.get("emission"), dict) else {}
+    listed = emission["parts"] if isinstance(emission.get("parts"), list) else []
+    parts = [part for part in listed if isinstance(part, dict)]
+    readers = {name: part for part in parts for name in _names_in(part.get("features"))}
+    names = _names_in(emission.get("features") or model.get("features")) or list(readers)
+    return names, [readers.get(name, emission) for name in names] or [emission]
+
+
+def _kind_read_by(part: dict[str, Any]) -> Kind:
+    if part.get("symbols"):
+        return "symbol"
+    return "flag" if part.get("type") == "bernoulli" else "number"
 
 
 def _names_in(listed: Any) -> list[str]:

@@ -27,7 +27,7 @@ from trellisd.tables.cells import (
 
 Tell = Callable[..., object]  # takes notes for the user, each a sentence or two
 
-_FLAGS = {"true": 1.0, "false": 0.0}
+_FLAGS = {"true": "1", "false": "0"}
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
 _MOST_KEYS = 256  # that are each compared with all the others
 _SAMPLE_ROWS = 100
@@ -146,13 +146,19 @@ class Table:
         return mostly(lambda cell: values_of(cell.strip("(-)")), self.sample(column))
 
     def holds_flags(self, column: int) -> bool:
-        """Whether it has true and false, and nothing else."""
-        return _are_flags(self.sample(column)) and _are_flags(self.codes(column)[0])
+        """Whether it has true or false, and else only 0, 1 and gaps."""
+        found = {cell.strip().lower() for cell in self.sample(column) if not is_gap(cell)}
+        return bool(found & _FLAGS.keys()) and found <= {*_FLAGS, *_FLAGS.values()}
 
-    def flags(self, column: int) -> NDArray[np.float64]:
-        ids, codes = self.codes(column)
-        flags: NDArray[np.float64] = np.array([*(_FLAGS[w.lower()] for w in ids), np.nan])[codes]
-        return flags
+    def flags_as_numbers(self, column: int) -> Table:
+        """With 1 and 0 for true and false in this column."""
+        cells = self.cells.to_series(column)
+        if cells.dtype == pl.Boolean:
+            cells = cells.cast(pl.Int8)
+        elif not cells.dtype.is_numeric():
+            spelt = (cells := as_text(cells)).unique()
+            cells = cells.replace(spelt, [_FLAGS.get(c.strip().lower(), c) for c in spelt])
+        return replace(self, cells=self.cells.with_columns(cells.alias(self.cells.columns[column])))
 
     def counts_rows(self, column: int) -> bool:
         """Whether it only rises, as a time or a row number does."""
@@ -287,10 +293,6 @@ class Table:
                     described["ids"] = self.ids(column)
                 return described | {"numeric": True, "values": numbers.to_list()}
         return described | {"numeric": False, "values": self.ids(column), "problem": problem}
-
-
-def _are_flags(cells: Collection[str]) -> bool:
-    return bool(cells) and all(cell.strip().lower() in _FLAGS for cell in cells)
 
 
 def iso_moments(text: pl.Series) -> pl.Series:

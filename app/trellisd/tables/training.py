@@ -7,18 +7,23 @@ from typing import Any
 
 from trellisd.data import Series
 from trellisd.emissions import FAMILIES
+from trellisd.emissions.support import Support
 from trellisd.errors import InvalidRequest, TrellisError, shown
 from trellisd.hmm import HMM
+from trellisd.learning.auto import Automatic, settle_family
 from trellisd.tables.columns import (
+    COVARIATE,
+    Kind,
     Kinds,
     check_header,
+    kind_of,
     lay_out,
     read_labels,
     read_readings,
     stand_in,
 )
 from trellisd.tables.layout import Hints
-from trellisd.tables.sequences import Roles, Sequences, numbered_in
+from trellisd.tables.sequences import Roles, Sequences, numbered_in, read_names
 from trellisd.tables.table import Table, Tell
 
 NO_EMISSION = "none"
@@ -31,6 +36,7 @@ class Training:
     roles: Roles
     emission: Any  # as a fit takes it, or NO_EMISSION for a plain chain
     start: HMM | None
+    priors: Any  # one on the emission implies a family
     labels: str | None
     covariates: Sequence[str]
     tell: Tell
@@ -41,8 +47,13 @@ class Training:
     sequences: list[Series] = field(default_factory=list)
     known: list[Any] = field(default_factory=list)
     _titles: list[str] = field(default_factory=list)
+    _held: list[Kind] = field(default_factory=list)  # by each column that is read
 
     def __post_init__(self) -> None:
+        self._asked: Sequence[str] = ()  # the features, if the emission names them
+        self.emission = settle_family(self.emission, (), self.start, self.priors)
+        if isinstance(self.emission, Automatic):
+            self._asked, self.emission = read_names(self.emission.features, "features"), None
         if self.start and not self.start.emission and self.emission is None:
             self.emission = NO_EMISSION
         self.covariates = self.covariates or (self.start.covariates if self.start else ())
@@ -50,7 +61,7 @@ class Training:
 
     def wanted(self, hints: Hints) -> Hints:
         """With the names to look for, given those of the user."""
-        expected = [name for _, names in self._parts for name in names]
+        expected = self._asked or [name for _, names in self._parts for name in names]
         return replace(hints, names=stand_in(hints.names, expected))
 
     def add(self, table: Table, hints: Hints, title: str = "") -> None:
@@ -69,14 +80,15 @@ class Training:
             table, roles, () if chain else names, kinds, taken, self.tell
         )
         if not self.tables:
-            named = table.headed or covariates or self._parts == []
+            among_others = not self._parts and len(columns) < len(table.names)
+            named = table.headed or covariates or among_others
             self.features = [table.names[c] for c in columns] if named else list(names)
             self.covariates = [table.names[column] for column in covariates]
             self.left_out = left_out
-        symbolic = [*self._symbolic(table, columns), *[False] * len(covariates)]
+            self._held = [*self._what_is_held(table, columns), *[COVARIATE] * len(covariates)]
         spelt = self._names() and [*self._names(), *self.covariates]
         series = read_readings(
-            table, [*columns, *covariates], symbolic, spelt or self.covariates, self.tell
+            table, [*columns, *covariates], self._held, spelt or self.covariates, self.tell
         )
         if columns:
             check_header(table, hints, series.columns.symbols[0])
@@ -123,35 +135,34 @@ class Training:
 
     def _kinds(self) -> Kinds:
         if not self._parts:
-            return "both" if self.labels else "numbers"
-        return "symbols" if self._parts[0][0] else "numbers"
+            return "any" if self.labels else "numbers and flags"
+        support = self._parts[0][0]
+        return (
+            "symbols" if support.symbolic else "numbers and flags" if support.boolean else "numbers"
+        )
 
-    def _symbolic(self, table: Table, columns: Sequence[int]) -> list[bool]:
-        if self.sequences:
-            symbols = self.sequences[0].columns.symbols
-            return [each is not None for each in symbols[: len(columns)]]
+    def _what_is_held(self, table: Table, columns: Sequence[int]) -> list[Kind]:
         if not self._parts:  # the fit chooses, from what the columns hold
-            return [
-                bool(table.sample(c)) and not (table.holds_numbers(c) or table.holds_flags(c))
-                for c in columns
-            ]
-        if len(self._parts) == 1:
-            kinds = [self._parts[0][0]] * (1 if self._parts[0][0] else len(columns))
-        else:
-            kinds = [symbolic for symbolic, names in self._parts for _ in names]
-        if len(kinds) != len(columns):
+            return [kind_of(table, column) for column in columns]
+        supports = [support for support, names in self._parts for _ in names]
+        if not supports:
+            support = self._parts[0][0]
+            supports = [support] * (1 if support.symbolic else len(columns))
+        if len(supports) != len(columns):
             raise InvalidRequest(
-                f"This emission reads {len(kinds)} of the columns, not {len(columns)}."
+                f"This emission reads {len(supports)} of the columns, not {len(columns)}."
             )
-        return kinds
+        return ["symbol" if s.symbolic else "flag" if s.boolean else "number" for s in supports]
 
     def _names(self) -> Sequence[str]:
         """Of the features in the model. Those of a start stay as they are."""
         kept = self.start.features if self.start else None
-        return kept if kept and len(kept) == len(self.features) else self.features
+        return kept or self.features
 
     def _request(self) -> Any:
         """The emission, with its features spelt as in the table."""
+        if self.start and self.start.features:
+            return self.emission
         names = iter(self._names())
 
         def respelt(part: Any) -> Any:
@@ -165,18 +176,23 @@ class Training:
         return respelt(self.emission)
 
 
-def _parts_of(emission: Any, start: HMM | None) -> list[tuple[bool, Sequence[str]]]:
-    """For each part that is asked for, whether it reads symbols, and its features if it names them.
+def _parts_of(emission: Any, start: HMM | None) -> list[tuple[Support, Sequence[str]]]:
+    """What each part that is asked for can read, and its features if it names them.
 
     It is empty where the fit will choose. The fit is also what refuses a faulty request.
     """
     if start and start.emission:
-        return [(part.support.symbolic, part.features or ()) for part in start.emission.factors]
+        own = {
+            name: part.support for part in start.emission.factors for name in part.features or ()
+        }
+        return [(own[name], [name]) for name in start.features or ()] or [
+            (start.emission.support, ())
+        ]
     asked = emission if isinstance(emission, Mapping) else {"type": emission}
-    parts: list[tuple[bool, Sequence[str]]] = []
+    parts: list[tuple[Support, Sequence[str]]] = []
     for part in _listed(asked.get("parts")) or [asked]:
         if isinstance(part, Mapping) and (family := FAMILIES.get(str(part.get("type")))):
-            parts.append((family.support.symbolic, list(map(str, _listed(part.get("features"))))))
+            parts.append((family.support, list(map(str, _listed(part.get("features"))))))
     return parts
 
 

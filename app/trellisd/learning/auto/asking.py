@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 from trellisd.checks import read_fields
 from trellisd.emissions import AUTO, FAMILIES
 from trellisd.hmm import HMM
-from trellisd.learning.options import Options
 
 
 class Automatic(NamedTuple):
     features: Any
 
 
-def settle_family(emission: Any, sequences: Any, start: HMM | None, options: Options) -> Any:
+def settle_family(emission: Any, sequences: Any, start: HMM | None, priors: Any) -> Any:
     """`Automatic`, or else a fit's `emission`. A start, an option or a prior implies a family."""
     asked = dict(emission) if isinstance(emission, Mapping) else {"type": emission}
     asked = {name: value for name, value in asked.items() if value is not None}
@@ -22,7 +21,7 @@ def settle_family(emission: Any, sequences: Any, start: HMM | None, options: Opt
     if start or sequences is None:
         return asked or None
     own = asked.keys() - {"features"}
-    if not own and options.priors.get("emission") is None:
+    if not own and not (isinstance(priors, Mapping) and priors.get("emission") is not None):
         return Automatic(asked.get("features"))
     takers = [
         name
