@@ -117,8 +117,8 @@ def rows() -> Iterator[Row]:
     yield from settings(8, 50_000)
     yield from settings(256, 4_000)
     yield from structured()
-    yield from surprise(4)
-    yield from surprise(64)
+    for states in (4, 64, 256):
+        yield from surprise(states)
     for steps in (2_000, 20_000):
         yield from candidate_lists(steps)
     for steps in (20_000, 200_000):

@@ -42,7 +42,7 @@ def random_scores(random, steps, states, spread):
     return scores
 
 
-@pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 8, 9, 40])
+@pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 8, 9, 16, 17, 40])
 @pytest.mark.parametrize("holes", [0, 0.5, 1])
 def test_surprise_is_that_of_the_forward_algorithm(states, holes):
     random = np.random.default_rng(states)

@@ -167,7 +167,7 @@ class VaryingCost:
         return (
             MatrixCost.work(shape)
             if shape.listed
-            else MoveWork(30 + 0.5 * pairs, 7.0 * pairs, 2.0 * pairs)
+            else MoveWork(30 + 0.5 * pairs, 40 + 1.5 * pairs, 2.0 * pairs)
         )
 
 

@@ -4,13 +4,10 @@
     beta[t-1, i] = logsumexp_j(beta[t, j] + scores[t, j] - cost(i, j))
 
 Here alpha and beta are logarithms, so nothing underflows. Each row has a constant taken off, so
-nothing grows. Where it is safe, the inner sums are plain products.
+nothing grows. `_log_moves` has the inner sums.
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from trellisd.compiled import (
     Floats,
@@ -18,13 +15,13 @@ from trellisd.compiled import (
     OutFloats,
     OutInts,
     Random,
-    inline,
     kernel,
     routine,
     simd,
     simd_math,
 )
 from trellisd.compiled.simd import LANES
+from trellisd.trellis.forward_backward._log_moves import cross, log_sum
 from trellisd.trellis.forward_backward._scaled import draw
 from trellisd.trellis.kernels.entry import list_offers
 from trellisd.trellis.kernels.forward import (
@@ -36,206 +33,16 @@ from trellisd.trellis.kernels.forward import (
     enter_afresh,
     settle,
 )
-from trellisd.trellis.kernels.line import line_offers
 from trellisd.trellis.kernels.moves import (
-    EDGES,
     INF,
-    LINE,
-    SWITCH,
-    TABLE,
     Moves,
     begins_anew,
     cells_of,
-    cost_of,
     nodes_of,
-    same,
-    slot,
-    weigh,
     width,
 )
-from trellisd.trellis.kernels.nodes import stay_cost
-from trellisd.trellis.kernels.panels import PANEL, panel_row
 from trellisd.trellis.kernels.precision import FAR, has_close_second
 from trellisd.trellis.kernels.rows import copy, fill, first_best, lowest_finite, top_of
-
-_NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
-_TINY = 1e-75  # so one that is below this is redone in logarithms
-_ROWS = 8  # of the factors at a time, so that each is read straight through
-
-
-@routine
-def _log_add(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
-    return high if low - high < -40 or low == -INF else high + math.log1p(math.exp(low - high))
-
-
-@inline
-def _log_add_lanes(a: simd.Vector, b: simd.Vector) -> Any:
-    high = simd.maximum(a, b)
-    gap = simd.minimum(a, b) - simd_math.where_above(high, -INF, high, 0.0)
-    return high + simd_math.log(1.0 + simd_math.exp(gap))
-
-
-@inline
-def _list_back_offers(moves: Moves, t: int, after: Floats, i: int, offers: OutFloats) -> None:
-    """`list_offers` the other way: from every candidate of step `t` back to candidate `i`."""
-    if moves.kind == TABLE:
-        for j in range(0, len(after), LANES):
-            at, none = panel_row(len(after), j - j % PANEL, i) + j % PANEL, simd.splat(-INF)
-            simd.store(
-                offers, j, simd.load(after, j, none) - simd.load_padded(moves.table, at, none)
-            )
-    elif moves.kind == LINE:
-        line_offers(moves, t, after, moves.values[slot(moves, t - 1, i)], offers)
-    else:
-        for j in range(len(after)):
-            offers[j] = after[j] - weigh(moves, cost_of(moves, t, i, j))
-
-
-@routine
-def _log_sum(terms: Floats) -> float:
-    top, mass = top_of(terms), simd.splat(0.0)
-    if top == -INF:
-        return top
-    for i in range(0, len(terms), LANES):
-        gaps = simd.load(terms, i, simd.splat(-INF)) - top
-        if simd.lanes_above(gaps, -50.0):
-            mass = mass + simd_math.exp(gaps)
-    return top + math.log(simd.total(mass))
-
-
-@routine
-def _gather(
-    moves: Moves, t: int, source: Floats, target: int, scratch: OutFloats, backward: bool
-) -> float:
-    """One target's sum, in logarithms."""
-    terms = scratch[: len(source)]
-    if backward:
-        _list_back_offers(moves, t, source, target, terms)
-    else:
-        list_offers(moves, t, source, target, terms)
-    if moves.layers > 1 and (moves.width or not backward):
-        if same(moves, t, target) >= 0:
-            terms[same(moves, t, target)] = -INF
-    elif moves.layers > 1:
-        for j in range(len(terms)):
-            terms[j] = -INF if same(moves, t, j) == target else terms[j]
-    return _log_sum(terms)
-
-
-@inline
-def _spread_dense(
-    moves: Moves, t: int, source: Floats, out: OutFloats, shares: OutFloats, backward: bool
-) -> None:
-    size, top, zero = len(source), top_of(source), simd.splat(0.0)
-    factors = moves.back_factors if backward else moves.factors
-    padded = len(factors) // size
-    sources, listed = simd.raw(shares[padded:].view(np.int64)), 0
-    for i in range(0, size, LANES):
-        part = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
-        simd.store(shares, i, part)
-        found = simd.lanes_above(part, _NEGLIGIBLE)
-        while found:
-            sources[listed] = i + simd.first_lane(found)
-            listed += 1
-            found &= found - 1
-    for first in range(0, listed, _ROWS):
-        for j in range(0, size, LANES):
-            mass = simd.load(out, j, zero) if first else zero
-            for k in range(first, min(first + _ROWS, listed)):
-                row = simd.load_padded(factors, sources[k] * padded + j, zero)
-                mass = mass + simd.raw(shares)[sources[k]] * row
-            simd.store(out, j, mass)
-    for j in range(0, size, LANES):
-        mass = simd.load(out, j, simd.splat(1.0))
-        simd.store(out, j, simd_math.log(simd.maximum(mass, _TINY)) + (top - moves.least))
-        doubtful = simd.lanes_below(mass, _TINY)
-        while doubtful:
-            target = j + simd.first_lane(doubtful)
-            out[target] = _gather(moves, t, source, target, shares, backward)
-            doubtful &= doubtful - 1
-
-
-@inline
-def _spread_switch(
-    moves: Moves, t: int, source: Floats, out: OutFloats, scratch: OutFloats, backward: bool
-) -> None:
-    lead, change, size = first_best(source), weigh(moves, moves.switch_cost), len(source)
-    top, shares, whole = source[lead], scratch[:size], simd.splat(0.0)
-    for i in range(0, size, LANES):
-        share = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
-        simd.store(shares, i, share)
-        whole = whole + share
-    # In place of each share, the sum that reaches the same id. The lead's would cancel.
-    for i in range(0, size, LANES):
-        others = simd.maximum(simd.total(whole) - simd.load(shares, i, whole), 1.0)
-        others = simd_math.log(others) + (top - change)
-        if moves.layers == 1:
-            others = _log_add_lanes(others, simd.load(source, i, others))
-        simd.store(shares, i, others)
-    fill(out, top + math.log(simd.total(whole)) - change)
-    for j in range(width(moves, t)):
-        i = same(moves, t, j)
-        if i >= 0:
-            origin, target = (j, i) if backward else (i, j)
-            if origin == lead:
-                out[target] = _gather(moves, t, source, target, scratch[size:], backward)
-            else:
-                out[target] = shares[origin]
-
-
-@inline
-def _spread_edges(moves: Moves, t: int, source: Floats, out: OutFloats, backward: bool) -> None:
-    fill(out, -INF)
-    for j in range(width(moves, t)):
-        at = slot(moves, t, j)
-        for edge in range(moves.edge_starts[at], moves.edge_starts[at + 1]):
-            i = int(moves.edge_sources[edge])
-            if moves.layers == 1 or same(moves, t, j) != i:
-                origin, target = (j, i) if backward else (i, j)
-                term = source[origin] - moves.weight * moves.costs[edge]
-                out[target] = _log_add(out[target], term)
-
-
-@routine
-def _spread(
-    moves: Moves, t: int, source: Floats, out: OutFloats, scratch: OutFloats, backward: bool
-) -> None:
-    """Sum over the moves between candidates of `t - 1` and `t`; with layers, all but staying."""
-    if top_of(source) == -INF:
-        fill(out, -INF)
-    elif len(moves.factors):
-        _spread_dense(moves, t, source, out, scratch, backward)
-    elif moves.kind == SWITCH:
-        _spread_switch(moves, t, source, out, scratch, backward)
-    elif moves.kind == EDGES:
-        _spread_edges(moves, t, source, out, backward)
-    else:
-        for target in range(len(out)):
-            out[target] = _gather(moves, t, source, target, scratch, backward)
-
-
-@routine
-def _cross(
-    moves: Moves, t: int, source: Floats, out: OutFloats, scratch: OutFloats, backward: bool
-) -> None:
-    """Sum over the moves between the nodes of `t - 1` and `t`."""
-    size, earlier, last = width(moves, t), width(moves, t - 1), moves.layers - 1
-    if last:
-        fill(out, -INF)
-    if backward:
-        _spread(moves, t, source[last * size :], out[:earlier], scratch, backward)
-    else:
-        _spread(moves, t, source[:earlier], out[last * size :], scratch, backward)
-    if not last:
-        return
-    for j in range(size):
-        i, stay = same(moves, t, j), stay_cost(moves, t, j)
-        if stay < INF:
-            for wait in range(moves.layers):
-                a, b = wait * earlier + i, max(wait - 1, 0) * size + j
-                origin, target = (b, a) if backward else (a, b)
-                out[target] = _log_add(out[target], source[origin] - stay)
 
 
 @routine
@@ -245,7 +52,7 @@ def extend_alpha(
     """Fill row `t` of `alpha`. Gives the outcome and the maximum taken off."""
     row = alpha[nodes_of(moves, t)]
     if t and not begins_anew(moves, t):
-        _cross(moves, t, alpha[nodes_of(moves, t - 1)], row, scratch, False)
+        cross(moves, t, alpha[nodes_of(moves, t - 1)], row, scratch, False)
     else:
         enter_afresh(moves, t, row, False)
     outcome, top = settle(scores[cells_of(moves, t)], row, scratch)
@@ -297,7 +104,7 @@ def update_beta(
         if begins_anew(moves, t):
             fill(row, 0.0)
         else:
-            _cross(moves, t, source, row, scratch[nodes:], True)
+            cross(moves, t, source, row, scratch[nodes:], True)
 
         reached, linked, changed = alpha[nodes_of(moves, t - 1)], False, t > known
         for node in range(len(row)):
@@ -360,7 +167,7 @@ def smooth(
         if outcome > HUGE:
             return t, outcome, log_scale
         if t and begins_anew(moves, t):  # no row carries the likelihood of the steps before
-            top += _log_sum(alpha[nodes_of(moves, t - 1)])
+            top += log_sum(alpha[nodes_of(moves, t - 1)])
         log_scale, worst = log_scale + top, max(worst, outcome)
     update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
     if worst >= COMEBACK:

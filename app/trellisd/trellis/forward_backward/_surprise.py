@@ -8,8 +8,12 @@ unlikely for that, and might yet matter, it holds their logarithms, and so has n
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-from trellisd.compiled import Floats, Ints, OutFloats, inline, kernel, routine
+import numpy as np
+
+from trellisd.compiled import Floats, Ints, OutFloats, Sizes, inline, kernel, routine
 from trellisd.compiled.padding import padded, scratch
 from trellisd.compiled.simd import (
     LANES,
@@ -21,6 +25,7 @@ from trellisd.compiled.simd import (
     minimum,
     raw,
     splat,
+    splatter,
     store,
     total,
 )
@@ -39,70 +44,96 @@ from trellisd.trellis.forward_backward._one_vector import (
 )
 from trellisd.trellis.forward_backward.workspace import matrix_into
 from trellisd.trellis.kernels.moves import ANEW, INF
-from trellisd.trellis.kernels.rows import copy, fill, top_of
+from trellisd.trellis.kernels.rows import copy, list_above, top_of
 
 _LOW = 1e-200  # the least probability that a row holds as it is
 _LOG_LOW = math.log(_LOW)
 _ROUNDING = 1e-12  # a surprise this near 0 is 0, so that a missing reading has exactly that
 _BLOCK_CELLS = 1024
+_NARROW = 16  # states, up to which a row stays in registers
 
 
 @inline
-def _find_densities(states: int, scores: Floats, densities: OutFloats, tops: OutFloats) -> None:
-    """Each step's best score, and its densities beside the best."""
-    cells, gaps, best = raw(scores), raw(densities), raw(tops)
+def _find_gaps(states: int, scores: Floats, gaps: OutFloats, tops: OutFloats) -> None:
+    """Each step's best score, and its scores less that."""
+    cells, out, best = raw(scores), raw(gaps), raw(tops)
     for t in range(len(tops)):
         top = cells[t * states]
         for j in range(1, states):
             top = larger(top, cells[t * states + j])
         for j in range(states):
-            gaps[t * states + j] = cells[t * states + j] - top
+            out[t * states + j] = cells[t * states + j] - top
         best[t] = top
+
+
+@routine
+def _find_densities(states: int, scores: Floats, densities: OutFloats, tops: OutFloats) -> None:
+    """Each step's best score, and its densities beside the best."""
+    zero = splat(0.0)
+    if states == 2:  # a constant number of states lets several steps share a vector
+        _find_gaps(2, scores, densities, tops)
+    elif states == 3:
+        _find_gaps(3, scores, densities, tops)
+    elif states == 4:
+        _find_gaps(4, scores, densities, tops)
+    else:
+        for t in range(len(tops)):
+            tops[t] = top = top_of(scores[t * states : (t + 1) * states])
+            for at in range(t * states, (t + 1) * states, LANES):
+                store(densities, at, load(scores, at, zero) - top)
     for at in range(0, len(scores), LANES):
-        part = load_padded(densities, at, splat(0.0))
-        store_padded(densities, at, where_above(part, NEGLIGIBLE_SCORE, exp(part), 0.0))
+        gaps = load_padded(densities, at, zero)
+        store_padded(densities, at, where_above(gaps, NEGLIGIBLE_SCORE, exp(gaps), 0.0))
 
 
-@inline
-def _narrow_steps(
-    lanes: int,
-    states: int,
-    transitions: Floats,
-    into: Ints,
-    low: float,
-    densities: Floats,
-    row: OutFloats,
-    ratios: OutFloats,
-    first: int,
-    last: int,
-) -> int:
-    """Steps on a row of probabilities that fits one vector. Gives the first that needs logs."""
-    zero, used = splat(0.0), (1 << states) - 1
-    alpha = load_padded(row, 0, zero)
-    mass, t = total(alpha), first
-    while t < last and matrix_into(into, t) != ANEW:
-        at = matrix_into(into, t) * states * states
-        own = load_first(densities, t * states, states, zero)
-        even = odd = zero
-        for i in range(lanes):
-            moves = load_first(transitions, at + i * states, states * (i < states), zero) * own
-            if i < 2:
-                even, odd = (even, moves * alpha[i]) if i else (moves * alpha[i], odd)
-            elif i & 1:
-                odd = fma(moves, alpha[i], odd)
-            else:
-                even = fma(moves, alpha[i], even)
-        if lanes_below(even + odd, low) & used:
-            break
-        alpha, before = even + odd, mass
-        mass = total(alpha)
-        raw(ratios)[t] = mass / before
-        if mass < RESCALE_BELOW:
-            alpha = alpha * (1 / mass)
+def _stepper(lanes: int) -> Callable[..., int]:
+    narrow = splatter(lanes)
+
+    @routine
+    def steps(
+        states: int,
+        transitions: Floats,
+        into: Ints,
+        low: float,
+        densities: Floats,
+        row: OutFloats,
+        panel: OutFloats,
+        ratios: OutFloats,
+        first: int,
+        last: int,
+    ) -> int:
+        """Steps on a row of probabilities in one vector. Gives the first that needs logs."""
+        zero, used = narrow(0.0), (1 << states) - 1
+        alpha = load_padded(row, 0, zero)
+        mass, t, held = total(alpha), first, ANEW
+        while t < last and matrix_into(into, t) != ANEW:
+            if matrix_into(into, t) != held:
+                held = matrix_into(into, t)
+                for i in range(lanes):
+                    at, count = (held * states + i) * states, states * (i < states)
+                    store_padded(panel, i * lanes, load_first(transitions, at, count, zero))
+            even = load_padded(panel, 0, zero) * alpha[0]
+            odd = load_padded(panel, lanes, zero) * alpha[1]
+            for i in range(2, lanes, 2):
+                even = fma(load_padded(panel, i * lanes, zero), alpha[i], even)
+                odd = fma(load_padded(panel, (i + 1) * lanes, zero), alpha[i + 1], odd)
+            weighed = (even + odd) * load_padded(densities, t * states, zero)
+            if low and lanes_below(weighed, low) & used:
+                break
+            alpha, before = weighed, mass
             mass = total(alpha)
-        t += 1
-    store_padded(row, 0, alpha)
-    return t
+            raw(ratios)[t] = mass / before
+            if mass < RESCALE_BELOW:
+                alpha = alpha * (1 / mass)
+                mass = total(alpha)
+            t += 1
+        store_padded(row, 0, alpha)
+        return t
+
+    return steps
+
+
+_steps_2, _steps_4, _steps_8, _steps_16 = map(_stepper, (2, 4, 8, _NARROW))
 
 
 @inline
@@ -113,35 +144,46 @@ def _sum(row: Floats) -> float:
     return float(total(mass))
 
 
-@routine
-def _predict(states: int, matrix: Floats, row: Floats, negligible: float, out: OutFloats) -> None:
-    """`row @ matrix`, without the sources at or below `negligible`."""
-    zero = splat(0.0)
-    fill(out, 0.0)
-    for i in range(states):
-        if row[i] > negligible:
-            for j in range(0, states, LANES):
-                moves = load_first(matrix, i * states + j, states - j, zero)
-                store_padded(out, j, fma(moves, row[i], load_padded(out, j, zero)))
+@inline
+def _entering(states: int, matrix: Floats, row: Floats, sources: Sizes, j: int) -> Any:
+    """`row @ matrix` from these sources alone, for a vector of the targets from `j` on."""
+    entering = zero = splat(0.0)
+    for i in sources:
+        entering = fma(load(matrix, i * states + j, zero), raw(row)[i], entering)
+    return entering
 
 
 @routine
 def _wide_step(
-    matrix: Floats, least: float, low: float, densities: Floats, row: OutFloats, spare: OutFloats
+    matrix: Floats,
+    least: float,
+    low: float,
+    scores: Floats,
+    top: float,
+    row: OutFloats,
+    room: OutFloats,
 ) -> float:
     """One step on any row of probabilities. Gives the ratio of its sums, or 0 if it needs logs."""
-    states, before, zero = len(densities), _sum(row), splat(0.0)
-    _predict(states, matrix, row, before * least * 2.0**-54 / states, spare)
+    states, before, masses = len(scores), _sum(row), splat(0.0)
+    negligible, places = least * 2.0**-54 / states, room[len(row) :].view(np.int64)
+    sources = places[: list_above(row, before * negligible, places)]
+    # A state whose density is below `faint` cannot change this step's sum, nor the next one's.
+    faint = NEGLIGIBLE_SCORE if low else math.log(least * negligible)
     for j in range(0, states, LANES):
-        own, used = load(densities, j, zero), (1 << min(states - j, LANES)) - 1
-        alpha = load_padded(spare, j, zero) * own
-        if lanes_below(alpha, low) & used:
+        alpha, gaps = splat(0.0), load(scores, j, splat(-INF)) - top
+        if lanes_above(gaps, faint):
+            alpha = _entering(states, matrix, row, sources, j) * where_above(
+                gaps, faint, exp(gaps), 0.0
+            )
+            masses = masses + alpha
+        if low and lanes_below(alpha, low) & ((1 << min(states - j, LANES)) - 1):
             return 0.0
-        store_padded(spare, j, alpha)
-    mass = _sum(spare)
+        store_padded(room, j, alpha)
+    mass = total(masses)
+    scale = 1 / mass if mass < RESCALE_BELOW else 1.0
     for j in range(0, states, LANES):
-        store_padded(row, j, load_padded(spare, j, zero) * (1 / mass))
-    return mass / before
+        store_padded(row, j, load_padded(room, j, masses) * scale)
+    return float(mass / before)
 
 
 @routine
@@ -176,8 +218,11 @@ def _predict_in_logs(
         _normalise(logs)
     for j in range(0, states, LANES):
         store_padded(shares, j, exp(load(logs, j, splat(-INF))))
-    _predict(states, matrix, shares, 0.0, prior)
-    _take_logs(prior)
+    places = room[2 * len(row) :].view(np.int64)
+    likely = places[: list_above(shares, 0.0, places)]
+    for j in range(0, states, LANES):
+        store_padded(prior, j, _entering(states, matrix, shares, likely, j))
+    _take_logs(prior[:states])
     for j in range(states):
         if prior[j] < _LOG_LOW:
             sources = 0
@@ -212,6 +257,12 @@ def _weigh_in_logs(scores: Floats, logs: OutFloats, low: float) -> float:
     return surprise
 
 
+@inline
+def _spare(size: int) -> int:
+    """The working room for steps on rows of this padded size."""
+    return size * (size if size <= _NARROW else 3)
+
+
 @routine
 def _filter_block(
     initial: Floats,
@@ -226,26 +277,20 @@ def _filter_block(
     out: OutFloats,
 ) -> None:
     states, steps, size = len(initial), len(out), len(row)
-    spare, ratios = room[: 2 * size], room[2 * size : 2 * size + padded(steps)]
+    spare, ratios = room[: _spare(size)], room[_spare(size) :][: padded(steps)]
     densities = room[len(spare) + len(ratios) :]
     # If every move is likely enough, the best state feeds all others, and none is ever missed.
     low, t = 0.0 if least >= LEAST_MOVE else _LOW, 0
-    if states == 2:  # a constant number of states unrolls the loops over them
-        _find_densities(2, scores, densities, out)
-    elif states == 3:
-        _find_densities(3, scores, densities, out)
-    elif states == 4:
-        _find_densities(4, scores, densities, out)
-    else:
+    if states <= _NARROW:
         _find_densities(states, scores, densities, out)
     while t < steps:
-        plain = (started or t > 0) and lanes_above(load_padded(row, 0, splat(0.0)), 0.0) != 0
-        if plain and states == 2:
-            t = _narrow_steps(2, 2, transitions, into, low, densities, row, ratios, t, steps)
-        elif plain and states <= 4:
-            t = _narrow_steps(4, states, transitions, into, low, densities, row, ratios, t, steps)
-        elif plain and states <= LANES:
-            t = _narrow_steps(8, states, transitions, into, low, densities, row, ratios, t, steps)
+        plain = (started or t > 0) and (row[0] > 0 or not low)
+        if plain and states <= _NARROW:
+            given = states, transitions, into, low, densities, row, spare, ratios, t, steps
+            if states <= 4:
+                t = _steps_2(*given) if states <= 2 else _steps_4(*given)
+            else:
+                t = _steps_8(*given) if states <= 8 else _steps_16(*given)
         if t == steps:
             break
         cells, matrix, ratio = slice(t * states, (t + 1) * states), matrix_into(into, t), 0.0
@@ -254,8 +299,9 @@ def _filter_block(
             _take_logs(row[:states])
         else:
             moves = transitions[matrix * states * states :]
-            if states > LANES and (plain or not low):
-                ratio = _wide_step(moves, least, low, densities[cells], row, spare[:size])
+            if states > _NARROW and plain:
+                out[t] = top_of(scores[cells])
+                ratio = _wide_step(moves, least, low, scores[cells], out[t], row, spare)
             if not ratio:
                 _predict_in_logs(states, moves, costs[matrix * states * states :], row, spare)
         if not ratio:
@@ -296,7 +342,7 @@ def filter_steps(
     """
     states, steps = len(initial), len(out)
     size, block = padded(states), min(max(_BLOCK_CELLS // states, 1), steps)
-    memory = scratch(3 * size + padded(block) + block * states)
+    memory = scratch(size + _spare(size) + padded(block) + block * states + _NARROW)
     row, room = memory[:size], memory[size:]
     copy(before, row)
     t, first_kept = 0, steps - len(kept) // states

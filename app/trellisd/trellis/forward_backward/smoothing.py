@@ -13,7 +13,7 @@ from trellisd.compiled import Cube, Floats, Ints, Matrix, OutInts, Random
 from trellisd.trellis.cost import Cost, Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import _logs
 from trellisd.trellis.forward_backward.chain import draw_path, filter_states, filtered, smooth
-from trellisd.trellis.forward_backward.surprise import moves_along, surprise_cost, surprises
+from trellisd.trellis.forward_backward.surprise import surprise_cost, surprises
 from trellisd.trellis.forward_backward.workspace import Workspace
 from trellisd.trellis.kernels.forward import HUGE, OVERFLOW, scratch_size
 from trellisd.trellis.kernels.precision import FAR
@@ -21,7 +21,7 @@ from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.sequence import failure, measure, read_sequence
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.steps import Form, read_some
-from trellisd.trellis.timeline import ONE_TABLE, Timeline, timeline_cost
+from trellisd.trellis.timeline import Timeline, timeline_cost
 from trellisd.trellis.transitions import MatrixCost
 
 _WIDEST_COSTS = 600  # beyond this range, exp(-cost) would underflow
@@ -67,8 +67,6 @@ def estimate_smoothing(settings: Settings, data: Any, form: Form | None = None) 
     extra = [surprise_cost(shape, states)] if settings.surprise else []
     if settings.by_step:
         extra.append(timeline_cost(settings, shape.steps))
-    if settings.model and settings.model.varying:  # the passes lay each table out again
-        extra.append(Cost(20 * shape.steps * states**2, 48 * shape.steps * (states + 2) ** 2))
     return add_up(Shape(shape.steps, states, shape.steps * states), each, reading, passes, *extra)
 
 
@@ -85,14 +83,11 @@ def _as_chain(
     model, transition, weight = settings.model, settings.transition, settings.transition_weight
     if not (model or isinstance(transition, MatrixCost)) or settings.min_duration > 1:
         return None
-    (steps, states), into = scores.shape, ONE_TABLE
-    if model and weight == 1:
-        stack, costs, into = moves_along(model, timeline)
-        if model.varying and ((costs > _WIDEST_COSTS) & (costs < math.inf)).any():
-            return None
-        start, move = (model.initial, 0.0), (stack, 0.0)
-    elif model and model.varying:
+    if model and model.varying:  # laying out a matrix for each step would cost more than logs do
         return None
+    steps, states = scores.shape
+    if model and weight == 1:
+        start, move = (model.initial, 0.0), (model.transitions, 0.0)
     else:
         start = _as_weights(model.initial_costs if model else np.zeros(states), weight)
         move = _as_weights(model.transition_costs if model else transition.costs, weight)
@@ -100,14 +95,7 @@ def _as_chain(
     log_scale = len(firsts) * start[1] + (steps - len(firsts)) * move[1]
     if not (math.isfinite(log_scale) and _are_ordinary(scores, move[0])):
         return None
-    work = Workspace(
-        states,
-        [*firsts, steps],
-        scores=scores,
-        matrices=move[0].size // states**2,
-        matrix_index=into.clip(0),
-        counting=False,
-    )
+    work = Workspace(states, [*firsts, steps], scores=scores, counting=False)
     log_likelihood = filter_states(work, start[0], move[0].ravel()) + log_scale
     if not math.isfinite(log_likelihood):
         return None

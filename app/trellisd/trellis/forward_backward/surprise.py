@@ -31,7 +31,7 @@ class Filter:
         rows, states = self._rows, len(self._initial)
         steps, before = len(scores) // states, rows[-1] if rows else _NO_ROW
         found, kept = np.empty(steps), np.empty(min(steps, uncommitted + 1) * states)
-        moves = moves_along(self._model, timeline)
+        moves = _moves_along(self._model, timeline)
         filter_steps(self._initial, *moves, self._least, scores, before, kept, found)
         rows.extend([kept] if len(kept) == states else kept.reshape(-1, states))
         while len(rows) > uncommitted + 1:
@@ -52,7 +52,7 @@ class Filter:
         )
 
 
-def moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
+def _moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
     """Flat stacks of transition matrices and of their costs, and which leads into each step."""
     if timeline is None or timeline.costs is None:
         into = timeline.into if timeline else ONE_TABLE

@@ -8,6 +8,8 @@ takes K x K time, and most kinds do better. With a switch cost, a candidate is b
 itself or from the best one. A graph tries only its edges. `table` and `line` have the others.
 """
 
+from typing import Any
+
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import load_first, where_above
@@ -165,14 +167,20 @@ def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
 
 
 @inline
+def varying_offers(moves: Moves, at: int, count: int, scores: simd.Vector) -> Any:
+    """`scores` less up to `count` weighted costs from `at` on. A weight of 0 allows no more."""
+    costs = load_first(moves.costs, at, count, simd.splat(INF))
+    return where_above(0.0 - costs, -INF, scores - moves.weight * costs, -INF)
+
+
+@inline
 def _enter_varying(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
     size, table = len(before), table_into(moves, t)
     for j in range(0, size, LANES):
         tops = simd.splat(-INF)
         for i in range(size):
-            costs = load_first(moves.costs, table + i * size + j, size - j, simd.splat(INF))
-            offers = before[i] - moves.weight * costs
-            tops = simd.maximum(tops, where_above(0.0 - costs, -INF, offers, -INF))
+            offers = varying_offers(moves, table + i * size + j, size - j, simd.splat(before[i]))
+            tops = simd.maximum(tops, offers)
         simd.store(entry, j, tops)
 
 
