@@ -58,6 +58,13 @@ def test_an_error_code_that_lasts_takes_no_state(labelled):
 
 
 @both_ways
+def test_a_sensor_that_saturates_when_on_is_no_error_code(labelled):
+    path = (sticky_path(4000, 2, states=4) == 0).astype(int)
+    readings = np.where(path, 65535, fridge(0 * path))
+    assert_array_equal(states(readings, learn(readings, labelled, path)), path)
+
+
+@both_ways
 def test_a_failed_sensor_leaves_the_other_columns_their_say(labelled):
     result = learn(np.column_stack([fridge(PATH), fridge(PATH, 1)]), labelled)
     readings = np.column_stack([np.full(len(OTHER), -999), fridge(OTHER)])

@@ -8,22 +8,34 @@ import math
 import numpy as np
 
 from trellisd.compiled import Floats, Ints, Matrix, OutFloats, OutMatrix, kernel
+from trellisd.compiled.simd import LANES, raw, splat, store
 from trellisd.emissions.learner import Request
+from trellisd.emissions.tables import entries_at, new_table, set_entry
+
+_BLOCK = 128
 
 
 @kernel(allocates=True)
 def add_scores(chances: Floats, readings: Matrix, scores: OutMatrix) -> None:
     states, width = scores.shape[1], readings.shape[1]
-    table = np.zeros((width, 3, states))  # the last row is for a missing value
+    table = new_table(states, 3 * width)  # each feature's last entry is for a missing value
     for state in range(states):
         for at in range(2 * width):
-            table[at >> 1, at & 1, state] = math.log(chances[2 * width * state + at])
-    for step in range(len(scores)):
-        for feature in range(width):
-            value = readings[step, feature]
-            row = (value != 0) + math.isnan(value)
-            for state in range(states):
-                scores[step, state] += table[feature, row, state]
+            set_entry(table, state, at + at // 2, math.log(chances[2 * width * state + at]))
+    added = np.empty(_BLOCK * states)
+    for first in range(0, len(scores), _BLOCK):
+        block = scores[first : first + _BLOCK]
+        for step in range(len(block)):
+            for k in range(0, states, LANES):  # what spills into the next row is then overwritten
+                score = splat(0.0)
+                for feature in range(width):
+                    value = readings[first + step, feature]
+                    entry = 3 * feature + (value != 0) + math.isnan(value)
+                    score = score + entries_at(table, k, entry)
+                store(added, step * states + k, score)
+        cells = raw(block)
+        for at in range(block.size):
+            cells[at] += added[at]
 
 
 @kernel

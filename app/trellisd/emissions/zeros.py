@@ -16,6 +16,7 @@ import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutFloats, OutMatrix, Random, kernel
 from trellisd.compiled.addresses import address_of
+from trellisd.compiled.simd import raw
 from trellisd.compiled.struct import Struct
 from trellisd.data import Series
 from trellisd.emissions import flags
@@ -28,8 +29,14 @@ from trellisd.errors import InvalidRequest, shown
 ZEROS = Parameter("zeros", check=PROBABILITY, required=False)
 
 
-def without_zeros(readings: Matrix) -> Matrix:
-    return np.where(readings == 0, np.nan, readings)
+@kernel(allocates=True)
+def without_zeros(readings: Matrix) -> OutMatrix:
+    """Several times quicker than `np.where`, which stalls on zeros that come at random."""
+    others = np.empty(readings.shape)
+    cells, kept = raw(readings), raw(others)
+    for at in range(readings.size):
+        kept[at] = cells[at] if cells[at] != 0 else math.nan
+    return others
 
 
 def probes(width: int, counts: bool) -> Matrix:

@@ -24,7 +24,7 @@ _MAX_ITERATIONS = 10_000
 _SEARCH_WORK = 6e8  # nanoseconds that default starts may take, if there are more than a few
 _FINISH_WORK = 3e10  # and a finalist's default iterations, if there are more than 1,000
 _FINALISTS = 2
-_FEW_STEPS = 3000  # too few to trust a guess at their states, and quick to search
+_FEW_STEPS = 20_000  # so few are quick to search, in case a guess at their states is poor
 _START_WORK = 3e5  # of making a start, beside its passes
 
 

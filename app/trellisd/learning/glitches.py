@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Floats, Ints
+from trellisd.emissions.scales import LARGEST
 
 LASTING = 3  # steps in a row that show a real event
 _RECURRING = 5  # lone steps at one level that do
@@ -18,7 +19,7 @@ _RECURRING = 5  # lone steps at one level that do
 
 def find_glitches(column: Floats, labels: Ints) -> Any:
     """A mask of the steps. `labels` are their states, with -1 for unknown, or empty."""
-    found, rows = np.zeros(len(column), bool), np.flatnonzero(~np.isnan(column))
+    found, rows = np.abs(column) > LARGEST, np.flatnonzero(np.abs(column) <= LARGEST)
     if len(rows) < 10:
         return found
     values, states = column[rows], labels[rows] if len(labels) else np.full(len(rows), -1)
@@ -61,19 +62,19 @@ def _is_a_level(distances: Floats, core: Floats) -> bool:
 
 
 def _error_codes(values: Floats, states: Ints) -> Any:
-    """Such a code is the same every time, and may well last."""
-    found = np.zeros(len(values), bool)
-    ends = np.unique(values)
+    """Such a code is the same every time, and may well last.
+
+    It is a real level if it is most of a state, or if it is common and nothing else happens, as
+    when a sensor saturates.
+    """
+    found, ends = np.zeros(len(values), bool), np.unique(values)
     for code in filter(_looks_like_a_code, {*ends[:3].tolist(), *ends[-3:].tolist()}):
-        at = values == code
-        others = ends[(ends != code) & (np.abs(ends) < abs(code) * 0.9)]
-        if len(others) < 2:
+        if not len(others := ends[np.abs(ends) < abs(code) * 0.9]):
             continue
-        low, high = np.quantile(others, [0.02, 0.98], method="nearest")
-        own = np.bincount(states[at] + 1, minlength=states.max() + 2) / np.bincount(
-            states + 1
-        ).clip(1)
-        if max(low - code, code - high) > 2 * (high - low) and own.max() < 0.5:
+        at, (low, high) = values == code, np.quantile(others, [0.02, 0.98], method="nearest")
+        shares = np.bincount(states + 1, at) / np.bincount(states + 1).clip(1)
+        real = shares.max() >= 0.5 or (shares[0] > 0.05 and not has_memory(binned(values[~at], 8)))
+        if not real and max(low - code, code - high) > 2 * (high - low):
             found |= at
     return found
 

@@ -53,8 +53,8 @@ def choose_layout(
         last = None
         for rank, components in enumerate((1, *COMPONENTS), 2 + len(blur)):
             now = enter(numbers, rank, components, **blur)
-            if not now or (last and now.errors >= last.errors and now.merit < last.merit):
-                break  # a larger mixture would do no better
+            if not now or (last and _is_hopeless(now, last, results)):
+                break
             last = now
         if min((each.errors for each in results), default=0) < 10:
             break  # there is nothing for a blur to mend
@@ -67,6 +67,12 @@ class _Result(NamedTuple):
     layout: list[Part]
     errors: float
     merit: float
+
+
+def _is_hopeless(now: _Result, last: _Result, results: list[_Result]) -> bool:
+    """Whether to try no larger mixture: this one is behind the last, or far behind another."""
+    rivals = [last, *(each._replace(merit=each.merit - 1) for each in results)]
+    return any(now.errors >= each.errors and now.merit < each.merit for each in rivals)
 
 
 def _together(

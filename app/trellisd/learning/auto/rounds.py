@@ -17,6 +17,7 @@ from trellisd.learning.auto.survey import Survey
 from trellisd.learning.auto.trials import Fitter, Part
 from trellisd.learning.auto.wording import describe
 from trellisd.learning.limits import plan_fit
+from trellisd.learning.progress import Monitor
 from trellisd.learning.readings import Training
 from trellisd.learning.selection import Best, Problem
 
@@ -51,17 +52,17 @@ def fit_automatically(
         else:  # drawn, since the likeliest states would cut off the tails where they overlap
             weights = rough(states) if weights is None else weights
             path = choose(weights, np.arange(len(weights), dtype=np.int32), options.random(5))
-        parts = _choose(trial, survey, problem, path, states)
-        if keys == (keys := [part.key for part in parts]):
+        families = _choose_families(trial, survey, monitor, path, states)
+        if keys == (keys := [states, *(part.key for part in families)]):
             break
-        chosen, guess = parts, partial(_likeliest, rough, weights if number else None)
+        monitor.begin("comparing", 1, states)
+        parts = _merged(survey, choose_layout(trial, survey, families, path, labels.complete))
+        guess = partial(_likeliest, rough, weights if number else None)
         best = _with_tolerance(problem, survey, parts).solve(read(_emission(survey, parts)), guess)
         if not labels.complete:
-            weights, states = (
-                best.search.task.weigh_states(best.runs[0])[1],
-                best.search.task.states,
-            )
-    return best, describe(survey, chosen, list(best.search.task.training.requests.values()))
+            weights = best.search.task.weigh_states(best.runs[0])[1]
+            states = best.search.task.states
+    return best, describe(survey, parts, list(best.search.task.training.requests.values()))
 
 
 def _within_limits(survey: Survey, problem: Problem) -> Problem:
@@ -94,15 +95,16 @@ def _likeliest(rough: Callable[[int], Matrix], latest: Matrix | None, states: in
     return path
 
 
-def _choose(fit: Fitter, survey: Survey, problem: Problem, path: Ints, states: int) -> list[Part]:
-    problem.monitor.begin("choosing", len(survey.columns), states)
+def _choose_families(
+    fit: Fitter, survey: Survey, monitor: Monitor, path: Ints, states: int
+) -> list[Part]:
+    monitor.begin("choosing", len(survey.columns), states)
     parts = []
     for column in survey.columns:
         # With one state, a mixture would stand in for the others.
         parts.append(choose_family(fit, column, path, mixtures=states > 1))
-        problem.monitor.advance(1)
-    problem.monitor.begin("comparing", 1, states)
-    return _merged(survey, choose_layout(fit, survey, parts, path, problem.labels.complete))
+        monitor.advance(1)
+    return parts
 
 
 def _merged(survey: Survey, parts: list[Part]) -> list[Part]:

@@ -74,7 +74,7 @@ def survey(sequences: Any, features: Any, labels: Labels, gaps: Floats | None) -
         brackets.check_order(series, sequences)
     columns = []
     for at, symbols in enumerate(series.columns.symbols):
-        values = np.where(np.isfinite(series.values[:, at]), series.values[:, at], np.nan)
+        values = series.values[:, at].copy()
         if symbols is None:
             values[find_glitches(values, labels.codes)] = np.nan
         columns.append(column := Column(found.name(at) or str(at), values, symbols))
