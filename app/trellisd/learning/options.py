@@ -31,6 +31,7 @@ class Options:
     keep_draws: bool
     max_work: float
     max_memory: float
+    horizon: float = math.inf  # the iterations whose gains count as still to come
 
     def random(self, *purpose: int) -> np.random.Generator:
         """A stream of its own for each job, so that no result depends on which core ran it."""

@@ -106,6 +106,7 @@ class Task:
             counted=self.counted,
             stationary=self.stationary,
             tolerance=default_tolerance if options.tolerance is None else options.tolerance,
+            horizon=options.horizon,
             concentrations=concentrations,
             exposures=exposures,
             chain_size=self.chain.size,

@@ -83,10 +83,10 @@ def _with_tolerance(problem: Problem, survey: Survey, parts: list[Part]) -> Prob
     """EM can creep for long on many readings, and a mixture's last gains change no state."""
     if problem.options.tolerance is not None:
         return problem
-    each = 1e-4 if any(part.type == "gaussian_mixture" for part in parts) else 1e-6
-    return replace(
-        problem, options=replace(problem.options, tolerance=max(each * len(survey.series), 0.01))
-    )
+    mixed = any(part.type == "gaussian_mixture" for part in parts)
+    each, horizon = (1e-4, 20) if mixed else (1e-6, 1000)
+    tolerance = max(each * len(survey.series), 0.01)
+    return replace(problem, options=replace(problem.options, tolerance=tolerance, horizon=horizon))
 
 
 def _likeliest(rough: Callable[[int], Matrix], latest: Matrix | None, states: int) -> Ints:

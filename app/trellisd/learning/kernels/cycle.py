@@ -172,6 +172,7 @@ def _note_progress(run: Run, reached: float, objective: Objective) -> None:
     """A small gain is not enough: on a plateau, the gains still to come add up to far more."""
     gain = abs(reached - run.objective) if run.iterations else np.inf
     to_come = gain / (1 - gain / run.gain) if gain < run.gain else np.inf
+    to_come = min(to_come, gain * objective.horizon)
     settled = max(to_come, run.gain) < objective.tolerance or gain <= 1e-14 * abs(reached)
     run.converged = settled and objective.tolerance > 0
     run.objective, run.gain = reached, gain

@@ -18,6 +18,7 @@ class Objective(Struct):
     counted: bool  # and that leaves nothing hidden
     stationary: bool  # whether Gibbs sampling ties `initial` to the transitions
     tolerance: float
+    horizon: float
     concentrations: Floats  # V: a and b of each prior x^(a-1) exp(-b x), or 0 where there is none
     exposures: Floats
     chain_size: int  # how many of the values are the chain's
