@@ -146,7 +146,6 @@ PER_SECOND = HMM.from_dict(RATES | {"per_second": True})
         (LOG, {"by": "device"}, "No column is named 'device'. The frame has 'pump'"),
         (LOG, {"by": "time"}, "two roles"),
         (LOG, {"by": 1.5}, "by is 1.5"),
-        (LOG, {"one_sequence": True}, "not one sequence"),
         (LOG, {"model": None}, "Give a model"),
         (LOG, {"model": "pump"}, "Use an HMM"),
         (LOG, {"lagg": 1}, "no field 'lagg'"),
@@ -169,3 +168,13 @@ def test_a_refused_step_names_its_sequence_and_row():
     for call in fit_table, evaluate:
         with pytest.raises(InvalidRequest, match=r"whole number.* is row 9 of the frame"):
             call(counts, **ROLES, labels="truth", emission="poisson")
+
+
+@pytest.mark.parametrize("frequency", ["D", "M"])
+def test_pandas_periods_are_times(frequency):
+    periods = pd.period_range("2026-01-01", periods=len(LOG), freq=frequency)
+    by_period, by_date = (
+        decode_table(LOG[["flow"]].assign(time=times), model=TIMED, time="time", surprise=True)
+        for times in (periods, periods.to_timestamp())
+    )
+    assert by_period["surprise"].tolist() == by_date["surprise"].tolist()

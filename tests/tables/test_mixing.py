@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.tables.logs import PLAIN, pump_log
+from tests.tables.logs import PLAIN, TIMED, pump_log
 from trellisd import InvalidRequest, decode_table, fit_table
 
 LOG = pump_log()
@@ -21,6 +21,7 @@ SEVERAL = {
     "written": IN_BLOCKS.assign(time=IN_BLOCKS.time.dt.strftime("%d/%m/%Y %H:%M:%S")),
     "a short second": IN_BLOCKS[:153],
     "in years": NUMBERED.assign(time=SECONDS).rename(columns={"time": "years"}),
+    "a clock of any name": NUMBERED.assign(time=SECONDS).rename(columns={"time": "Laufzeit"}),
 }
 ONE = LOG.assign(flow=(10 * LOG.flow).round(), time=STEPS).drop(columns="pump")
 SINGLE = {
@@ -34,6 +35,9 @@ SINGLE = {
     "newest first": ONE[::-1],
     "shifts": ONE.assign(operator=np.array(["ann", "bo"])[STEPS // 50 % 2]),
     "months": ONE.drop(columns="time").assign(year=STEPS // 12, month=STEPS % 12),
+    "a tank that fills": ONE.drop(columns="time").assign(
+        level=STEPS % 50, mode=np.array(["a", "b"])[STEPS // 130 % 2], row=STEPS
+    ),
     "one device": ONE.assign(time=STEPS // 2, device="a"),
     "days": ONE.assign(
         date=[f"2026-01-{1 + n // 24:02}" for n in STEPS], time=[f"{n % 24}:00" for n in STEPS]
@@ -60,6 +64,27 @@ def test_one_series_is_left_alone(name):
 def test_devices_that_take_turns_are_known_by_their_name():
     with pytest.raises(InvalidRequest, match="by='deviceId'"):
         decode_table(ONE.assign(deviceId=STEPS % 2), model=PLAIN, time="time")
+
+
+def test_two_columns_may_name_a_series_together():
+    site, unit = np.array(["a", "b"])[STEPS % 2], np.array(["x", "y"])[STEPS // 2 % 2]
+    log = ONE.assign(site=site, unit=unit, time=STEPS // 4)
+    for by in None, "site":
+        with pytest.raises(InvalidRequest, match=r"by=\['site', 'unit'\], time='time'"):
+            decode_table(log, model=PLAIN, by=by, time="time")
+        assert len(decode_table(log, model=PLAIN, by=by, time="time", one_sequence=True)) == 600
+    assert len(decode_table(log, model=PLAIN, by=["site", "unit"], time="time")) == 600
+
+
+def test_a_rounded_clock_within_each_sequence_is_left_alone():
+    mode = np.random.default_rng(0).choice(list("abc"), 600)
+    log = ONE.assign(device=STEPS % 2, time=STEPS // 6, mode=mode)
+    assert len(decode_table(log, model=PLAIN, by="device", time="time")) == 600
+
+
+def test_a_timed_model_names_the_devices_before_it_asks_for_times():
+    with pytest.raises(InvalidRequest, match="by='pump', time='time'"):
+        decode_table(LOG, model=TIMED)
 
 
 def test_sequences_out_of_order_ask_for_their_times():

@@ -1,9 +1,11 @@
 import csv
 import io
 
+import pandas as pd
+import polars as pl
 import pytest
 
-from trellisd.tables import as_csv, output_names, read_table
+from trellisd.tables import as_csv, csv_rows, output_names, read_table
 
 
 def written(rows, states):
@@ -37,3 +39,8 @@ def test_an_earlier_result_is_kept_under_another_name():
         "input_state_id": "b",
         "state_id": "c",
     }
+
+
+def test_bytes_and_extension_types_are_written_as_text():
+    months = pl.from_pandas(pd.Series(pd.period_range("1970-02", periods=1, freq="M")))
+    assert csv_rows([[b"\x00\xff"], [b"pump"], months]) == ["00ff,pump,1"]

@@ -15,6 +15,7 @@ from trellisd.tables.layout import Hints
 from trellisd.tables.mixing import (
     check_order,
     find_mixing,
+    find_mixing_within,
     holds_dates,
     named_as_id,
     named_as_time,
@@ -57,9 +58,12 @@ def lay_out(
     ids: list[int] = []
     if not roles.by and (mixed := find_mixing(table, roles, [*columns, *taken])):
         if not roles.one_sequence:
-            refuse_mixing(table, roles, *mixed)
-        ids = [column for column in mixed if column is not None]
+            refuse_mixing(table, roles, mixed)
+        ids = mixed.by if mixed.time is None else [*mixed.by, mixed.time]
     sequences = find_sequences(table, roles, tell)
+    checked = roles.by and not roles.one_sequence
+    if checked and (mixed := find_mixing_within(sequences, [*columns, *taken])):
+        refuse_mixing(table, roles, mixed)
     left_out: dict[str, str] = {}
     if kinds and not names:
         columns, left_out = _choose_columns(sequences, kinds, [*placed, *taken], ids)

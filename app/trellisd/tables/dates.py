@@ -109,6 +109,7 @@ def _from_text(
     text = (table.text(columns[0]) if len(columns) == 1 else cells).str.strip_chars()
     dateless, moments = False, iso_moments(text)
     if moments.has_nulls():
+        text = text.str.replace(r"^\d{4}-\d\d$", "${0}-01")  # a month counts from its first day
         parts = text.str.to_uppercase().str.extract_groups(_SPELLING).struct.unnest()
         if dateless := not parts["date"].count():
             days = pl.repeat("1970-01-01", len(text), eager=True)

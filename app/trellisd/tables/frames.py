@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,15 @@ from trellisd.tables.layout import Hints
 from trellisd.tables.reading import read_file
 from trellisd.tables.table import Table, Tell
 from trellisd.tables.writing import output_names, typed_column
+
+_NOT_CONVERTED = (
+    ImportError,
+    TypeError,
+    ValueError,
+    OverflowError,
+    NotImplementedError,
+    pl.exceptions.PolarsError,
+)
 
 
 class Source:
@@ -89,20 +99,12 @@ class Source:
 
 
 def _in_polars(column: Any) -> pl.Series:
-    """Arrow need not be installed, and a column of mixed objects becomes text."""
+    """Arrow need not be installed, and mixed objects, periods or UUIDs become text."""
     native = column.to_native()
     if isinstance(native, pl.Series) and native.dtype != pl.Object:
         return native
-    try:
-        return pl.Series(column.to_polars())
-    except (
-        ImportError,
-        TypeError,
-        ValueError,
-        OverflowError,
-        NotImplementedError,
-        pl.exceptions.PolarsError,
-    ):
-        missing = column.is_null().to_list()
-        cells = zip(column.to_list(), missing, strict=True)
-        return pl.Series([None if gap else str(cell) for cell, gap in cells], dtype=pl.String)
+    with suppress(*_NOT_CONVERTED):
+        if not (converted := pl.Series(column.to_polars())).dtype.is_extension():
+            return converted
+    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return pl.Series([None if gap else str(cell) for cell, gap in cells], dtype=pl.String)

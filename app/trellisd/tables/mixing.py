@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import combinations
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import polars as pl
@@ -17,12 +18,14 @@ from trellisd.tables.sequences import Roles, Sequences, group_rows
 from trellisd.tables.table import Table, Tell
 
 _THINGS = "device|asset|machine|serial|patient|subject|participant|animal|vehicle|series|sequence"
-_THING = re.compile(rf"({_THINGS})( ?(id|name|no|nr|number))?")
+_NUMBERED = "sensor|unit|node|meter|station|engine|user"  # alone, these may name a reading
+_THING = re.compile(rf"{_THINGS}|({_THINGS}|{_NUMBERED}) ?(id|name|no|nr|number)")
 _ID = re.compile(r"(.* )?(id|uuid|imei)")
 _STAMP = re.compile(
     r"(.* )?(timestamp|datetime)( .*)?|t|ts|date|(unix|epoch) ?(time)?|time( \w{1,7})?"
 )
 _CALENDAR = re.compile(r"(year|month|week|weekday|day|hour|minute|second|step)s?")
+_FIRST_ROWS = 100_000
 
 
 def _words(name: str) -> str:
@@ -42,48 +45,68 @@ def holds_dates(table: Table, column: int) -> bool:
     return table.cells.dtypes[column].is_temporal() or mostly(is_time, table.sample(column))
 
 
-def find_mixing(
-    table: Table, roles: Roles, known: Collection[int]
-) -> tuple[int, int | None] | None:
-    """The column that splits the rows into several series, and that of their times.
+class Mixing(NamedTuple):
+    """The columns that split the rows into several series, and that of their times."""
 
-    The `known` columns have another role.
-    """
+    by: list[int]
+    time: int | None
+
+
+def find_mixing(table: Table, roles: Roles, known: Collection[int]) -> Mixing | None:
+    """In a table with no `by`. The `known` columns have another role."""
     time = table.find(roles.time)
-    free = [at for at, name in enumerate(table.names) if name and at not in (*known, *time)]
+    free = _free(table, [*known, *time])
     clocks = [at for at in free if _may_be_time(table, at)]
-    if not (splits := list(_splits(table, [at for at in free if at not in clocks]))):
+    if not (splits := _splits(table, [at for at in free if at not in clocks])):
         return None
-    for clock in time[:1] or clocks[:3]:
+    for clock in time[:1] or clocks[:3] or _rising(table, free)[:3]:
         if (values := _times_in(table, time or [clock])) is None:
             continue
         if (values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all():
-            break
+            if time or clocks:
+                break
+            continue  # a row number
         ranks = np.unique(values, return_inverse=True)[1]
-        for column, codes in splits:
-            if _untangles(
-                ranks, codes, named_as_id(table.names[column]), table.holds_numbers(column)
-            ):
-                return column, clock
-    for column, codes in splits:  # devices that take turns, though never at the same time
-        turns = np.count_nonzero(codes[1:] != codes[:-1])
-        if _THING.fullmatch(_words(table.names[column])) and turns > codes.max():
-            return column, next(iter(time or clocks), None)
+        for split in _alone_and_in_pairs(splits):
+            if clock not in split.columns and _untangles(ranks, split):
+                return Mixing(split.columns, clock)
+    for split in splits:  # devices that take turns, though never at the same time
+        turns = np.count_nonzero(split.codes[1:] != split.codes[:-1])
+        if _THING.fullmatch(_words(table.names[split.columns[0]])) and turns > split.codes.max():
+            return Mixing(split.columns, next(iter(time or clocks), None))
     return None
 
 
-def refuse_mixing(table: Table, roles: Roles, by: int, time: int | None) -> None:
-    options = [table.option("by", table.names[by])]
-    options += [] if time is None else [table.option("time", table.names[time])]
-    mend = (
-        "Stream each alone"
-        if roles.streamed
-        else f"Give {(', ' if table.in_python else ' ').join(options)}"
-    )
+def find_mixing_within(sequences: Sequences, known: Collection[int]) -> Mixing | None:
+    """Where `by` is not enough: times still repeat all along, and never beside a further id."""
+    if sequences.times is None or len(values := sequences.times.values) < 2:
+        return None
+    repeats = (values[1:] == values[:-1]) & sequences.inside()
+    if np.count_nonzero(repeats) < max(len(values) / 3, 10):
+        return None
+    table, ranks = sequences.table, np.cumsum(np.insert(~repeats, 0, False))
+    free = _free(table, [*known, *sequences.by, *sequences.time])
+    for split in _splits(table, [at for at in free if not _may_be_time(table, at)]):
+        codes = split.codes[sequences.rows(slice(None))]
+        if not split.numeric and _untangles(ranks, split._replace(codes=codes, named=False)):
+            return Mixing([*sequences.by, *split.columns], sequences.time[0])
+    return None
+
+
+def refuse_mixing(table: Table, roles: Roles, mixing: Mixing) -> NoReturn:
+    by = [table.names[column] for column in mixing.by]
+    time = [] if mixing.time is None else list(roles.time) or [table.names[mixing.time]]
+    options = [
+        table.option(role, names if names[1:] else names[0])
+        for role, names in (("by", by), ("time", time))
+        if names
+    ]
+    mend = f"Give {(', ' if table.in_python else ' ').join(options)}"
+    tell = "columns {} tell" if by[1:] else "column {} tells"
     raise InvalidRequest(
-        f"The rows hold several series, which the column {shown(table.names[by])} tells apart. "
-        f"{mend}. If they really are one "
-        f"sequence, give {table.option('one_sequence')}."
+        f"The rows hold several series, which the {tell.format(' and '.join(map(shown, by)))} "
+        f"apart. {'Stream each alone' if roles.streamed else mend}. If they really are one "
+        f"sequence{' each' * bool(roles.by)}, give {table.option('one_sequence')}."
     )
 
 
@@ -124,9 +147,33 @@ def _times_in(table: Table, columns: Sequence[int]) -> NDArray[np.float64] | Non
     return None
 
 
-def _splits(table: Table, columns: Sequence[int]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """The columns that could be ids, likeliest first, each with its rows' codes."""
+def _free(table: Table, taken: Collection[int]) -> list[int]:
+    return [at for at, name in enumerate(table.names) if name and at not in taken]
+
+
+def _rising(table: Table, columns: Sequence[int]) -> list[int]:
+    """Those that may be clocks under any name, since they rise far more often than they fall."""
     found = []
+    for column in filter(table.holds_numbers, columns):
+        with np.errstate(invalid="ignore"):
+            moves = np.diff(table[:_FIRST_ROWS].numbers([column], any_text=True)[:, 0])
+        if (rises := int((moves > 0).sum())) >= 10 * max(int((moves < 0).sum()), 1):
+            found.append((-rises, column))
+    return [column for _, column in sorted(found)]
+
+
+class _Split(NamedTuple):
+    """Columns that could be ids, and the group of each row."""
+
+    columns: list[int]
+    codes: NDArray[Any]
+    named: bool  # as an id
+    numeric: bool  # and not so named
+
+
+def _splits(table: Table, columns: Sequence[int]) -> list[_Split]:
+    """The likeliest first."""
+    found, splits = [], []
     for column in columns:
         numeric = table.holds_numbers(column)
         if numeric and not all(re.fullmatch(r"\s*\d+(\.0)?\s*", c) for c in table.sample(column)):
@@ -134,18 +181,30 @@ def _splits(table: Table, columns: Sequence[int]) -> Iterator[tuple[int, NDArray
         cells: pl.Series = table.cells.to_series(column)
         if not cells.dtype.is_nested() and 2 <= (count := cells.n_unique()) <= len(table) / 2:
             found.append((not named_as_id(table.names[column]), numeric, count, column))
-    for *_, column in sorted(found)[:8]:
+    for unnamed, numeric, _, column in sorted(found)[:8]:
         ids, codes = table.codes(column, missing=("",))
         if len(ids) > 1:
-            yield column, np.maximum(codes, 0)
+            splits.append(_Split([column], np.maximum(codes, 0), not unnamed, numeric and unnamed))
+    return splits
 
 
-def _untangles(ranks: NDArray[Any], codes: NDArray[Any], named: bool, numeric: bool) -> bool:
+def _alone_and_in_pairs(splits: Sequence[_Split]) -> Iterator[_Split]:
+    """A site and a unit may name a series only together."""
+    yield from splits
+    for one, other in combinations([split for split in splits if not split.numeric][:3], 2):
+        both = one.codes.astype(np.int64) * (other.codes.max() + 1) + other.codes
+        codes = np.unique(both, return_inverse=True)[1]
+        if 20 * codes.max() < len(codes):  # or chance would do it
+            yield _Split(one.columns + other.columns, codes, False, False)
+
+
+def _untangles(ranks: NDArray[Any], split: _Split) -> bool:
     """Whether times that go back or repeat stop doing so within each group of rows.
 
     A reading with many values does that by chance, so a number needs more evidence than a word,
-    and a word more than a column that is `named` as an id.
+    and a word more than a column that is named as an id.
     """
+    _, codes, named, numeric = split
     rows, (order, bounds) = len(ranks), group_rows(codes)
     groups, order = len(bounds) - 1, np.arange(len(ranks)) if order is None else order
     keys = codes.astype(np.int64) * rows + ranks

@@ -46,8 +46,6 @@ class Roles:
         by, time = read_names(by, "by"), read_names(time, "time")
         if len(time) > 2:
             raise InvalidRequest("time names one column, or one of dates and one of times of day.")
-        if by and one_sequence:
-            raise InvalidRequest("by splits the table, so it is not one sequence. Leave one out.")
         if not time and (timezone or time_unit or date_order):
             raise InvalidRequest(
                 "A timezone, time unit or date order needs a column named as time."

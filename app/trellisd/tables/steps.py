@@ -48,16 +48,16 @@ class StepReader:
 
     def pick_columns(self, table: Table, taken: Sequence[int] = ()) -> Sequences:
         """Settle which columns are read, and sort the table's rows into sequences."""
-        if self._model.get("transition_rates") is not None and not self.roles.time:
-            raise InvalidRequest(
-                "The model's moves depend on the time between steps. Name the column of times "
-                f"with {table.option('time', 'COLUMN')}. {table.listing()}"
-            )
         first, covariates = _kind_read_by(self._parts[0]), table.find(self._covariates)
         kinds: Any = {"symbol": "symbols", "flag": "numbers and flags"}.get(first, "numbers")
         sequences, self.columns, _ = lay_out(
             table, self.roles, self.hints.names, kinds, [*taken, *covariates], self._tell
         )
+        if self._model.get("transition_rates") is not None and not self.roles.time:
+            raise InvalidRequest(
+                "The model's moves depend on the time between steps. Name the column of times "
+                f"with {table.option('time', 'COLUMN')}. {table.listing()}"
+            )
         names = [table.names[column] for column in self.columns]
         if self.form == "scores" and table.headed and not self._model:
             self.settings.setdefault("states", names)

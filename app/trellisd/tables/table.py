@@ -306,7 +306,11 @@ def iso_moments(text: pl.Series) -> pl.Series:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """A column of any type as text, with "" for an empty cell."""
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+    cells = cells.ext.storage() if cells.dtype.is_extension() else cells
+    if cells.dtype == pl.Binary:  # a UUID, or text from a writer that did not mark it so
+        digits = cells.bin.encode("hex")
+        cells = cells if digits.str.contains("^([2-7].)*$").all() else digits
+    elif cells.dtype.is_nested() or cells.dtype == pl.Duration:
         cells = pl.Series([None if cell is None else str(cell) for cell in cells.to_list()])
     elif cells.dtype in (pl.Date, pl.Datetime):  # Polars cannot write a database's "infinity"
         cells = pl.select(pl.when(cells.dt.year().is_not_null()).then(cells)).to_series()
