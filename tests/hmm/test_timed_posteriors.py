@@ -86,5 +86,5 @@ def test_the_server_forecasts_the_same_and_counts_the_work(server):
         found = client.posterior([1.0, 2.0], model=TIMED, times=times[:2], forecast_times=times[2:])
         np.testing.assert_allclose(found.forecast.states, wanted.states)
         large = HMM(None, transition_rates=np.ones((256, 256)))
-        with pytest.raises(TooLarge):
-            client.posterior(np.zeros((1, 256)), model=large, times=[0], forecast_times=range(3500))
+        with pytest.raises(TooLarge, match="MAX_WORK_SECONDS"):
+            client.posterior([[0] * 256], model=large, times=[0], forecast_times=range(10_000))

@@ -8,7 +8,9 @@ import pytest
 
 from tests.servers import running_server
 from tests.service.talk import SWITCH, WEATHER, cap, client, packed, socket, stream
-from trellisd.service.admission.limits import MIB
+from trellisd import HMM
+from trellisd.service.admission.limits import MIB, QUICK_WORK
+from trellisd.trellis import Settings, estimate
 
 LIMITS = {
     "max_job_bytes": 48 * MIB,
@@ -18,6 +20,7 @@ LIMITS = {
 }
 PLANE = {"type": "distance", "metric": "euclidean"}
 POINTS = [{"id": i, "value": [i % 17, i // 17]} for i in range(600)]
+TIMED = {"transition_rates": np.ones((40, 40)).tolist()}
 STATES = list(range(200))
 LEVELS = {"sequences": [list(range(500))], "emission": "gaussian", "states": 3}
 
@@ -28,6 +31,14 @@ def tight():
     with running_server(env) as server, client(server) as server.http:
         cap(server, 256 * MIB, 120)  # threads and BLAS reserve over half of this
         yield server
+
+
+def uneven(steps):
+    return np.random.default_rng(0).random(steps).cumsum().tolist()
+
+
+def timed_steps(steps):
+    return {"scores": [None] * steps, "times": uneven(steps)}
 
 
 def first_refusal(attempt):
@@ -58,11 +69,13 @@ def first_refusal(attempt):
             "decode",
             lambda n: {"states": POINTS, "scores": [None] * n, "transition": PLANE},
         ),
+        ("MAX_WORK_SECONDS", "decode", lambda n: {"model": TIMED} | timed_steps(n)),
+        ("MAX_WORK_SECONDS", "sample", lambda n: {"model": TIMED, "times": uneven(n)}),
         ("MAX_WORK_SECONDS", "tune", lambda n: {"scores": [[0, 1]] * 999, "lags": list(range(n))}),
         ("the limit is 0.2 s", "fit", lambda n: LEVELS | {"restarts": n, "max_iterations": 20}),
         ("the limit is 0.2 s", "fit", lambda n: LEVELS | {"method": "bayes", "draws": 25 * n}),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_call(tight, limit, call, body):
     def attempt(n):
@@ -106,6 +119,12 @@ def test_a_message(tight, limit, settings, steps):
         return reply.get("detail")
 
     assert limit in first_refusal(attempt)
+
+
+def test_gaps_that_may_need_logarithms_count_as_the_worst_case():
+    """It keeps such steps off the event loop, and refuses no one whose gaps are ordinary."""
+    cost = estimate(Settings(model=HMM.from_dict(TIMED)), [None] * 20, "scores", uneven(20))
+    assert cost.work < 2 * QUICK_WORK < cost.worst_work / 50
 
 
 def test_confidence_is_refused_for_the_work_that_its_evidence_really_needs(tight):

@@ -159,6 +159,12 @@ def test_lag_times_states(tight):
         assert opened.ask("step", candidates=candidates)["code"] == "too_large"
 
 
+def test_the_window_of_a_timed_model_holds_a_table_for_each_step(tight):
+    model = {"transition_rates": [[0, 1], [1, 0]]}
+    with stream(tight, lag=25, model=model), socket(tight) as opened:
+        assert "MAX_WINDOW_CELLS" in opened.ask("start", lag=26, model=model)["detail"]
+
+
 def test_open_streams(tight):
     wait_for(lambda: metric(tight.http, "streams_open") == 0)
     with ExitStack() as stack:

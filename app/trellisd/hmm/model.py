@@ -153,6 +153,11 @@ class HMM(Immutable):
         """Rough nanoseconds for one step of `step_costs`."""
         return self._moves.work
 
+    @property
+    def far_work(self) -> float:
+        """What a step adds to that if its gap is so long that a stay underflows."""
+        return self._moves.far_work
+
     def step_transitions(self, gaps: Any = None, covariates: Any = None) -> Cube:
         """The K x K transitions into each step, from its gap, its row of covariates, or both."""
         return self._moves.transitions(gaps, covariates)

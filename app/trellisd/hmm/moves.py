@@ -21,8 +21,8 @@ class Moves:
         self.logs = logs_of(weights).ravel()
         self.effects = np.empty(0) if effects is None else effects.ravel()
         self.width = len(self.effects) // len(self.logs)
-        # A long gap may have to be squared in logarithms, which is allowed for at every step.
-        self.work = step_work(self.states, self.width, timed) + 10 * self.states**3 * timed
+        self.work = step_work(self.states, self.width, timed)
+        self.far_work = 200.0 * self.states**3 * timed  # some 30 squarings in logarithms
         self.nbytes = self.logs.nbytes + self.effects.nbytes
 
     def transitions(self, gaps: Any, covariates: Any) -> Cube:

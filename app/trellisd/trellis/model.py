@@ -63,6 +63,10 @@ class Model(Protocol):
     def step_work(self) -> float:
         """Rough nanoseconds for one step of `step_costs`."""
 
+    @property
+    def far_work(self) -> float:
+        """What a step adds to that if its gap is so long that a stay underflows."""
+
     def step_costs(self, gaps: Any = None, covariates: Any = None) -> NDArray[np.float64]:
         """Steps x K x K, the same bits however steps are cut into calls."""
 

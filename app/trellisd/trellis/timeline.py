@@ -74,14 +74,13 @@ def _tabulate(
 def timeline_cost(settings: Settings, steps: int, held: int = 0) -> Cost:
     """Of reading times, and of working out each step's table."""
     work, memory, model = 30_000.0 + 600 * steps, 150 * steps + 200 * held, settings.model
-    if model and model.varying:
-        table = 8 * len(model.states) ** 2
-        window = 0 if settings.lag is None else 2 * held + steps + 6
-        work += steps * model.step_work
-        memory += table * ((1 + settings.surprise) * steps + window) + 40 * len(
-            model.covariates
-        ) * (steps + held)
-    return Cost(work, memory)
+    if not (model and model.varying):
+        return Cost(work, memory)
+    window = 0 if settings.lag is None else 2 * held + steps + 6
+    memory += 8 * len(model.states) ** 2 * ((1 + settings.surprise) * steps + window)
+    memory += 40 * len(model.covariates) * (steps + held)
+    preparing = 3 if steps and model.timed else 0  # steps' worth, for the squarings that they share
+    return Cost(work + (steps + preparing) * model.step_work, memory, steps * model.far_work)
 
 
 class Trail:

@@ -93,7 +93,7 @@ _WORDS = {
         "The message's estimated work in CPU seconds",
         "Send fewer steps at a time, use fewer states",
     ),
-    "max_window_cells": ("Lag x states", "Use a shorter lag"),
+    "max_window_cells": ("Lag x states (squared, if moves vary by step)", "Use a shorter lag"),
     "max_stream_bytes": ("The stream's memory in bytes", "Use a shorter lag or fewer states"),
 }
 _STREAM_LIMITS = [

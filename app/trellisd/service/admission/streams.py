@@ -130,7 +130,9 @@ class Admission:
 
     def _check_states(self, states: int) -> None:
         self._limits.check("max_states", states)
-        self._limits.check("max_window_cells", (self._settings.lag or 0) * states)
+        model = self._settings.model
+        cells = states**2 if model and model.varying else states  # each step keeps its own moves
+        self._limits.check("max_window_cells", (self._settings.lag or 0) * cells)
         self._limits.check("max_resume_bytes", self._resume_bytes(states))
 
     def _resume_bytes(self, states: int, listing: int = 0) -> int:
