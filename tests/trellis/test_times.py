@@ -285,6 +285,21 @@ def test_what_cannot_apply_is_refused():
         FixedLagDecoder(1, segments=True)
 
 
+@pytest.mark.parametrize("first", ["1970-01-13T03:16:15", "2027-01-04T08:00:00"])
+def test_dates_give_the_same_bits_pushed_one_at_a_time(first):
+    model, readings, times, *_ = example(0, 3, 50)
+    dates = (np.datetime64(first) + (np.array(times) * 1e6).astype("m8[us]")).astype(str).tolist()
+    replies = run(readings, {}, {"model": model, "lag": 2}, dates)
+    assert records_of(replies) == decode_path(readings, model=model, lag=2, times=dates).steps
+
+
+def test_a_number_after_dates_is_refused_as_such():
+    decoder = FixedLagDecoder(0)
+    decoder.push([0, 1], time="2027-01-04T08:00:00")
+    with pytest.raises(InvalidRequest, match="began with dates"):
+        decoder.push([0, 1], time=5)
+
+
 @pytest.mark.parametrize("resumed", [False, True])
 def test_a_refused_time_changes_nothing(resumed):
     decoder = FixedLagDecoder(0, max_gap=3)

@@ -139,6 +139,8 @@ def _read_plain(data: Any, columns: Columns) -> Floats | None:
         return None
     if width == 1 and type(data[0]) in SCALARS:
         (codes,) = columns.codes
+        if codes is None and len(data) == 1 and type(data[0]) is float:  # a stream's usual message
+            return np.array(data)
         return plain_numbers(data) if codes is None else plain_symbols(data, codes)
     cells = _flatten_regular(data, columns) if columns.numeric else None
     return None if cells is None else plain_numbers(cells)

@@ -19,6 +19,8 @@ lazy from trellisd.data.frames import open_times  # Narwhals is slow to import
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIX_SECONDS = 6.3e8, 4.2e9  # from 1990 to 2103
+_LARGEST = 1e300  # of a time, so that gaps are finite
+_COARSE = 2**20  # seconds, past which a float is too coarse for nanoseconds
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = datetime.fromisoformat("1970-01-01T00:00Z")
 _ISO_START = re.compile(r"\d{4}-|\d{8}T")  # Python would read some plain numbers as dates
@@ -81,19 +83,24 @@ class Times:
         """The unit in which plain numbers would all be Unix times of our own age."""
         if self.converted or not len(self):
             return None
-        (first, last), least, greatest = _UNIX_SECONDS, self.values.min(), self.values.max()
+        (first, last), values = _UNIX_SECONDS, self.values
+        least, greatest = [values.item()] * 2 if len(values) == 1 else (values.min(), values.max())
         fitting = (u for u, n in PER_SECOND.items() if first * n <= least <= greatest < last * n)
         return next(fitting, None)
 
     def gaps(self, after: float | None = None) -> Floats:
         """The time from the step before to each step. The first counts from `after`, or is 0."""
-        values, gaps = self.values, np.zeros(len(self))
+        values = self.values
+        if len(values) == 1 and after is not None:  # a stream's usual message: the same, sooner
+            gap, rounds = values.item() - after, self.converted and abs(values.item()) > _COARSE
+            return np.array([round(gap * 1e6, 0) / 1e6 if rounds else gap])
+        gaps = np.zeros(len(values))
         np.subtract(values[1:], values[:-1], out=gaps[1:])
         if after is not None:
             gaps[:1] = values[:1] - after
         if self.converted:
             # A float holds a date to a quarter of a microsecond, so rounding gives the true gap.
-            np.copyto(gaps, np.rint(gaps * 1e6) / 1e6, where=np.abs(values) > 2**20)
+            np.copyto(gaps, np.rint(gaps * 1e6) / 1e6, where=np.abs(values) > _COARSE)
         return gaps
 
     def check_unit(self, per_second: bool | None) -> None:
@@ -179,6 +186,9 @@ def parse_times(
 ) -> Times:
     """Times in any order. Only an hour that the clock's zone repeats is told by its place."""
     given, cells, zoned = _open(given)
+    lone = cells[0] if len(cells) == 1 and clock is UTC else None
+    if type(lone) in (int, float) and abs(cells[0]) < _LARGEST:  # a stream's usual message
+        return Times(np.array(cells, np.float64), given)
     local: Any = False  # which times have no offset
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
         values, converted = native_seconds(cells), True
@@ -187,7 +197,7 @@ def parse_times(
         values, converted = _number_seconds(cells, clock), clock.time_unit is not None
     else:
         values, local, converted = _read_cells(cells, clock, first_step)
-    if not (usable := np.abs(values) < 1e300).all():
+    if not (usable := np.abs(values) < _LARGEST).all():
         at = int(usable.argmin())
         _refuse_time(None if isinstance(cells, np.ndarray) else cells[at], first_step + at)
     if clock.timezone is not None and np.any(local):

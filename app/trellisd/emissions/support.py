@@ -45,7 +45,11 @@ class Support(NamedTuple):
 
     def first_outside(self, values: Matrix) -> int:
         """Its place in the flattened array, or -1. Whatever has a code is a symbol."""
-        return -1 if self.symbolic else _first_outside(values, self.least, self.most, self.whole)
+        if self.symbolic:
+            return -1
+        if values.size == 1 and not self.whole and self.least < values.item() < self.most:
+            return -1  # a stream's usual step, for which calling a kernel would cost more
+        return _first_outside(values, self.least, self.most, self.whole)
 
 
 NUMBERS = Support("a reading cannot be infinite; send null for a missing value")

@@ -16,6 +16,7 @@ from trellisd.trellis.timeline import Timeline, Trail, read_timeline
 from trellisd.wire.steps import Form as Form
 
 _FLOAT, FLOAT64 = frozenset([float]), np.dtype(np.float64)
+_PLAIN = list, np.ndarray  # told from a frame sooner than by `is_table`
 
 
 def guess_form(settings: Settings, data: Any) -> Form:
@@ -40,7 +41,7 @@ def read_steps(
     `trail` tell of any steps before. With no steps at all, nothing else is checked.
     """
     form, covariates = form or guess_form(settings, data), None
-    named = type(data) is not list and is_table(data)
+    named = type(data) not in _PLAIN and is_table(data)
     if times is None and type(data) is Series:
         times = data.times
     if not named and not len(data := as_steps(data)):
@@ -58,8 +59,7 @@ def read_steps(
         return form, data, times
     if not len(data):
         return form, data, None
-    after = trail.last_time if trail else None
-    return form, data, read_timeline(settings, len(data), times, covariates, first_step, after)
+    return form, data, read_timeline(settings, len(data), times, covariates, first_step, trail)
 
 
 def _read_scored(

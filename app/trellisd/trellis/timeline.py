@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix
-from trellisd.data import Times, read_times
+from trellisd.data.times import Times, parse_times, read_times
 from trellisd.errors import InvalidRequest
 from trellisd.trellis.cost import Cost
 from trellisd.trellis.kernels.moves import ANEW
@@ -36,11 +36,14 @@ def read_timeline(
     times: Any,
     covariates: Matrix | None,
     first_step: int = 0,
-    after: float | None = None,
+    trail: Trail | None = None,
 ) -> Timeline:
-    """`after` is the time of the step before these."""
-    model, max_gap = settings.model, settings.max_gap
+    """`trail` tells of any steps before these."""
+    model, max_gap, after = settings.model, settings.max_gap, None
     if times is not None:
+        times = times if type(times) is Times else parse_times(times, first_step=first_step)
+        if trail and trail.dated == times.converted:  # otherwise the trail will refuse them
+            after = trail.last_time
         times = read_times(times, steps, first_step=first_step, after=after)
     elif max_gap is not None:
         raise InvalidRequest("max_gap needs times. Give one for each step, or leave max_gap out.")
