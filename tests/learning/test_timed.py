@@ -1,5 +1,7 @@
 """Fits with times and covariates, beside SciPy's optimiser on a plain likelihood and beside R."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from scipy.special import logsumexp
 
 from tests.hmm.timed_models import log_alpha, move, random_model
 from tests.public_data import CAV, CAV_MISREAD, SPEED, read_cav
+from trellisd import decode_path
 from trellisd.client import Client
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.hmm import HMM
@@ -295,6 +298,25 @@ def test_the_work_of_the_exponentials_counts_against_the_limit():
         fit(labels=labels, times=times, max_work=1e9)
 
 
+@pytest.mark.parametrize("covariates", [None, ["z"]])
+def test_under_auto_a_glitch_beside_any_gap_changes_no_state(covariates):
+    random = np.random.default_rng(0)
+    levels = {"type": "gaussian", "means": [20, 30], "variances": [1, 1]}
+    truth = HMM.from_dict({"transition_rates": [[0, 0.01], [0.015, 0]], "emission": levels})
+    times = random.lognormal(0, 2, 2000).cumsum()
+    x = truth.sample(times=times, seed=0).observations[:, 0]
+    x[::500] = 65535
+    frame = pl.DataFrame({"x": x} | ({"z": random.normal(size=2000)} if covariates else {}))
+    model = fit([frame], times=[times], covariates=covariates, states=2).model
+    assert model.emission.expected()[:, 0] == pytest.approx([20, 30], abs=0.2)
+    gaps = [(1e-6, 1e-6), (10, 10), (1, TEN_YEARS), (TEN_YEARS, 1)]
+    for state, glitch, (before, after) in product([0, 1], [-999, 0, 65535], gaps):
+        rows = [{"x": glitch if t == 2 else 20 + 10 * state, "z": 0} for t in range(5)]
+        times = np.cumsum([0, 1, before, after, 1])
+        for lag in None, 1:
+            assert set(decode_path(rows, model=model, times=times, lag=lag).indices) == {state}
+
+
 def test_the_server_fits_the_same_model(server):
     truth = random_model(np.random.default_rng(10), 2, covariates=1)
     seconds, _, _, frame = drawn(truth, 300)
@@ -305,6 +327,14 @@ def test_the_server_fits_the_same_model(server):
     with Client(server.url) as client:
         for rows in frame, frame.to_dicts():
             assert client.fit([rows], times=[times], **settings).model == wanted.to_dict()
+
+
+def test_restarts_from_a_timed_start_keep_its_zeros_and_what_is_fixed(data_dir):
+    states, years = read_cav(data_dir)
+    result = fit(states, times=years, start=CAV_MISREAD, fixed=["initial"], restarts=3)
+    assert result.log_likelihood == pytest.approx(-1986.9966, abs=0.01)
+    assert result.model.initial.tolist() == CAV_MISREAD["initial"]
+    assert np.array_equal(result.model.weights > 0, np.array(CAV_MISREAD["transition_rates"]) > 0)
 
 
 @pytest.mark.parametrize("smoothing", [0, None])
