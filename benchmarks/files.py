@@ -74,9 +74,11 @@ def rows() -> Iterator[Row]:
         seconds = trellisd("--help", runs=5)
         yield Row("`--help`", duration(seconds), "0.3 s", seconds / 0.3, 1, at_most=True)
         trellisd("fit small.csv --labels truth")  # compiles, if nothing has yet
-        seconds = trellisd("fit large.csv --labels truth -o model.json")
-        assert json.loads((folder / "model.json").read_text())["emission"]["features"] == [*"abcd"]
+        seconds = trellisd("fit large.csv --labels truth")
         yield Row(f"`fit --labels`, {ROWS:,} rows of 6 columns", duration(seconds))
+        seconds = trellisd("fit large.csv --labels truth --emission gaussian -o model.json")
+        assert json.loads((folder / "model.json").read_text())["emission"]["features"] == [*"abcd"]
+        yield Row("The same with `--emission gaussian`", duration(seconds))
 
         for file, count, runs in (("small", 1000, 3), ("tenth", ROWS // 10, 2), ("large", ROWS, 1)):
             theirs, expected = python("-c", PEER, f"{file}.csv", runs=runs), states()

@@ -75,16 +75,23 @@ def test_every_command_reads_the_features_in_the_models_own_order(run, plant, se
 
 def test_odd_readings_are_no_error_under_auto(run, plant, server):
     assert run("fit plant.csv --labels truth -o model.json").code == 0
-    rows = ["open,TRUE,9,false", "ajar,1,-4,2", "open,unavailable,12,0", "open,True,8,0"]
+    rows = ["open,TRUE,9,false", "ajar,1,-4,2", "open,unavailable,12,0", "open,True,inf,0"]
     Path("new.csv").write_text("\n".join(["door,fan,flow,lamp", *rows]))
     options = "new.csv --model model.json --lag 3 --surprise"
     decoded = run(f"decode {options}")
     assert "Line 3, column 'door': 'ajar' is not a symbol" in decoded.err
-    readings = [["open", 1, 9, 0], [None, 1, -4, 2], ["open", None, 12, 0], ["open", 1, 8, 0]]
+    readings = [["open", 1, 9, 0], [None, 1, -4, 2], ["open", None, 12, 0], ["open", 1, np.inf, 0]]
     model = HMM.from_dict(json.loads(Path("model.json").read_text()))
     expected = decode_path(readings, model=model, surprise=True).surprises
     np.testing.assert_allclose(np.array(decoded.column("surprise"), float), expected)
     assert run(f"stream {options} --url {server.url}").out == decoded.out
+
+
+def test_an_infinity_is_a_wild_reading_unless_a_bare_family_is_named(run, plant):
+    plant.with_columns(plant["flow"].scatter(7, np.inf)).write_csv("a.csv")
+    assert run("fit a.csv --labels truth").code == 0
+    assert run("fit a.csv --labels truth --emission flow=gamma --outliers").code == 0
+    assert "Line 9, column 'flow'" in run("fit a.csv --labels truth --emission flow=gamma").err
 
 
 def test_a_named_family_refuses_what_it_cannot_take_by_line_and_column(run, plant, server):

@@ -8,6 +8,7 @@ from tests.servers import free_port
 
 FILES = {
     "typo.csv": "sound,light\n40,300\n\n4o,310\n",
+    "bare.json": '{"transitions": [[1]], "emission": {"type": "poisson", "rates": [[1, 1]]}}',
     "infinite.csv": "sound,light\n40,300\n\ninf,310\n",
     "years.csv": "year,count\n2001,5\n2002,3\n2003,8\n",
     "cases.csv": "v,room\n1,busy\n2,Busy\n",
@@ -41,7 +42,7 @@ FILES = {
         ("decode office.csv --transition switch", 2, "switch:2"),
         ("decode years.csv --model model.json", 2, "No column is named 'sound'"),
         ("decode typo.csv --model model.json", 2, "Line 4, column 'sound': '4o'"),
-        ("decode infinite.csv --model model.json", 2, "Line 4"),
+        ("decode infinite.csv --model bare.json", 2, "Line 4"),
         ("decode stuck.csv --transition switch:inf", 3, "line 3"),
         ("decode holes.csv --scores", 2, "Line 3, column 'a' is empty"),
         ("decode stuck.csv --probabilities", 2, "not a probability"),
@@ -50,7 +51,7 @@ FILES = {
         ("fit office.csv --labels room -o absent/model.json", 2, "no folder"),
         ("fit office.csv --states 2 --emission categorical", 2, "--columns"),
         ("fit office.csv typo.csv --states 2", 2, "typo.csv: Line 4"),
-        ("fit office.csv infinite.csv --states 2", 2, "infinite.csv: Line 4"),
+        ("fit office.csv infinite.csv --states 2 --emission gaussian", 2, "infinite.csv: Line 4"),
         ("fit moods.txt --emission categorical --states 2", 2, "--header-line 0"),
         (
             "fit office.csv --emission poisson --states 2",

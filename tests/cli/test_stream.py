@@ -59,9 +59,18 @@ def test_commits_come_while_the_input_is_open(header, row):
     assert process.returncode == 0
 
 
+def test_a_step_that_waits_too_long_is_committed():
+    with start("stream --model model.json --lag 50 --max-wait 0.1 --surprise") as process:
+        send(process, "sound,light\n50,450\n")
+        assert [process.stdout.readline() for _ in range(2)][1].startswith("50,450,busy,")
+        assert process.communicate("51,450\n")[0].startswith("51,450,busy,")
+    assert process.returncode == 0
+
+
 @pytest.mark.parametrize("cell", ["inf", "1,2", '"1,234"'])
-def test_a_bad_row_ends_the_stream_after_the_commits_before_it(cell):
-    with start("stream --model model.json --lag 1") as process:
+def test_a_bad_row_ends_the_stream_after_the_commits_before_it(run, cell):
+    assert run("fit office.csv --labels room --emission gaussian -o bare.json").code == 0
+    with start("stream --model bare.json --lag 1") as process:
         send(process, f"sound,light\n50,450\n50,450\n{cell},450\n")
         assert process.wait(60) == 2  # though the input is still open
         assert process.stdout.read() == "sound,light,state_id\n50,450,busy\n"

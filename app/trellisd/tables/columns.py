@@ -208,9 +208,13 @@ def read_readings(
     kinds: Sequence[Kind],
     names: Sequence[str] | None,
     tell: Tell,
+    bounded: Sequence[int],
     any_text: bool = False,
 ) -> Series:
-    """The table's rows as they stand. A column of symbols gets those that occur in it."""
+    """The table's rows as they stand. A column of symbols gets those that occur in it.
+
+    `bounded` has the places among `columns` of those with `outliers`, which may be infinite.
+    """
     table.check_keys(columns)
     values = np.empty((len(table), len(columns)))
     symbols: list[tuple[str, ...] | None] = []
@@ -224,7 +228,9 @@ def read_readings(
             own = table.flags_as_numbers(column) if kind == "flag" else table
             values[:, at] = own.numbers([column], notes, any_text)[:, 0]
         symbols.append(ids or None)
-    refuse_cells(table, columns, np.isinf(values), "is infinite. Leave it empty if it failed")
+    infinite = np.isinf(values)
+    infinite[:, list(bounded)] = False
+    refuse_cells(table, columns, infinite, "is infinite. Leave it empty if it failed")
     tell(*notes)
     return Series(values, Columns(tuple(symbols), tuple(names) if names else None))
 

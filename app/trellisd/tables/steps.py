@@ -103,7 +103,8 @@ class StepReader:
         parts = [*self._parts, *[{}] * len(self._covariate_columns)]
         kinds = [*map(_kind_read_by, self._parts), *[COVARIATE] * len(self._covariate_columns)]
         known = [set(_names_in(part.get("symbols"))) for part in parts]
-        series = read_readings(table, columns, kinds, None, self._tell, live)
+        bounded = [at for at, part in enumerate(parts) if part.get("outliers")]
+        series = read_readings(table, columns, kinds, None, self._tell, bounded, live)
         symbols = [
             found and tuple(_respelt(symbol, wanted) for symbol in found)
             for found, wanted in zip(series.columns.symbols, known, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from trellisd.data import Series
 from trellisd.emissions import FAMILIES
@@ -47,7 +47,8 @@ class Training:
     sequences: list[Series] = field(default_factory=list)
     known: list[Any] = field(default_factory=list)
     _titles: list[str] = field(default_factory=list)
-    _held: list[Kind] = field(default_factory=list)  # by each column that is read
+    _held: list[Kind] = field(default_factory=list)  # by each feature's column
+    _bounded: list[int] = field(default_factory=list)  # the features with `outliers`
 
     def __post_init__(self) -> None:
         self._asked: Sequence[str] = ()  # the features, if the emission names them
@@ -61,7 +62,7 @@ class Training:
 
     def wanted(self, hints: Hints) -> Hints:
         """With the names to look for, given those of the user."""
-        expected = self._asked or [name for _, names in self._parts for name in names]
+        expected = self._asked or [name for part in self._parts for name in part.features]
         return replace(hints, names=stand_in(hints.names, expected))
 
     def add(self, table: Table, hints: Hints, title: str = "") -> None:
@@ -85,10 +86,11 @@ class Training:
             self.features = [table.names[c] for c in columns] if named else list(names)
             self.covariates = [table.names[column] for column in covariates]
             self.left_out = left_out
-            self._held = [*self._what_is_held(table, columns), *[COVARIATE] * len(covariates)]
+            self._settle_reading(table, columns)
         spelt = self._names() and [*self._names(), *self.covariates]
+        held = [*self._held, *[COVARIATE] * len(covariates)]
         series = read_readings(
-            table, [*columns, *covariates], self._held, spelt or self.covariates, self.tell
+            table, [*columns, *covariates], held, spelt or self.covariates, self.tell, self._bounded
         )
         if columns:
             check_header(table, hints, series.columns.symbols[0])
@@ -136,23 +138,28 @@ class Training:
     def _kinds(self) -> Kinds:
         if not self._parts:
             return "any" if self.labels else "numbers and flags"
-        support = self._parts[0][0]
+        support = self._parts[0].support
         return (
             "symbols" if support.symbolic else "numbers and flags" if support.boolean else "numbers"
         )
 
-    def _what_is_held(self, table: Table, columns: Sequence[int]) -> list[Kind]:
+    def _settle_reading(self, table: Table, columns: Sequence[int]) -> None:
         if not self._parts:  # the fit chooses, from what the columns hold
-            return [kind_of(table, column) for column in columns]
-        supports = [support for support, names in self._parts for _ in names]
-        if not supports:
-            support = self._parts[0][0]
-            supports = [support] * (1 if support.symbolic else len(columns))
-        if len(supports) != len(columns):
+            self._held = [kind_of(table, column) for column in columns]
+            self._bounded = list(range(len(columns)))
+            return
+        first = self._parts[0]
+        readers = [part for part in self._parts for _ in part.features]
+        readers = readers or [first] * (1 if first.support.symbolic else len(columns))
+        if len(readers) != len(columns):
             raise InvalidRequest(
-                f"This emission reads {len(supports)} of the columns, not {len(columns)}."
+                f"This emission reads {len(readers)} of the columns, not {len(columns)}."
             )
-        return ["symbol" if s.symbolic else "flag" if s.boolean else "number" for s in supports]
+        self._held = [
+            "symbol" if part.support.symbolic else "flag" if part.support.boolean else "number"
+            for part in readers
+        ]
+        self._bounded = [at for at, part in enumerate(readers) if part.bounded]
 
     def _names(self) -> Sequence[str]:
         """Of the features in the model. Those of a start stay as they are."""
@@ -176,23 +183,26 @@ class Training:
         return respelt(self.emission)
 
 
-def _parts_of(emission: Any, start: HMM | None) -> list[tuple[Support, Sequence[str]]]:
-    """What each part that is asked for can read, and its features if it names them.
+class _Part(NamedTuple):
+    support: Support
+    features: Sequence[str]  # if it names them
+    bounded: bool  # by `outliers`
 
-    It is empty where the fit will choose. The fit is also what refuses a faulty request.
+
+def _parts_of(emission: Any, start: HMM | None) -> list[_Part]:
+    """Those asked for, in the order of their features. It is empty where the fit will choose.
+
+    The fit is also what refuses a faulty request.
     """
-    if start and start.emission:
-        own = {
-            name: part.support for part in start.emission.factors for name in part.features or ()
-        }
-        return [(own[name], [name]) for name in start.features or ()] or [
-            (start.emission.support, ())
-        ]
-    asked = emission if isinstance(emission, Mapping) else {"type": emission}
-    parts: list[tuple[Support, Sequence[str]]] = []
+    if start and (first := start.emission):
+        readers = {name: part for part in first.factors for name in part.features or ()}
+        named = [(readers[name], [name]) for name in first.features or ()] or [(first, [])]
+        return [_Part(part.support, names, bool(part.outliers)) for part, names in named]
+    asked, parts = emission if isinstance(emission, Mapping) else {"type": emission}, []
     for part in _listed(asked.get("parts")) or [asked]:
         if isinstance(part, Mapping) and (family := FAMILIES.get(str(part.get("type")))):
-            parts.append((family.support, list(map(str, _listed(part.get("features"))))))
+            names = list(map(str, _listed(part.get("features"))))
+            parts.append(_Part(family.support, names, bool(part.get("outliers"))))
     return parts
 
 
