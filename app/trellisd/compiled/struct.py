@@ -91,6 +91,19 @@ class Struct(_Memory):
         vars(twin).update(vars(self), _address=address)
         return twin
 
+    def fields(self) -> dict[str, Any]:
+        """The numbers, and the arrays that have been set."""
+        values = {name: getattr(self, name) for name in self._numba_type_.fields}
+        return {name: each for name, each in values.items() if not isinstance(each, _ArrayField)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `pickle` and `copy`. The raw bytes would point into the original's memory."""
+        return _rebuilt, (type(self), self.fields())
+
+
+def _rebuilt(kind: type[Struct], fields: dict[str, Any]) -> Struct:
+    return kind(**fields)
+
 
 def _address(context: Any, builder: Any, struct: Any, offset: int, kind: Any) -> Any:
     pointer = builder.gep(struct, [_WORD(offset)])

@@ -28,17 +28,15 @@ def copy_decoder(decoder: FixedLagDecoder) -> FixedLagDecoder:
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:
-    """Like `copy.deepcopy`, which cannot copy a `Struct` and is slow over a long list."""
+    """Like `copy.deepcopy`, which is slow over a long list."""
     if id(value) not in copies:
         if isinstance(value, list | deque | np.ndarray):  # no item of a list is changed in place
             duplicate: Any = value.copy()
         elif isinstance(value, dict):
             duplicate = {name: _copy(item, copies) for name, item in value.items()}
         elif isinstance(value, Struct):
-            duplicate = type(value)()
-            for name in type(value).__annotations__:
-                if isinstance(field := getattr(value, name), int | float | np.ndarray):
-                    setattr(duplicate, name, _copy(field, copies))
+            fields = value.fields().items()
+            duplicate = type(value)(**{name: _copy(field, copies) for name, field in fields})
         elif hasattr(value, "__dict__"):
             duplicate = copy.copy(value)
             vars(duplicate).update(_copy(vars(value), copies))
