@@ -98,8 +98,11 @@ def structured(states: int = 1_024, steps: int = 200) -> Iterator[Row]:
             )
 
 
-def surprise(states: int) -> Iterator[Row]:
+def surprise(states: int, banded: bool = False) -> Iterator[Row]:
     moves, means = sticky_problem(states, 1)[1], 2.0 * np.arange(states)
+    if banded:
+        moves = np.triu(np.tril(moves, 1), -1)
+        moves /= moves.sum(axis=1, keepdims=True)
     emission = {"type": "gaussian", "means": means, "variances": np.ones(states)}
     model = HMM.from_dict({"transitions": moves, "emission": emission})
     readings = model.sample(400_000 // states, seed=0).observations
@@ -109,7 +112,8 @@ def surprise(states: int) -> Iterator[Row]:
         ("lag 8, pushed alone", partial(stream, readings[:2_000], 8), 2_000),
     ]:
         on, off = partial(call, model=model, surprise=True), partial(call, model=model)
-        row = beside(f"`surprise`, {states} states, {where}, per step", on, off, "off", steps)
+        work = f"`surprise`, {states} states{' in a band' * banded}, {where}, per step"
+        row = beside(work, on, off, "off", steps)
         yield replace(row, target=2, at_most=True)
 
 
@@ -119,6 +123,7 @@ def rows() -> Iterator[Row]:
     yield from structured()
     for states in (4, 64, 256):
         yield from surprise(states)
+    yield from surprise(256, banded=True)
     for steps in (2_000, 20_000):
         yield from candidate_lists(steps)
     for steps in (20_000, 200_000):

@@ -43,7 +43,7 @@ def random_scores(random, steps, states, spread):
 
 
 @pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 8, 9, 16, 17, 40])
-@pytest.mark.parametrize("holes", [0, 0.5, 1])
+@pytest.mark.parametrize("holes", [0, 0.5, 0.9, 1])
 def test_surprise_is_that_of_the_forward_algorithm(states, holes):
     random = np.random.default_rng(states)
     for spread in (1, 40, 900):
@@ -62,6 +62,24 @@ def test_surprise_is_that_of_the_forward_algorithm(states, holes):
             first = decoder.next_index
             assert decoder.extend(scores[first:end]).surprise == found[first:end]
             decoder = FixedLagDecoder(checkpoint=decoder.checkpoint().token, **settings)
+
+
+@pytest.mark.parametrize("shape", ["banded", "left to right", "with a reset", "dense"])
+@pytest.mark.parametrize("apart", [0.1, 2, 30])
+def test_many_states_with_readings_that_jump_where_no_move_leads(shape, apart):
+    random, (i, j) = np.random.default_rng(0), np.indices((70, 70))
+    onward = (j == i) | (j == i + 1)
+    allowed = {
+        "banded": abs(i - j) <= 2,
+        "left to right": onward,
+        "with a reset": onward | (j == 0),
+    }
+    moves = random.random((70, 70)) * allowed.get(shape, True)
+    model = HMM(None, moves / moves.sum(axis=1, keepdims=True), np.eye(70)[0])
+    readings = np.repeat([0, 3, 60, 10, 69], 30) * apart + random.normal(size=150)
+    scores = -0.5 * (readings[:, None] - apart * np.arange(70)) ** 2
+    found = decode_path(scores, model=model, surprise=True).surprise
+    np.testing.assert_allclose(found, plain_surprise(model, scores), 1e-10, 1e-8)
 
 
 @pytest.mark.parametrize("family", ALL_FAMILIES)

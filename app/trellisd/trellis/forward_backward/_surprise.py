@@ -9,7 +9,6 @@ unlikely for that, and might yet matter, it holds their logarithms, and so has n
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -42,12 +41,17 @@ from trellisd.trellis.forward_backward._one_vector import (
     NEGLIGIBLE_SCORE,
     RESCALE_BELOW,
 )
+from trellisd.trellis.forward_backward._surprise_logs import (
+    LOW,
+    entering,
+    predict_in_logs,
+    take_logs,
+    weigh_in_logs,
+)
 from trellisd.trellis.forward_backward.workspace import matrix_into
 from trellisd.trellis.kernels.moves import ANEW, INF
 from trellisd.trellis.kernels.rows import copy, list_above, top_of
 
-_LOW = 1e-200  # the least probability that a row holds as it is
-_LOG_LOW = math.log(_LOW)
 _ROUNDING = 1e-12  # a surprise this near 0 is 0, so that a missing reading has exactly that
 _BLOCK_CELLS = 1024
 _NARROW = 16  # states, up to which a row stays in registers
@@ -144,15 +148,6 @@ def _sum(row: Floats) -> float:
     return float(total(mass))
 
 
-@inline
-def _entering(states: int, matrix: Floats, row: Floats, sources: Sizes, j: int) -> Any:
-    """`row @ matrix` from these sources alone, for a vector of the targets from `j` on."""
-    entering = zero = splat(0.0)
-    for i in sources:
-        entering = fma(load(matrix, i * states + j, zero), raw(row)[i], entering)
-    return entering
-
-
 @routine
 def _wide_step(
     matrix: Floats,
@@ -172,7 +167,7 @@ def _wide_step(
     for j in range(0, states, LANES):
         alpha, gaps = splat(0.0), load(scores, j, splat(-INF)) - top
         if lanes_above(gaps, faint):
-            alpha = _entering(states, matrix, row, sources, j) * where_above(
+            alpha = entering(states, matrix, row, sources, j) * where_above(
                 gaps, faint, exp(gaps), 0.0
             )
             masses = masses + alpha
@@ -184,77 +179,6 @@ def _wide_step(
     for j in range(0, states, LANES):
         store_padded(row, j, load_padded(room, j, masses) * scale)
     return float(mass / before)
-
-
-@routine
-def _normalise(logs: OutFloats) -> float:
-    """Take the log of their sum off some logarithms, and give it."""
-    top, mass = top_of(logs), splat(0.0)
-    if top == -INF:
-        return top
-    for j in range(0, len(logs), LANES):
-        mass = mass + exp(load(logs, j, splat(-INF)) - top)
-    rest = log(splat(total(mass)))[0]
-    for j in range(len(logs)):
-        logs[j] = (logs[j] - top) - rest
-    return float(top + rest)
-
-
-@inline
-def _take_logs(values: OutFloats) -> None:
-    for j in range(0, len(values), LANES):
-        part = load(values, j, splat(1.0))
-        store(values, j, where_above(part, 0.0, log(part), -INF))
-
-
-@routine
-def _predict_in_logs(
-    states: int, matrix: Floats, costs: Floats, row: OutFloats, room: OutFloats
-) -> None:
-    """Turn a row of either kind into the logarithms of the next step's prior."""
-    logs, shares, prior = row[:states], room[: len(row)], room[len(row) :]
-    if top_of(logs) > 0:
-        _take_logs(logs)
-        _normalise(logs)
-    for j in range(0, states, LANES):
-        store_padded(shares, j, exp(load(logs, j, splat(-INF))))
-    places = room[2 * len(row) :].view(np.int64)
-    likely = places[: list_above(shares, 0.0, places)]
-    for j in range(0, states, LANES):
-        store_padded(prior, j, _entering(states, matrix, shares, likely, j))
-    _take_logs(prior[:states])
-    for j in range(states):
-        if prior[j] < _LOG_LOW:
-            sources = 0
-            for i in range(states):
-                if logs[i] - costs[i * states + j] > -INF:
-                    shares[sources] = logs[i] - costs[i * states + j]
-                    sources += 1
-            prior[j] = _normalise(shares[:sources])
-    copy(prior[:states], logs)
-
-
-@routine
-def _weigh_in_logs(scores: Floats, logs: OutFloats, low: float) -> float:
-    """Turn a prior in logarithms into the step's row. Gives its surprise, or NaN if unreached."""
-    best, surprise = -INF, math.nan
-    for j in range(len(logs)):
-        if logs[j] > -INF:
-            best = max(best, scores[j])
-    if best == -INF:  # begin again, as the decoders do, with every state as likely
-        copy(scores, logs)
-        _normalise(logs)
-    else:
-        for j in range(len(logs)):  # scores can dwarf the prior, so the best is taken off first
-            logs[j] += min(scores[j] - best, 0.0)
-        surprise = -(best + _normalise(logs))
-    plain = True
-    for j in range(len(logs)):
-        plain &= logs[j] > _LOG_LOW or not low
-    if plain:
-        for j in range(0, len(logs), LANES):
-            store(logs, j, exp(load(logs, j, splat(0.0))))
-    return surprise
 
 
 @inline
@@ -269,6 +193,7 @@ def _filter_block(
     transitions: Floats,
     costs: Floats,
     into: Ints,
+    feeders: Sizes,
     least: float,
     scores: Floats,
     started: bool,
@@ -280,7 +205,7 @@ def _filter_block(
     spare, ratios = room[: _spare(size)], room[_spare(size) :][: padded(steps)]
     densities = room[len(spare) + len(ratios) :]
     # If every move is likely enough, the best state feeds all others, and none is ever missed.
-    low, t = 0.0 if least >= LEAST_MOVE else _LOW, 0
+    low, t = 0.0 if least >= LEAST_MOVE else LOW, 0
     if states <= _NARROW:
         _find_densities(states, scores, densities, out)
     while t < steps:
@@ -296,16 +221,18 @@ def _filter_block(
         cells, matrix, ratio = slice(t * states, (t + 1) * states), matrix_into(into, t), 0.0
         if matrix == ANEW or not (started or t):
             copy(initial, row)
-            _take_logs(row[:states])
+            take_logs(row[:states])
         else:
             moves = transitions[matrix * states * states :]
             if states > _NARROW and plain:
                 out[t] = top_of(scores[cells])
                 ratio = _wide_step(moves, least, low, scores[cells], out[t], row, spare)
             if not ratio:
-                _predict_in_logs(states, moves, costs[matrix * states * states :], row, spare)
+                predict_in_logs(
+                    states, moves, costs[matrix * states * states :], feeders, row, spare
+                )
         if not ratio:
-            out[t], ratio = -_weigh_in_logs(scores[cells], row[:states], low), 1.0
+            out[t], ratio = -weigh_in_logs(scores[cells], row[:states], low), 1.0
         ratios[t] = ratio
         t += 1
     for t in range(0, steps, LANES):
@@ -328,6 +255,7 @@ def filter_steps(
     transitions: Floats,
     costs: Floats,
     into: Ints,
+    feeders: Sizes,
     least: float,
     scores: Floats,
     before: Floats,
@@ -338,7 +266,8 @@ def filter_steps(
 
     `before` is the row of the step before, or empty. `into` says which of `transitions` leads into
     each step, as in `Moves`, and no move has a probability below `least`. `costs` are the same
-    moves, exact where their probability underflows. Scores must be valid.
+    moves, exact where their probability underflows, and `feeders` are from `list_feeders`. Scores
+    must be valid.
     """
     states, steps = len(initial), len(out)
     size, block = padded(states), min(max(_BLOCK_CELLS // states, 1), steps)
@@ -350,7 +279,17 @@ def filter_steps(
         end = max(min(t + block, first_kept), t + 1)
         own, started = scores[t * states : end * states], t > 0 or len(before) > 0
         _filter_block(
-            initial, transitions, costs, into[t:], least, own, started, row, room, out[t:end]
+            initial,
+            transitions,
+            costs,
+            into[t:],
+            feeders,
+            least,
+            own,
+            started,
+            row,
+            room,
+            out[t:end],
         )
         if t >= first_kept:
             copy(row[:states], kept[(t - first_kept) * states :])

@@ -2,16 +2,19 @@
 
 import math
 from collections import deque
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, Matrix
+from trellisd.compiled import Floats, Ints, Matrix, Sizes
 from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.forward_backward._surprise import exponentiate, filter_steps
+from trellisd.trellis.forward_backward._surprise_logs import list_feeders
 from trellisd.trellis.model import Model
 from trellisd.trellis.timeline import ONE_TABLE, Timeline
 
 _NO_ROW = np.empty(0)
+_surveys: WeakKeyDictionary[Model, tuple[Sizes, float]] = WeakKeyDictionary()
 
 
 class Filter:
@@ -19,7 +22,7 @@ class Filter:
 
     def __init__(self, model: Model) -> None:
         self._model, self._initial = model, model.initial
-        self._least = 0.0 if model.varying else float(model.transitions.min())
+        self._feeders, self._least = _survey(model)
         self._rows: deque[Floats] = deque()  # of the last committed step, and of those that wait
 
     @property
@@ -32,7 +35,7 @@ class Filter:
         steps, before = len(scores) // states, rows[-1] if rows else _NO_ROW
         found, kept = np.empty(steps), np.empty(min(steps, uncommitted + 1) * states)
         moves = _moves_along(self._model, timeline)
-        filter_steps(self._initial, *moves, self._least, scores, before, kept, found)
+        filter_steps(self._initial, *moves, self._feeders, self._least, scores, before, kept, found)
         rows.extend([kept] if len(kept) == states else kept.reshape(-1, states))
         while len(rows) > uncommitted + 1:
             rows.popleft()
@@ -50,6 +53,14 @@ class Filter:
         return bool(
             row.min() >= 0 and 1e-100 < top < 1e6 if top > 0 else abs(np.exp(row).sum() - 1) < 1e-6
         )
+
+
+def _survey(model: Model) -> tuple[Sizes, float]:
+    """Which states feed which, and a probability that no move is below."""
+    if (found := _surveys.get(model)) is None:
+        moves = np.zeros((len(model.states),) * 2) if model.varying else model.transitions
+        found = _surveys[model] = list_feeders((moves > 0) | model.varying), float(moves.min())
+    return found
 
 
 def _moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
