@@ -8,6 +8,7 @@ SUITES = [
     "features",
     "models",
     "fitting",
+    "auto",
     "timed",
     "wire",
     "files",

@@ -1,6 +1,5 @@
 import os
 
-import joblib
 import pytest
 
 from trellisd import cores
@@ -13,7 +12,7 @@ def test_two_jobs_share_a_quota_but_each_may_use_a_whole_machine(
     monkeypatch, present, quota, share
 ):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(present), raising=False)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: quota)
+    monkeypatch.setattr(cores, "cpu_count", lambda: quota)
     try:
         cores.share_quota(reserved=1, among=2)
         assert cores.available_cores() == share

@@ -43,9 +43,12 @@ class OutOfOrder(TrellisError):
     code = "out_of_order"
 
 
+class _Repr(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python will not write an integer of thousands of digits."""
+        return "a huge integer" if x.bit_length() > 2000 else super().repr_int(x, level)
+
+
 def shown(value: Any) -> str:
     """A user's value as an error message quotes it: cut short, so a reply never inflates."""
-    try:
-        return reprlib.repr(value.item() if getattr(value, "shape", None) == () else value)
-    except ValueError:  # Python will not write an integer of thousands of digits
-        return "a huge integer"
+    return _Repr().repr(value.item() if getattr(value, "shape", None) == () else value)

@@ -71,13 +71,28 @@ def test_numbers_keep_their_unit_unless_it_is_named():
 
 @pytest.mark.parametrize(
     "bad",
-    [None, np.nan, np.inf, 10**400, True, "", "soon", "1701011012345", "2026-13-01", [1], pd.NaT],
+    [
+        None,
+        np.nan,
+        np.inf,
+        10**400,
+        True,
+        "",
+        "soon",
+        "1701011012345",
+        "2026-13-01",
+        [1],
+        {},
+        pd.NaT,
+    ],
 )
 @pytest.mark.parametrize("good", [5, "2026-01-01"])
 def test_a_bad_time_names_its_step(good, bad):
     with pytest.raises(InvalidRequest, match="time at step 11 is") as caught:
         read_times([good, bad], first_step=10)
     assert caught.value.step == 11
+    with pytest.raises(InvalidRequest, match="time at step 0 is"):
+        read_times([bad])
 
 
 @pytest.mark.parametrize(

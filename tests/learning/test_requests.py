@@ -227,7 +227,9 @@ def test_progress_passes_through_each_stage(monkeypatch):
     result = fit(**GOOD, **BAYES, progress=reports.append)
     assert {"searching", "warming up", "sampling", "checking"} <= {r.stage for r in reports}
     assert all(0 <= report.done <= report.total for report in reports)
-    assert reports[-1].to_dict() == {"stage": "checking", "done": 8, "total": 8, "states": 2}
+    last = reports[-1].to_dict()
+    assert 0.5 < last.pop("overall") <= 1
+    assert last == {"stage": "checking", "done": 8, "total": 8, "states": 2}
     assert result.to_dict() == fit(**GOOD, **BAYES).to_dict()
 
 

@@ -92,8 +92,11 @@ class Connection:
         finally:
             sending.cancel()
             receiving.cancel()
-            await asyncio.gather(sending, receiving, return_exceptions=True)
-            await socket.close()
+            try:
+                await asyncio.gather(sending, receiving, return_exceptions=True)
+                await socket.close()
+            finally:  # even if the stream is closed meanwhile
+                socket.transport.abort()
 
     async def _open(self) -> ClientConnection:
         endpoint = self._endpoint

@@ -236,7 +236,7 @@ def _number_seconds(cells: Any, clock: Clock) -> Floats:
 
 def _read_cells(cells: list[Any], clock: Clock, first_step: int) -> tuple[Floats, Any, bool]:
     """Their values, which of them have no offset, and whether they are in seconds."""
-    with suppress(TypeError, ValueError, IndexError):  # the usual case: all text of one kind
+    with suppress(TypeError, ValueError, LookupError):  # the usual case: all text of one kind
         if {cell[4] for cell in cells} == {"-"}:
             moments = list(map(datetime.fromisoformat, cells))
             epoch = _EPOCH if moments[0].tzinfo is None else _UTC_EPOCH

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
@@ -29,6 +30,8 @@ class Database:
 
     def __init__(self, url: str | None, timeout: float) -> None:
         self._engine = open_engine(url or DEFAULT_URL, timeout, _READERS + _WRITERS)
+        # A transaction that was left behind may give its connection back after `close`.
+        weakref.finalize(self, self._engine.dispose).atexit = False
         self._timeout = timeout
         # Apart, so that writes that wait for a lock hold up no read.
         self._reads, self._writes = _Lane(_READERS, timeout), _Lane(_WRITERS, timeout)
@@ -63,7 +66,7 @@ class Database:
             self._writer.release()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._engine.pool.dispose()
 
 
 class _Lane:

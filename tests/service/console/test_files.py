@@ -19,6 +19,7 @@ from tests.service.console.using import (
     slide,
     upload,
 )
+from trellisd import HMM
 from trellisd.emissions import FAMILIES
 
 HOSTILE = [
@@ -87,7 +88,8 @@ def test_a_dropped_file_is_fitted_stored_and_tuned(page, http):
     )
     expect(page.locator("#file-facts")).to_have_text("300 rows, 5 columns")
     model = fit(page)
-    assert (model["states"], model["emission"]["features"]) == (["0", "1"], ["sound", "people"])
+    assert (model["states"], HMM.from_dict(model).features) == (["0", "1"], ("sound", "people"))
+    expect(page.locator("#fit-status")).to_contain_text("Column 'people' is poisson")
 
     model = fit(page, labels="room")
     slide(page, "Lag", "Home")
@@ -129,6 +131,8 @@ def test_each_family_is_explained_as_the_server_scored_it(page, http, family):
     support = FAMILIES[family].support
     column = "door" if support.symbolic else "people" if support.whole else "sound"
     log = room_log()
+    if support.boolean:
+        log[column] = [int(count > 12) for count in log[column]]
     log[column][24] = None
     load(page, {column: log[column], "room": log["room"]})
     page.get_by_label("Readings are").select_option(family)

@@ -14,9 +14,15 @@ export const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 export const jsonLiteral = (value) =>
   layOut(value, "", "  ", (atom) => JSON.stringify(atom).replace(UNSEEN, jsonEscape));
 
+const PYTHON_WORDS = new Map([
+  [null, "None"],
+  [true, "True"],
+  [false, "False"],
+]);
+
 export const pythonLiteral = (value) =>
   layOut(value, "", "    ", (atom) =>
-    atom === null ? "None" : JSON.stringify(atom).replace(UNSEEN, pythonEscape),
+    PYTHON_WORDS.get(atom) ?? JSON.stringify(atom).replace(UNSEEN, pythonEscape),
   );
 
 /** On one line if it fits. If not, a list fills its lines and an object takes one for each field. */

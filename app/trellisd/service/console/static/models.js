@@ -23,7 +23,7 @@ export function onModelChosen(listener) {
 /** A stored model stays chosen for the next file, and so does a fit whose columns it has. */
 export function offerModels(newColumns) {
   columns = newColumns;
-  const found = fitted?.model.emission.features.map((name) => findColumn(columns, name));
+  const found = fitted?.columns.map(({ name }) => findColumn(columns, name));
   fitted = found?.every(Boolean) ? { ...fitted, columns: found } : null;
   resetFitForm(columns);
   if (fitted) $("fit-status").textContent = "Decoded with the last fit.";
