@@ -46,11 +46,12 @@ def peers(scores: np.ndarray, moves: np.ndarray) -> dict[str, Callable[[], np.nd
     start = np.ones(len(moves))
     with np.errstate(divide="ignore"):
         log_moves = np.asfortranarray(np.log(moves))
+    threshold = -np.inf if moves.all() else -1e300  # librosa can skip the moves that are ruled out
     on_device = [jax.numpy.asarray(array) for array in (start, moves, scores)]
     compiled = jax.jit(hmm_posterior_mode)
     return {
         "hmmlearn": lambda: _hmmc.viterbi(start, moves, scores)[1],
-        "librosa": lambda: _viterbi(scores, log_moves, np.log(start))[0],
+        "librosa": lambda: _viterbi(scores, log_moves, np.log(start), threshold)[0],
         "dynamax": lambda: compiled(*on_device).block_until_ready(),
     }
 

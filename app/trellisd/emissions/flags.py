@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from trellisd.compiled import Floats, Ints, Matrix, OutFloats, OutMatrix, kernel
-from trellisd.compiled.simd import LANES, raw, splat, store
+from trellisd.compiled.simd import raw, store
 from trellisd.emissions.learner import Request
-from trellisd.emissions.tables import entries_at, new_table, set_entry
+from trellisd.emissions.tables import STRIDE, each, entries_at, new_table, set_entry
 
 _BLOCK = 128
 
@@ -26,8 +26,8 @@ def add_scores(chances: Floats, readings: Matrix, scores: OutMatrix) -> None:
     for first in range(0, len(scores), _BLOCK):
         block = scores[first : first + _BLOCK]
         for step in range(len(block)):
-            for k in range(0, states, LANES):  # what spills into the next row is then overwritten
-                score = splat(0.0)
+            for k in range(0, states, STRIDE):  # what spills into the next row is then overwritten
+                score = each(0.0)
                 for feature in range(width):
                     value = readings[first + step, feature]
                     entry = 3 * feature + (value != 0) + math.isnan(value)

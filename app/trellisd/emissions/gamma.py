@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutCube, OutMatrix, kernel
-from trellisd.compiled.simd import LANES, maximum, minimum, splat, store
+from trellisd.compiled.simd import maximum, minimum, store
 from trellisd.compiled.simd_math import fma, log
 from trellisd.emissions.parameters import Parameter, between
 from trellisd.emissions.special import LOG_ROOT_TWO_PI, stirling_error
 from trellisd.emissions.support import ABOVE_ZERO
-from trellisd.emissions.tables import LOWEST_SCORE, entries_at, set_entry
+from trellisd.emissions.tables import LOWEST_SCORE, STRIDE, each, entries_at, set_entry
 from trellisd.emissions.univariate import Coordinate, Univariate
 from trellisd.emissions.zeros import ZEROS
 
@@ -37,17 +37,17 @@ def _tabulate(parameters: Cube, table: OutCube) -> None:
 def _log_density(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
     states = scores.shape[1]
     for step in range(len(scores)):
-        for k in range(0, states, LANES):  # what spills into the next row is then overwritten
-            score = splat(0.0)
+        for k in range(0, states, STRIDE):  # what spills into the next row is then overwritten
+            score = each(0.0)
             for feature in range(readings.shape[1]):
                 value = readings[step, feature]
                 if not math.isnan(value):
                     u = value * entries_at(table, k, 3 * feature)
-                    u = minimum(maximum(u, splat(1e-300)), splat(1e300))
+                    u = minimum(maximum(u, each(1e-300)), each(1e300))
                     logs = log(u)
                     score = score + (entries_at(table, k, 3 * feature + 2) - logs)
                     score = fma(logs - (u - 1.0), entries_at(table, k, 3 * feature + 1), score)
-            store(scores, step * states + k, maximum(score, splat(LOWEST_SCORE)))
+            store(scores, step * states + k, maximum(score, each(LOWEST_SCORE)))
 
 
 class Gamma(Univariate):

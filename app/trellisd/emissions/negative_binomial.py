@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutCube, OutMatrix, kernel
-from trellisd.compiled.simd import LANES, splat, store
+from trellisd.compiled.simd import store
 from trellisd.compiled.simd_math import fma, log
 from trellisd.emissions.parameters import Parameter, between
 from trellisd.emissions.special import STIRLING_FROM, log_factorial, stirling_error, stirling_series
 from trellisd.emissions.support import COUNTS
-from trellisd.emissions.tables import entries_at, set_entry
+from trellisd.emissions.tables import STRIDE, each, entries_at, set_entry
 from trellisd.emissions.univariate import Coordinate, Univariate
 from trellisd.emissions.zeros import ZEROS
 
@@ -41,8 +41,8 @@ def _tabulate(parameters: Cube, table: OutCube) -> None:
 def _log_density(table: Cube, readings: Matrix, scores: OutMatrix) -> None:
     states = scores.shape[1]
     for step in range(len(scores)):
-        for k in range(0, states, LANES):  # what spills into the next row is then overwritten
-            score = splat(0.0)
+        for k in range(0, states, STRIDE):  # what spills into the next row is then overwritten
+            score = each(0.0)
             for feature in range(readings.shape[1]):
                 count, first = readings[step, feature], _ENTRIES * feature
                 if count >= STIRLING_FROM:

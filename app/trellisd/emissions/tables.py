@@ -7,10 +7,15 @@ from typing import Any
 
 from trellisd.compiled import Cube, OutCube, inline, routine
 from trellisd.compiled.aligned import aligned
-from trellisd.compiled.simd import LANES, load_padded, splat
+from trellisd.compiled.simd import LANES, load_padded, splatter
 
 # A density too small for float64 even as a log is held here, so it never reads as impossible.
 LOWEST_SCORE = -1e300
+
+# A density that takes a logarithm for each state would waste most of its time on unused lanes. So
+# it works on half of a group at once, and `each` makes such a vector from a number.
+STRIDE = LANES // 2
+each = splatter(STRIDE)
 
 
 @routine(allocates=True)
@@ -24,8 +29,9 @@ def new_table(states: int, entries: int) -> OutCube:
 
 @inline
 def entries_at(table: Cube, first: int, entry: int) -> Any:
-    """One entry of the group of states that begins with the state `first`."""
-    return load_padded(table, first * table.shape[1] + entry * LANES, splat(0.0))
+    """One entry of `STRIDE` states, from `first` on."""
+    lane = first & (LANES - 1)
+    return load_padded(table, (first - lane) * table.shape[1] + entry * LANES + lane, each(0.0))
 
 
 @inline
