@@ -20,6 +20,7 @@ from trellisd.trellis import (
 )
 from trellisd.trellis.forward_backward.surprise import listed
 from trellisd.trellis.sequence import score_readings
+from trellisd.trellis.settings import recall_settings
 from trellisd.trellis.steps import read_some
 from trellisd.trellis.timeline import Timeline, timeline_cost
 from trellisd.wire.replies import Forecast as Forecast
@@ -54,7 +55,7 @@ def posterior(
     The other keywords are fields of `Settings`. Scores and weighted costs are read as log-weights.
     `paths` whole paths are drawn given all the steps, and the same `seed` gives the same ones.
     """
-    checked = Settings.from_dict(settings)
+    checked = recall_settings(settings)
     forecast = steps_ahead(checked, forecast, forecast_times)
     paths, seed = read_count(paths, "paths"), None if seed is None else read_count(seed, "seed")
     for name, default in _PATH_ONLY.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain, count
 from typing import Any
 
@@ -17,7 +16,7 @@ from trellisd.trellis.forward_backward import surprises
 from trellisd.trellis.full_path import full_path, full_paths
 from trellisd.trellis.path import Path, reply_cost
 from trellisd.trellis.sequence import read_sequence
-from trellisd.trellis.settings import Settings
+from trellisd.trellis.settings import Settings, recall_settings
 from trellisd.trellis.steps import Form, guess_form
 
 _WORTH_THREADS = 1e7  # estimated nanoseconds; replies are built later, and do not count
@@ -29,30 +28,18 @@ def decode_path(steps: Any, *, times: Any = None, **settings: Any) -> Path:
     `steps` is a T x K array or list of scores, a list of candidate lists, or the readings of a
     `model`. `times` has one for each step. The other keywords are the fields of `Settings`.
     """
-    return decode(_settings(settings), steps, None, times)
+    return decode(recall_settings(settings), steps, None, times)
 
 
 def decode_path_fixed_lag(steps: Any, lag: int, *, times: Any = None, **settings: Any) -> Path:
     """The path that a stream with this lag would commit."""
-    return decode(_settings({"lag": lag, **settings}), steps, None, times)
+    return decode(recall_settings({"lag": lag, **settings}), steps, None, times)
 
 
 def decode_batch(sequences: Iterable[Any], *, times: Any = None, **settings: Any) -> list[Path]:
     """`decode_path` for many sequences, on all cores. `times` has a list for each."""
     listed = list(sequences)
-    return _decode_all(_settings(settings), [None] * len(listed), listed, times)
-
-
-@lru_cache(maxsize=2, typed=True)  # few, because each may hold large tables
-def _remembered(**settings: Any) -> Settings:
-    return Settings.from_dict(settings)
-
-
-def _settings(settings: dict[str, Any]) -> Settings:
-    try:
-        return _remembered(**settings)
-    except TypeError:  # a list or a dict is among them
-        return Settings.from_dict(settings)
+    return _decode_all(recall_settings(settings), [None] * len(listed), listed, times)
 
 
 def decode(settings: Settings, data: Any, form: Form | None = None, times: Any = None) -> Path:

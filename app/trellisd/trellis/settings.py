@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -132,3 +132,16 @@ class Settings:
 
 
 NAMES = tuple(setting.name for setting in fields(Settings) if setting.init)
+
+
+@lru_cache(maxsize=2, typed=True)  # few, because each may hold large tables
+def _remembered(**settings: Any) -> Settings:
+    return Settings.from_dict(settings)
+
+
+def recall_settings(keywords: dict[str, Any]) -> Settings:
+    """`Settings.from_dict`, which a call with the same keywords as a recent one need not repeat."""
+    try:
+        return _remembered(**keywords)
+    except TypeError:  # a list or a dict is among them
+        return Settings.from_dict(keywords)
