@@ -103,6 +103,84 @@ def test_events_that_never_last_get_a_state(labelled, spread):
     assert_array_equal(states(readings, learn(readings, labelled, path)), path)
 
 
+@pytest.mark.parametrize(
+    ("levels", "spreads"),
+    [
+        ([0, 10, 100], [1, 1, 0]),
+        ([0, 10, 100], [1, 1, 15]),
+        ([0, 10, 100], [0, 0.5, 5]),
+        ([0, 1, 2], [0, 0, 0]),
+    ],
+)
+def test_brief_events_get_the_state_that_is_asked_for_and_keep_it(levels, spreads):
+    path = PATH[:2000].copy()
+    path[50::70] = 2
+    readings = np.random.default_rng(0).normal(np.take(levels, path), np.take(spreads, path))
+    result = learn(readings, False, path)
+    assert_array_equal(states(readings, result), path)
+    assert_array_equal(states(readings, fit([readings], start=result.model)), path)
+
+
+def test_a_lasting_level_that_looks_like_a_code_gets_a_spare_state():
+    path = sticky_path(2000, 1, states=3)
+    readings = np.where(path == 2, 999, np.random.default_rng(0).normal(10 * path, 1))
+    assert_array_equal(states(readings, learn(readings, False, path)), path)
+
+
+def test_labels_tell_spikes_that_mark_a_state_from_glitches():
+    random = np.random.default_rng(0)
+    drift = np.sin(np.arange(len(PATH)) / 9) + random.normal(0, 0.2, len(PATH))
+    spiky = drift + (random.random(len(PATH)) < 0.3 * PATH) * random.uniform(20, 60, len(PATH))
+    assert np.mean(states(spiky, learn(spiky, True)) == PATH) > 0.9
+    dirty = fridge(PATH)
+    dirty[inside_runs(PATH, 40)] = random.uniform(900, 1100, 40)
+    assert_array_equal(states(dirty, learn(dirty, True)), PATH)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        lambda random, path: random.normal(4 + 14 * path, 2 + 2 * path).clip(0),
+        lambda random, path: random.uniform(20 + 4 * path, 25 + 4 * path),
+        lambda random, path: random.normal(path, 0.02),
+    ],
+)
+def test_a_rounded_measure_stays_a_measure(labelled, sensor):
+    random = np.random.default_rng(0)
+    rounded = sensor(random, PATH).round()
+    result = learn(rounded, labelled)
+    assert np.mean(states(sensor(random, OTHER), result) == OTHER) > 0.98
+    assert states([rounded.min()] * 50 + [rounded.max() + 2] * 50, result)[-1] == 1
+
+
+@both_ways
+@pytest.mark.parametrize("values", [(0, 0.2), (-1, 1)])
+def test_two_values_in_any_unit_do_as_well_as_0_and_1(labelled, values):
+    flags = (np.random.default_rng(0).random(len(PATH)) < 0.02 + 0.3 * PATH).astype(int)
+    readings = np.take(values, flags)
+    expected = states(flags, learn(flags, labelled))
+    assert agreement(states(readings, learn(readings, labelled)), expected) > 0.99
+
+
+def test_a_heavily_loaded_die_is_still_symbols():
+    random = np.random.default_rng(0)
+    rolls = np.where(random.random(len(PATH)) < 0.8 * PATH, 6, random.integers(1, 7, len(PATH)))
+    assert learn(rolls, False).model.emission.type == "categorical"
+
+
+def test_only_the_usual_ranges_of_angles_are_angles():
+    angles = np.random.default_rng(0).vonmises(np.pi * PATH, 2)
+    assert learn(angles, True).model.emission.type == "von_mises"
+    assert learn(angles + 1, True).model.emission.type != "von_mises"
+
+
+def test_a_tank_that_fills_and_drains_is_no_counter():
+    level = np.tile(np.r_[np.arange(300.0), 225, 150, 75], 5)
+    path = (np.diff(level, prepend=0) < 0).astype(int)
+    assert learn(level, True, path).choices
+
+
 def mixed(path, seed=0):
     random = np.random.default_rng(seed)
     return pd.DataFrame(
@@ -204,6 +282,7 @@ RANDOM = np.random.default_rng(0)
     ("cells", "what"),
     [
         (np.arange(400), "running counter"),
+        (-np.arange(400), "running counter"),
         (1.7e9 + np.cumsum(RANDOM.random(400)), "running counter"),
         (np.cumsum(RANDOM.poisson(3, 400)) % 1000, "running counter"),
         (RANDOM.permutation(400), "holds ids"),

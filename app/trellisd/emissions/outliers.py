@@ -5,7 +5,9 @@ A `share` of readings is taken to be wild, and to have one law q in every state:
 density and share x q, so a reading that no state explains favours none.
 
 A value that the family cannot take, or that lies a whole span beyond those ends, is wild for
-certain. It scores share x q by itself, and the other features of its reading still count.
+certain. It scores share x q by itself, and the other features of its reading still count. But a
+family of whole numbers reads a fraction as the nearest one, if there is one: a sensor that rounded
+its readings in training may later give them in full.
 
 Where no state explains a reading, the best of them still leads by a small `lean`, so that a long
 run of such readings goes there and a lone one does not. With `outermost` and one feature, the best
@@ -80,7 +82,7 @@ class Outliers(Immutable):
         return {"share": self.share.item(), **ends, "lean": self.lean, "outermost": self.outermost}
 
     def masked(self, readings: Matrix) -> Matrix:
-        """With NaN for each value that is wild for certain."""
+        """With NaN for each value that is wild for certain, and fractions of a count rounded."""
         if _all_within(self._law, readings):
             return readings
         _mask(self._law, readings, usual := readings.copy())
@@ -139,8 +141,10 @@ def _all_within(law: _Law, readings: Matrix) -> bool:
 def _mask(law: _Law, readings: Matrix, usual: OutMatrix) -> None:
     for feature in range(readings.shape[1]):
         for step in range(len(readings)):
-            if _is_wild(law, feature, readings[step, feature]):
-                usual[step, feature] = math.nan
+            value = readings[step, feature]
+            if law.whole and abs(value - np.rint(value)) < 0.5:
+                value = np.rint(value) + 0.0  # never -0
+            usual[step, feature] = math.nan if _is_wild(law, feature, value) else value
 
 
 @kernel

@@ -13,7 +13,7 @@ from trellisd.learning.auto import Automatic, fit_automatically, settle_family, 
 from trellisd.learning.covariates import take_covariates
 from trellisd.learning.fixed import read_fixed
 from trellisd.learning.labels import NO_LABELS, read_labels, read_lengths, read_states
-from trellisd.learning.options import read_options
+from trellisd.learning.options import Options, read_options
 from trellisd.learning.progress import Monitor, Progress
 from trellisd.learning.readings import Training, read_training
 from trellisd.learning.result import Fit
@@ -103,7 +103,7 @@ def fit(
         besides = " The readings hold nothing but covariates." * bool(drivers)
         raise InvalidRequest(f"Every label is null, so there is nothing to learn from.{besides}")
 
-    def read(emission: Any) -> Training:
+    def read(emission: Any, options: Options = options) -> Training:
         training = read_training(emission, sequences, lengths, start, known, options, held)
         return training.under(spacing, drivers)
 

@@ -15,15 +15,22 @@ from trellisd.emissions.scales import LARGEST
 
 LASTING = 3  # steps in a row that show a real event
 _RECURRING = 5  # lone steps at one level that do
+_COMMON = 0.03  # of a state's steps: too many to be its glitches
 
 
-def find_glitches(column: Floats, labels: Ints) -> Any:
-    """A mask of the steps. `labels` are their states, with -1 for unknown, or empty."""
+def find_glitches(column: Floats, labels: Ints, spare_state: bool = False) -> Any:
+    """A mask of the steps. `labels` are their states, with -1 for unknown, or empty.
+
+    With a `spare_state`, which the other readings have no use for, whatever recurs is real, but for
+    lone error codes.
+    """
     found, rows = np.abs(column) > LARGEST, np.flatnonzero(np.abs(column) <= LARGEST)
     if len(rows) < 10:
         return found
     values, states = column[rows], labels[rows] if len(labels) else np.full(len(rows), -1)
     codes = _error_codes(values, states)
+    if spare_state and (codes & ~lone(codes)).sum() > max(codes.sum() / 2, _RECURRING):
+        codes = np.zeros_like(codes)
     found[rows[codes]] = True
     rows, values, states = rows[~codes], values[~codes], states[~codes]
     low, high = _core(values, states)
@@ -37,8 +44,11 @@ def find_glitches(column: Floats, labels: Ints) -> Any:
         gaps = np.diff(distances, prepend=0)
         cuts = np.flatnonzero(gaps > np.maximum(span, (distances - gaps) / 2)).tolist()
         for a, b in zip(cuts, [*cuts[1:], len(order)], strict=False):
-            if not _is_a_level(distances[a:b], values[beyond <= 0]):
-                found[rows[order[a:b]]] = True
+            group = order[a:b]
+            real = len(group) >= _RECURRING and (
+                spare_state or _are_events(group, beyond, values, states)
+            )
+            found[rows[group]] = not real
     return found
 
 
@@ -53,12 +63,24 @@ def _core(values: Floats, states: Ints) -> tuple[float, float]:
     return min(marks), max(marks)
 
 
-def _is_a_level(distances: Floats, core: Floats) -> bool:
-    """Whether far, lone values are events: they recur with noise, and either agree with each other
-    or are all that happens."""
-    if len(distances) < _RECURRING or len(np.unique(distances)) < 3:
+def _are_events(group: Ints, beyond: Floats, values: Floats, states: Ints) -> bool:
+    """Whether the far, lone values at the steps `group` are real.
+
+    With labels, they are if they mark a state: they are common in it, and far rarer in another.
+    Without, they must have noise and agree with each other. Noisy ones are also real if they are
+    all that happens.
+    """
+    distances, labelled = beyond[group], states.min() >= 0
+    if labelled:
+        sizes = np.bincount(states)
+        counts = np.bincount(states[group], minlength=len(sizes))[sizes > 0]
+        shares = counts / sizes[sizes > 0]
+        if (shares[counts >= _RECURRING] > max(_COMMON, 4 * shares.min())).any():
+            return True
+    if len(np.unique(distances)) < 3:
         return False
-    return bool(distances[-1] < 1.5 * distances[0]) or not has_memory(binned(core, 8))
+    agree = not labelled and distances.max() < 1.5 * distances.min()
+    return bool(agree) or not has_memory(binned(values[beyond <= 0], 8))
 
 
 def _error_codes(values: Floats, states: Ints) -> Any:

@@ -32,6 +32,7 @@ class Options:
     max_work: float
     max_memory: float
     horizon: float = math.inf  # the iterations whose gains count as still to come
+    spare_state: bool = False  # whether one is free for readings that would pass for glitches
 
     def random(self, *purpose: int) -> np.random.Generator:
         """A stream of its own for each job, so that no result depends on which core ran it."""

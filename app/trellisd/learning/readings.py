@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trellisd.checks import is_list, read_fields, read_ids
+from trellisd.compiled import Matrix
 from trellisd.data import Columns, Series, infer_columns, read_sequences
 from trellisd.emissions import FAMILIES, Emission
 from trellisd.emissions.independent import in_order
@@ -122,7 +123,7 @@ def read_training(
         takes = kind.support.with_zeros() if settings.get("zeros") else kind.support
         if settings.get("outliers"):
             own = _masked(own, ~takes.holds(own.values))
-            own = _masked(own, np.transpose([find_glitches(c, labels.codes) for c in own.values.T]))
+            own = _masked(own, _glitches(own.values, labels, options, starts[at]))
         takes.check(own)
         held = frozenset(each.removeprefix(prefix) for each in fixed if each.startswith(prefix))
         request = requests[prefix] = Request(
@@ -134,6 +135,14 @@ def read_training(
                 f"Feature {shown(feature)} is missing at every step. Leave it out."
             )
     return Training(series, family, requests, fixed)
+
+
+def _glitches(values: Matrix, labels: Labels, options: Options, start: Emission | None) -> Any:
+    """A mask. A value that `start` takes to be usual is left for the fitted states to judge."""
+    found = np.transpose([find_glitches(c, labels.codes, options.spare_state) for c in values.T])
+    if start and start.outliers:
+        found &= (values < start.outliers.low) | (values > start.outliers.high)
+    return found
 
 
 def _read_options(emission: Any, start: Emission | None) -> tuple[type[Emission], dict[str, Any]]:

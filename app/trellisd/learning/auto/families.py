@@ -6,6 +6,8 @@ a reading's rounding interval, so the choice does not depend on the unit.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +23,21 @@ _ROWS = 1500  # of each state
 _PLAIN, _SHAPED, _FREE = 0.0, 0.003, 0.015
 
 
+def choose_only_family(fit: Fitter, column: Column, path: Ints, mixtures: bool) -> Part:
+    """For a column with no other beside it to pin the states.
+
+    A state that always reads the same needs only a narrow normal law. A richer one has parts to
+    spare, which EM would use to swallow brief events of other states.
+    """
+    varying = replace(column, values=np.where(_steady(column.values, path), np.nan, column.values))
+    some = not column.symbols and 0 < len(varying.distinct) < len(column.distinct)
+    if some and choose_family(fit, varying, path, mixtures).type == "gaussian":
+        return Part("gaussian", (column,))
+    return choose_family(fit, column, path, mixtures)
+
+
 def choose_family(fit: Fitter, column: Column, path: Ints, mixtures: bool) -> Part:
-    candidates = list(_candidates(column, mixtures))
+    candidates = list(_candidates(column, path, mixtures))
     if len(candidates) == 1:
         return candidates[0][0]
     usable = np.flatnonzero(~np.isnan(column.values) & ~isolated(column.values, path))
@@ -40,7 +55,7 @@ def choose_family(fit: Fitter, column: Column, path: Ints, mixtures: bool) -> Pa
     return best
 
 
-def _candidates(column: Column, mixtures: bool) -> Iterator[tuple[Part, float]]:
+def _candidates(column: Column, path: Ints, mixtures: bool) -> Iterator[tuple[Part, float]]:
     """The families that can take its readings, each with its handicap."""
 
     def part(family: str, **options: object) -> Part:
@@ -54,21 +69,18 @@ def _candidates(column: Column, mixtures: bool) -> Iterator[tuple[Part, float]]:
         yield part("bernoulli"), _PLAIN
         return
     yield part("gaussian"), _PLAIN
-    if kinds < 3:
+    if kinds < (2 if mixtures else 3):  # one state that had both values would leave none to find
         return
     if column.whole and 0 <= low < 20 and column.step < 1.5:  # or a mere rounding could be a count
         for zeros in [{}, {"zeros": True}][: 1 + (low == 0)]:
             yield part("poisson", **zeros), -_SHAPED
             yield part("negative_binomial", **zeros), _PLAIN
-    if column.whole and high - low + 1 == kinds <= 12:
+    few = kinds <= 12 and (mixtures or high - low + 1 == kinds)
+    if column.whole and few and not _has_levels(column.values, path):
         symbols = tuple(str(int(value)) for value in column.distinct)
         yield part("categorical", symbols=symbols), _FREE
-    if (
-        not column.whole
-        and 5.5 < high - low <= math.tau + 0.01
-        and -3.15 <= low <= 0.8
-        and high < 6.3
-    ):
+    in_radians = (low >= -3.15 and high <= 3.15) or (low >= 0 and high < 6.3)
+    if in_radians and high - low > 5.5 and not column.whole:
         yield part("von_mises"), _SHAPED
     if low >= 0:
         zeros = {"zeros": True} if low == 0 else {}
@@ -77,6 +89,21 @@ def _candidates(column: Column, mixtures: bool) -> Iterator[tuple[Part, float]]:
     yield part("student_t"), _SHAPED
     for components in COMPONENTS * mixtures:
         yield part("gaussian_mixture", components=components), _FREE * math.log2(components)
+
+
+def _has_levels(values: Floats, path: Ints) -> bool:
+    """Whether two states hardly ever reach each other's medians. The numbers are then a measure,
+    and as symbols they could not tell where a new value belongs."""
+    seen = ~np.isnan(values)
+    groups = (values[seen & (path == state)] for state in np.unique(path[seen]))
+    low, middle, high = np.transpose([np.quantile(group, [0.01, 0.5, 0.99]) for group in groups])
+    return bool(((high[:, None] < middle) & (middle[:, None] < low)).any())
+
+
+def _steady(values: Floats, path: Ints) -> Any:
+    """A mask of the steps whose state always reads the same."""
+    groups = {state: values[path == state] for state in np.unique(path).tolist()}
+    return np.isin(path, [k for k, g in groups.items() if np.fmin.reduce(g) == np.fmax.reduce(g)])
 
 
 def _log_probabilities(part: Part, trial: Trial, values: Floats, path: Ints) -> Floats:

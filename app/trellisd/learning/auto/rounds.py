@@ -10,13 +10,14 @@ import numpy as np
 from trellisd.compiled import Ints, Matrix
 from trellisd.emissions.draws import choose
 from trellisd.errors import TooLarge
-from trellisd.learning.auto.families import choose_family
+from trellisd.learning.auto.families import choose_family, choose_only_family
 from trellisd.learning.auto.layouts import choose_layout
 from trellisd.learning.auto.pilot import Pilot
 from trellisd.learning.auto.survey import Survey
 from trellisd.learning.auto.trials import Fitter, Part
 from trellisd.learning.auto.wording import describe
 from trellisd.learning.limits import plan_fit
+from trellisd.learning.options import Options
 from trellisd.learning.progress import Monitor
 from trellisd.learning.readings import Training
 from trellisd.learning.selection import Best, Problem
@@ -26,7 +27,7 @@ _COLUMN_WORK = 2e7  # nanoseconds to try the families on one state of one column
 
 
 def fit_automatically(
-    fit: Fitter, survey: Survey, problem: Problem, read: Callable[[Any], Training]
+    fit: Fitter, survey: Survey, problem: Problem, read: Callable[[Any, Options], Training]
 ) -> tuple[Best, list[str]]:
     """The fit, and what was chosen. `read` gives the readings for an emission."""
     labels, options, monitor = problem.labels, problem.options, problem.monitor
@@ -35,6 +36,12 @@ def fit_automatically(
     limits = {name: limit for name, limit in limits.items() if limit < np.inf}
     trial = partial(fit, seed=options.seed, progress=lambda _: monitor.advance(0), **limits)
     pilot = cache(partial(Pilot, trial, survey))
+    if not labels.names and len(problem.counts) == 1 < problem.counts[0]:
+        # Far readings that recur are a state, if the user counts one more than the others show.
+        fuller, ids = survey.with_spare_state(), problem.ids(problem.counts[0])
+        if fuller and pilot().has_spare(partial(trial, restarts=options.restarts), ids):
+            survey, options = fuller, replace(options, spare_state=True)
+            pilot = cache(partial(Pilot, trial, survey))
 
     @cache
     def rough(states: int) -> Matrix:
@@ -45,6 +52,8 @@ def fit_automatically(
         return pilot().weigh(partial(trial, labels=given, restarts=options.restarts), ids)
 
     states = min(max(problem.counts[0], 2), problem.counts[-1])
+    # Over a range of states, a narrow normal law at a steady value misleads BIC.
+    pick = choose_only_family if len(survey.columns) == len(problem.counts) == 1 else choose_family
     keys, weights = None, None
     for number in range(1 if labels.complete else _ROUNDS):
         if labels.complete:
@@ -52,13 +61,14 @@ def fit_automatically(
         else:  # drawn, since the likeliest states would cut off the tails where they overlap
             weights = rough(states) if weights is None else weights
             path = choose(weights, np.arange(len(weights), dtype=np.int32), options.random(5))
-        families = _choose_families(trial, survey, monitor, path, states)
+        families = _choose_families(partial(pick, trial), survey, monitor, path, states)
         if keys == (keys := [states, *(part.key for part in families)]):
             break
         monitor.begin("comparing", 1, states)
         parts = _merged(survey, choose_layout(trial, survey, families, path, labels.complete))
         guess = partial(_likeliest, rough, weights if number else None)
-        best = _with_tolerance(problem, survey, parts).solve(read(_emission(survey, parts)), guess)
+        training = read(_emission(survey, parts), options)
+        best = _with_tolerance(problem, survey, parts).solve(training, guess)
         if not labels.complete:
             weights = best.search.task.weigh_states(best.runs[0])[1]
             states = best.search.task.states
@@ -96,13 +106,13 @@ def _likeliest(rough: Callable[[int], Matrix], latest: Matrix | None, states: in
 
 
 def _choose_families(
-    fit: Fitter, survey: Survey, monitor: Monitor, path: Ints, states: int
+    pick: Callable[..., Part], survey: Survey, monitor: Monitor, path: Ints, states: int
 ) -> list[Part]:
     monitor.begin("choosing", len(survey.columns), states)
     parts = []
     for column in survey.columns:
         # With one state, a mixture would stand in for the others.
-        parts.append(choose_family(fit, column, path, mixtures=states > 1))
+        parts.append(pick(column, path, mixtures=states > 1))
         monitor.advance(1)
     return parts
 

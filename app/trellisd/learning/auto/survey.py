@@ -19,7 +19,7 @@ from trellisd.emissions.scales import rounding_step
 from trellisd.errors import InvalidRequest, shown
 from trellisd.learning import brackets
 from trellisd.learning.glitches import binned, find_glitches, has_memory
-from trellisd.learning.labels import Labels
+from trellisd.learning.labels import NO_LABELS, Labels
 
 _MOST_SYMBOLS = 1000
 
@@ -58,6 +58,17 @@ class Survey:
     series: Series  # of those columns. Where the data names none, they are "0", "1" and so on.
     named: bool
     gaps: Floats | None  # into each step, if the model is to be timed
+
+    def with_spare_state(self) -> Survey | None:
+        """With the glitches that a spare state could stand for put back. None if there are none."""
+        columns, more = list(self.columns), False
+        for at, column in enumerate(self.columns):
+            values = self.series.values[:, at]
+            if (lost := np.isnan(column.values) & ~np.isnan(values)).any():
+                glitches = find_glitches(values, NO_LABELS.codes, spare_state=True)
+                columns[at] = replace(column, values=np.where(glitches, np.nan, values))
+                more |= bool((lost & ~glitches).any())
+        return replace(self, columns=columns) if more else None
 
     def sequences(self, columns: list[Column]) -> list[Series]:
         kinds = Columns(tuple(c.symbols for c in columns), tuple(c.name for c in columns))
@@ -124,6 +135,16 @@ def _with_kinds(columns: Columns, sequences: Any) -> Columns:
     )
 
 
+def _is_counting(moves: Floats) -> bool:
+    """Whether a column counts down evenly, or rises but for resets. A reset takes one step, where
+    a tank takes several to drain."""
+    falls = moves < 0
+    if len(moves) >= 20 and falls.all():
+        return bool(np.ptp(moves) == 0)
+    draining = (falls[1:] & falls[:-1]).sum() > falls.sum() / 3
+    return bool((moves > 0).sum() >= max(20, 50 * int(falls.sum())) and not draining)
+
+
 def _no_reading(column: Column, series: Series) -> str | None:
     """What a column is, if it is plainly no sensor's."""
     seen, kinds = ~np.isnan(column.values), len(column.distinct)
@@ -134,7 +155,7 @@ def _no_reading(column: Column, series: Series) -> str | None:
     moves = np.diff(values)[np.diff(sequences) == 0]
     if column.symbols and kinds > min(max(20, len(values) / 5), _MOST_SYMBOLS):
         return "holds ids or free text"
-    if not column.symbols and (moves > 0).sum() >= max(20, 50 * (moves < 0).sum()):
+    if not column.symbols and _is_counting(moves):
         return "is a running counter or a clock"
     if not column.whole or kinds < 2:
         return None
