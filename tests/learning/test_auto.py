@@ -338,10 +338,18 @@ def test_a_bayesian_fit_and_a_few_labels_work_too():
 
 
 @pytest.mark.parametrize(
-    "readings", [[1.0, 1.2, 5.0, 5.3], [0] * 30, [7.5] * 30, ["a", "b", "a", "a"], [0, 0, 0, 9] * 4]
+    "readings",
+    [
+        [1.0, 1.2, 5.0, 5.3],
+        [0] * 30,
+        [7.5] * 30,
+        ["a", "b", "a", "a"],
+        [0, 0, 0, 9] * 4,
+        [0, 0, 0, 0, 50.5, 70, 0, 61] * 5,
+    ],
 )
 def test_very_little_data_gives_a_model(readings):
-    assert np.isfinite(fit([readings], states=2).log_likelihood)
+    assert np.isfinite(fit([[], readings, []], states=2).log_likelihood)
 
 
 def test_progress_never_falls_and_limits_hold():

@@ -46,7 +46,7 @@ class Pilot:
         if len(self._parts) == 1 and _has_exact_values(self._parts[0], len(states)):
             levels = self._run(fit, [Part("gaussian", self._parts[0].columns)], states)[1]
             path = np.array(states, object)[levels.argmax(axis=1)]
-            held = partial(fit, labels=np.split(path, self._survey.series.bounds[1:-1]))
+            held = partial(fit, labels=self._survey.split(path))
             rival = self._run(held, self._parts, states)[0]
             if result.log_likelihood - rival.log_likelihood < len(states) * math.log(len(path)):
                 result, weights = rival, levels

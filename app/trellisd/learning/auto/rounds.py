@@ -45,11 +45,12 @@ def fit_automatically(
 
     @cache
     def rough(states: int) -> Matrix:
-        ids, lengths = problem.ids(states), survey.series.lengths or ()
         monitor.begin("exploring", 1, states)
         known = np.array([*labels.names, None], object)[labels.codes]
-        given = np.split(known, np.cumsum(lengths)[:-1]) if labels.names else None
-        return pilot().weigh(partial(trial, labels=given, restarts=options.restarts), ids)
+        given = survey.split(known) if labels.names else None
+        return pilot().weigh(
+            partial(trial, labels=given, restarts=options.restarts), problem.ids(states)
+        )
 
     states = min(max(problem.counts[0], 2), problem.counts[-1])
     # Over a range of states, a narrow normal law at a steady value misleads BIC.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,11 @@ class Survey:
     def sequences(self, columns: list[Column]) -> list[Series]:
         kinds = Columns(tuple(c.symbols for c in columns), tuple(c.name for c in columns))
         values = np.column_stack([column.values for column in columns])
-        bounds = np.cumsum([0, *(self.series.lengths or ())])
-        return [Series(values[a:b], kinds) for a, b in pairwise(bounds)]
+        return [Series(own, kinds) for own in self.split(values)]
+
+    def split(self, steps: Any) -> list[Any]:
+        """An array for each sequence, empty ones included."""
+        return np.split(steps, np.cumsum(self.series.lengths or ())[:-1])
 
 
 def survey(sequences: Any, features: Any, labels: Labels, gaps: Floats | None) -> Survey:
