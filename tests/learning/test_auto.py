@@ -64,6 +64,11 @@ def test_a_sensor_that_saturates_when_on_is_no_error_code(labelled):
     assert_array_equal(states(readings, learn(readings, labelled, path)), path)
 
 
+def test_one_error_code_among_a_few_readings_is_no_level():
+    result = fit([[1.2, 0.9, 1.1, 65535, 1.0, 0.8, 1.3, 1.0, 0.7, 1.4, 1.1, 0.9]], states=1)
+    assert result.model.emission.outliers.high == [1.4]
+
+
 @both_ways
 def test_a_failed_sensor_leaves_the_other_columns_their_say(labelled):
     result = learn(np.column_stack([fridge(PATH), fridge(PATH, 1)]), labelled)

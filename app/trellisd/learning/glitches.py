@@ -95,7 +95,8 @@ def _error_codes(values: Floats, states: Ints) -> Any:
             continue
         at, (low, high) = values == code, np.quantile(others, [0.02, 0.98], method="nearest")
         shares = np.bincount(states + 1, at) / np.bincount(states + 1).clip(1)
-        real = shares.max() >= 0.5 or (shares[0] > 0.05 and not has_memory(binned(values[~at], 8)))
+        common = shares[0] > 0.05 and at.sum() >= _RECURRING
+        real = shares.max() >= 0.5 or (common and not has_memory(binned(values[~at], 8)))
         if not real and max(low - code, code - high) > 2 * (high - low):
             found |= at
     return found
