@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 from websockets.sync.client import connect
 
-from benchmarks.fleet import START, frame, handshake
+from benchmarks.sockets import START, frame, handshake
 from trellisd.client import calls
 
 _random = np.random.default_rng(0)

@@ -22,7 +22,7 @@ import uvloop
 from websockets.sync.client import connect
 
 from benchmarks.abusers import abuse
-from benchmarks.fleet import fleet, frame
+from benchmarks.sockets import frame, open_streams
 from tests.servers import Server, running_server
 from trellisd.client import calls
 
@@ -41,7 +41,7 @@ def streams(scale: float) -> Iterator[Result]:
     count = round(10_000 * scale)
 
     async def hold(server: Server) -> tuple[float, float]:
-        async with fleet(server.ws_url, count):
+        async with open_streams(server.ws_url, count):
             metrics = httpx.get(f"{server.url}/metrics", trust_env=False).text
             assert f"trellisd_streams_open {count}.0" in metrics
             process = psutil.Process(server.process.pid)
@@ -93,7 +93,7 @@ async def _reply_times(server: Server, count: int, seconds: float, abused: bool)
     steps = [frame({"type": "step", "scores": row}) for row in rows]
     loop = asyncio.get_running_loop()
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        async with fleet(server.ws_url, count) as devices:
+        async with open_streams(server.ws_url, count) as devices:
             # A first probe imports much, and would take a core from the server while it is timed.
             warming = [loop.run_in_executor(pool, _slowest_probe, server.url, 1) for _ in range(2)]
             await asyncio.gather(*warming)

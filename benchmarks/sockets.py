@@ -90,7 +90,7 @@ class Device(asyncio.Protocol):
 
 
 @asynccontextmanager
-async def fleet(url: str, count: int) -> AsyncIterator[list[Device]]:
+async def open_streams(url: str, count: int) -> AsyncIterator[list[Device]]:
     """Open streams, each well past its lag."""
     scores = np.random.default_rng(1).normal(size=(100, 8)).round(3).tolist()
     opening = [frame(START), frame({"type": "steps", "scores": scores})]
