@@ -1,18 +1,13 @@
 """The options of `fit` that follow from the registry of emission families."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, get_args, get_origin
 
 import click
-import numpy as np
 
 from trellisd.cli.documents import split_list
-from trellisd.cli.terminal import say
-from trellisd.data import Series
 from trellisd.emissions import AUTO, FAMILIES
 from trellisd.emissions.parameters import Option
-from trellisd.emissions.support import ABOVE_ZERO
-from trellisd.errors import InvalidRequest, shown
+from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.tables.training import NO_EMISSION
 
@@ -87,19 +82,3 @@ def _in_parts(families: list[tuple[str, Any]], options: dict[str, Any]) -> dict[
     if unused:
         raise InvalidRequest(f"No family of this emission takes {_flag(min(unused))}.")
     return {"type": _IN_PARTS, "parts": parts}
-
-
-def allow_zeros(emission: Any, sequences: Sequence[Series]) -> None:
-    """Set `zeros` on each part whose family takes only positive readings, if it would meet a 0."""
-    for part in emission.get("parts", [emission]):
-        family = _PLAIN.get(part.get("type"))
-        if not family or family.support != ABOVE_ZERO or part.get("zeros"):
-            continue
-        columns = sequences[0].columns
-        for at in columns.find(part.get("features")):
-            if count := sum(np.count_nonzero(each.values[:, at] == 0) for each in sequences):
-                part["zeros"] = True
-                say(
-                    f"Column {shown(columns.name(at) or at)} is exactly 0 at {count:,} of the "
-                    f"steps, so its {family.type} gets zeros: a probability of just that."
-                )

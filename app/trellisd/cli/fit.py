@@ -15,7 +15,7 @@ from trellisd.cli.terminal import progress_bar, say, show_table
 from trellisd.errors import InvalidRequest, TrellisError
 lazy from trellisd import learning
 lazy from trellisd.cli import plots
-lazy from trellisd.cli.families import allow_zeros, asked_emission, family_options
+lazy from trellisd.cli.families import asked_emission, family_options
 lazy from trellisd.cli.inputs import hints_from, load_table, roles_from
 lazy from trellisd.hmm import HMM
 lazy from trellisd.tables.training import Training
@@ -129,7 +129,7 @@ def read_training(
     training.require_states(given.get("states"))
     arguments = training.arguments()
     if "emission" in arguments and not start:
-        allow_zeros(arguments["emission"], training.sequences)
+        training.allow_zeros(arguments["emission"])
     return training, arguments | given
 
 

@@ -1,8 +1,6 @@
 """Writing results so that no input and no earlier result is lost."""
 
-import json
 import os
-import re
 import shutil
 import stat
 import sys
@@ -15,9 +13,9 @@ from trellisd.cli.terminal import progress_bar
 from trellisd.errors import InvalidRequest
 lazy from trellisd import tables
 lazy from trellisd.tables import Table
+lazy from trellisd.wire.codec import indented_json
 
 _STDIN, _STDOUT = 0, 1
-_ROWS_AT_ONCE = 2**17
 
 
 def _identity(file: Path | str | int) -> tuple[int, int] | None:
@@ -76,24 +74,14 @@ def opened_output(path: Path | None) -> Iterator[BinaryIO]:
 
 
 def write_json(document: Any, path: Path | None) -> None:
-    """Indented, with each list of numbers on one line, so that a matrix looks like one."""
-    text = json.dumps(document, indent=2, ensure_ascii=False)
-    text = re.sub(r"\[\n[-+\d\s.,e]+\]", lambda row: json.dumps(json.loads(row[0])), text)
     with opened_output(path) as output:
-        output.write(f"{text}\n".encode())
+        output.write(indented_json(document))
 
 
 def write_table(
     path: Path | None, names: Sequence[str], added: Sequence[Any], table: Table | None = None
 ) -> None:
     """The `added` columns after the table's own, as Parquet if the path says so, or as CSV."""
-    names = tables.output_names(table.names if table else [], names)
+    parquet = path is not None and path.suffix.lower() == ".parquet"
     with opened_output(path) as output, progress_bar("Writing", bool(path)) as show:
-        if path and path.suffix.lower() == ".parquet":
-            tables.write_parquet(output, names, table, added)
-            return
-        output.write(tables.as_csv([[name] for name in names]))
-        columns = [*(table.cells if table else []), *added]
-        for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
-            show("Writing", start, len(columns[0]))
-            output.write(tables.as_csv([cells[start : start + _ROWS_AT_ONCE] for cells in columns]))
+        tables.write_rows(output, names, added, table, parquet, lambda *now: show("Writing", *now))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from trellisd.tables.layout import Hints
 from trellisd.tables.reading import read_file, read_pieces, read_table
 from trellisd.tables.table import BadCell, Table
-from trellisd.tables.writing import as_csv, csv_rows, output_names, write_parquet
+from trellisd.tables.writing import as_csv, csv_rows, output_names, write_rows
 
 __all__ = [
     "BadCell",
@@ -21,7 +21,7 @@ __all__ = [
     "read_file",
     "read_pieces",
     "read_table",
-    "write_parquet",
+    "write_rows",
 ]
 
 # Importing Polars installs a handler under which Ctrl-C no longer ends a wait for input.

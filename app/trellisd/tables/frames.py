@@ -29,13 +29,18 @@ _NOT_CONVERTED = (
 
 
 class Source:
-    """A pandas, Polars or Arrow frame, or a file's path. A file's results are Polars frames."""
+    """A pandas, Polars or Arrow frame, a file's path, or a `Table` that was read from a file.
+
+    A file's results are Polars frames.
+    """
 
     def __init__(self, given: Any, hints: Hints, tell: Tell) -> None:
         self._frame: Any = None
         if isinstance(given, str | os.PathLike):
             with open(given, "rb") as file:
-                self.table = replace(read_file(file, hints), in_python=True)
+                given = read_file(file, hints)
+        if isinstance(given, Table):
+            self.table = replace(given, in_python=True)
             tell(*self.table.notes)
             return
         self._frame = frame = open_frame(given, "or a file's path")

@@ -30,13 +30,13 @@ _ONLY_NUMBERS = re.compile(r"[-+.\s]*\d[-+.,;|eE\d\s]*")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
 
-def read_table(data: bytes) -> Table:
+def read_table(data: bytes, hints: Hints | None = None) -> Table:
     """An upload. Any bytes give a table of bounded size or a TrellisError."""
     if data.startswith(_PARQUET_START):
         return _read_parquet(io.BytesIO(data), upload=True)
     _check_upload(max(map(data.count, b"\n\r")) + max(map(data.count, b",;\t|")), 1)
     pieces, rows = [], 0
-    for piece in _read(io.BytesIO(data), Hints(), upload=True):
+    for piece in _read(io.BytesIO(data), hints or Hints(), upload=True):
         pieces.append(piece)
         _check_upload(rows := rows + len(piece), len(piece.names))
     return _whole(pieces)

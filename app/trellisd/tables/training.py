@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trellisd.data import Series
 from trellisd.emissions import FAMILIES
-from trellisd.emissions.support import Support
+from trellisd.emissions.support import ABOVE_ZERO, Support
 from trellisd.errors import InvalidRequest, TrellisError, shown
 from trellisd.hmm import HMM
 from trellisd.learning.auto import Automatic, settle_family
@@ -42,6 +44,7 @@ class Training:
     tell: Tell
 
     features: list[str] = field(default_factory=list)  # as the first table spells them
+    chosen: list[str] = field(default_factory=list)  # their columns, even if the model names none
     left_out: dict[str, str] = field(default_factory=dict)
     tables: list[Sequences] = field(default_factory=list)
     sequences: list[Series] = field(default_factory=list)
@@ -83,7 +86,8 @@ class Training:
         if not self.tables:
             among_others = not self._parts and len(columns) < len(table.names)
             named = table.headed or covariates or among_others
-            self.features = [table.names[c] for c in columns] if named else list(names)
+            self.chosen = [table.names[column] for column in columns]
+            self.features = self.chosen if named else list(names)
             self.covariates = [table.names[column] for column in covariates]
             self.left_out = left_out
             self._settle_reading(table, columns)
@@ -113,6 +117,21 @@ class Training:
             "covariates": list(self.covariates) or None,
         }
         return {name: value for name, value in given.items() if value is not None}
+
+    def allow_zeros(self, emission: Any) -> None:
+        """Set `zeros` on each part whose family takes only positive readings, if it meets a 0."""
+        for part in emission.get("parts", [emission]):
+            family = FAMILIES.get(part.get("type"))
+            if not family or family.support != ABOVE_ZERO or part.get("zeros"):
+                continue
+            columns = self.sequences[0].columns
+            for at in columns.find(part.get("features")):
+                if count := sum(np.count_nonzero(s.values[:, at] == 0) for s in self.sequences):
+                    part["zeros"] = True
+                    self.tell(
+                        f"Column {shown(columns.name(at) or at)} is exactly 0 at {count:,} of the "
+                        f"steps, so its {family.type} gets zeros: a probability of just that."
+                    )
 
     def require_states(self, states: Any) -> None:
         table = self.tables[0].table

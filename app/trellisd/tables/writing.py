@@ -1,7 +1,7 @@
 """Tables as CSV, in which a user's text stays text when a spreadsheet opens it, or as Parquet."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -11,6 +11,7 @@ from trellisd.errors import InvalidRequest
 from trellisd.tables.cells import NUMBER, fold
 from trellisd.tables.table import Table, as_text
 
+_ROWS_AT_ONCE = 2**17
 _EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
 _QUOTED = r'[,"\n\r;\t]'  # spreadsheets in some regions split on the last two
 _FORMULA = r"^\s*[-=+@]"
@@ -43,6 +44,26 @@ def output_names(kept: Sequence[str], added: Sequence[str]) -> list[str]:
             while names[i] in kept:
                 names[i] = f"input_{names[i]}"
     return [*names, *added]
+
+
+def write_rows(
+    file: BinaryIO,
+    names: Sequence[str],
+    added: Sequence[Any],
+    table: Table | None,
+    parquet: bool,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> None:
+    """The `added` columns, with these `names`, after the table's own."""
+    names = output_names(table.names if table else [], names)
+    if parquet:
+        write_parquet(file, names, table, added)
+        return
+    file.write(as_csv([[name] for name in names]))
+    columns = [*(table.cells if table else []), *added]
+    for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
+        progress(start, len(columns[0]))
+        file.write(as_csv([cells[start : start + _ROWS_AT_ONCE] for cells in columns]))
 
 
 def as_csv(columns: Sequence[Any]) -> bytes:

@@ -1,5 +1,7 @@
 """JSON in and out. Input may hold `NaN` and `Infinity`; output is always strict."""
 
+import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +22,13 @@ write_json = msgspec.json.Encoder(enc_hook=plain).encode
 _WORTH_A_TABLE = 16 * 1024  # bytes; below this, lists are as quick
 _MOST_FIELDS = 64  # beside a table, where each takes a search of them all
 _BLOCK = 1 << 18
+
+
+def indented_json(document: Any) -> bytes:
+    """For a file. Each list of numbers is on one line, so that a matrix looks like one."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    text = re.sub(r"\[\n[-+\d\s.,e]+\]", lambda row: json.dumps(json.loads(row[0])), text)
+    return f"{text}\n".encode()
 
 
 def count(text: bytes, characters: str) -> list[int]:
