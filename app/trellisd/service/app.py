@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from trellisd.errors import Busy, InvalidRequest, TrellisError
 from trellisd.service import metrics
 from trellisd.service.config import Config
-from trellisd.service.console import add_console
+from trellisd.service.console.pages import add_console
 from trellisd.service.gate import Gate
 from trellisd.service.http.endpoint import Endpoint
 from trellisd.service.http.problems import handle_exception, problem_response
@@ -69,7 +69,7 @@ def create_app(config: Config, template: Template, supervisor: socket.socket | N
     app.router.routes += [Route(path, calls, methods=list(calls)) for path, calls in paths.items()]
     app.add_route("/metrics", exposition)
     _add_operations(app, worker)
-    add_console(app)
+    add_console(app, worker.ready.is_set)
 
     # The framework's layers cost as much as a short decode, so the busiest routes go past them.
     direct: dict[tuple[str | None, str | None], ASGIApp] = {
