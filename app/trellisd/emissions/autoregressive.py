@@ -14,6 +14,7 @@ import numpy as np
 from trellisd.checks import read_count
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutMatrix, kernel
 from trellisd.emissions.emission import Emission
+from trellisd.emissions.gaussian import Gaussian
 from trellisd.emissions.learner import Parameters, Request
 from trellisd.emissions.normal.covariance import COVARIANCE, read_kind
 from trellisd.emissions.normal.densities import (
@@ -112,7 +113,7 @@ class Autoregressive(Emission):
         self.covariance = read_kind(covariance, None, self.covariances)
         states, self.order, width, _ = self.coefficients.shape
         check_entries(self.order * width**2, "emission.coefficients", "Lower the order.")
-        self.history = 2 * self.order + 8
+        self.history, self.lags = 2 * self.order + 8, self.order
         self._slopes = self.coefficients.transpose(0, 2, 1, 3).copy().reshape(states, width, -1)
         self._table = regression_table(self._slopes, self.intercepts, self.covariances)
         unknown = min(self.order * width, capacity(width))
@@ -130,6 +131,19 @@ class Autoregressive(Emission):
         colour_noise(self.intercepts, factors, path, readings[self.order :])
         _add_regression(self._slopes, path, readings)
         return _finite(readings[self.order :], "sample")
+
+    def alone(self, state: int) -> Emission:
+        """The state's noise, amid the usual readings."""
+        bounds = self.outliers
+        centre = (bounds.low + bounds.high) / 2 if bounds else np.zeros(self.width)
+        noise, outliers = self.covariances[state : state + 1], bounds and bounds.fields()
+        return Gaussian(centre[None], covariances=noise, outliers=outliers)
+
+    def lasting(self, state: int) -> Floats:
+        """Exact at order 1: readings vary by 1 / sqrt(1 - a^2), and the noise takes 1 - a of it."""
+        pull = self.coefficients[state].sum(axis=0).diagonal().clip(0, 1)
+        shares: Floats = np.sqrt((1 - pull) / (1 + pull))
+        return shares
 
     def expected(self) -> Matrix:
         return np.array([self._resting_level(state) for state in range(self.state_count)])

@@ -46,6 +46,7 @@ class Emission(Immutable, ABC):
     zeros: Matrix | None = None  # if it is among `parameters`
     outliers: Outliers | None = None  # if it is among `options`
     history = 0  # how many earlier readings a score may depend on
+    lags = 0  # how many it does depend on, if none is missing
 
     def __init__(
         self, features: Any, symbols: Any = None, outliers: Any = None, **arrays: Any
@@ -83,6 +84,25 @@ class Emission(Immutable, ABC):
     def factors(self) -> tuple[Emission, ...]:
         """The emissions whose densities multiply to this one's. Each is fitted on its own."""
         return (self,)
+
+    @property
+    def atoms(self) -> Any:
+        """For each feature, whether 0 has a probability where other values have a density."""
+        atoms = np.zeros(self.width, bool)
+        for factor in self.factors:
+            if factor.takes.atom:
+                atoms[self.columns.find(factor.features)] = True
+        return atoms
+
+    def alone(self, state: int) -> Emission:
+        """One state's law, as an emission whose readings are independent. Only for a factor."""
+        arrays = {each.name for each in self.parameters}
+        fields = self.fields().items()
+        return read_emission({k: v[state : state + 1] if k in arrays else v for k, v in fields})
+
+    def lasting(self, state: int) -> Floats:
+        """For each feature, the share of a shift in level that a state never gets used to."""
+        return np.ones(self.width)
 
     @cached_property
     def nbytes(self) -> int:

@@ -35,6 +35,7 @@ class Independent(Emission):
         self.state_count, self.width = counts.pop(), self.columns.width
         self.work = sum(part.work + part.width + part.state_count for part in self.parts)
         self.history = max(part.history for part in self.parts)
+        self.lags = max(part.lags for part in self.parts)
 
     @property
     def factors(self) -> tuple[Emission, ...]:

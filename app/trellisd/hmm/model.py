@@ -13,6 +13,7 @@ from trellisd.data import Columns, Series, Times, read_series
 from trellisd.emissions import Emission, read_emission
 from trellisd.emissions.parameters import Immutable, logs_of, normalised, read_array, read_names
 from trellisd.errors import InvalidRequest
+from trellisd.hmm.baseline import Baseline, read_baseline
 from trellisd.hmm.chain import stationary_distributions
 from trellisd.hmm.covariates import filled, with_covariates
 from trellisd.hmm.moves import Moves
@@ -31,6 +32,8 @@ class HMM(Immutable):
     A timed model has `transition_rates`, and its `transitions` are None. A gap counts as at least
     `min_gap`, and `per_second` says whether the unit of time is the second, if that is known.
     In either kind, `effects[from][to]` say how a step's `covariates` change the move into it.
+
+    A fit records a `baseline`, by which a fleet judges what is unusual.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class HMM(Immutable):
         per_second: bool | None = None,
         covariates: Any = None,
         effects: Any = None,
+        baseline: Any = None,
     ) -> None:
         self.timed = transition_rates is not None
         if self.timed == (transitions is not None):
@@ -73,6 +77,7 @@ class HMM(Immutable):
                 f"{emission.state_count}. Give one row for each state."
             )
         self.emission = emission
+        self.baseline = read_baseline(baseline, emission)
         own = emission.columns if emission else None
         self.columns: Columns | None = (
             with_covariates(own, self.covariates) if self.covariates else own
@@ -89,16 +94,21 @@ class HMM(Immutable):
     @classmethod
     def from_dict(cls, document: Any) -> HMM:
         """Read the JSON form."""
-        read_fields(
-            document, "The model", [], [*_CHAIN, "states", "initial", "emission", "features"]
-        )
+        plain = [*_CHAIN, "states", "initial", "baseline"]
+        read_fields(document, "The model", [], [*plain, "emission", "features"])
         emission, features = document.get("emission"), document.get("features")
         if emission is not None:
             emission = read_emission(emission, features)
         elif features is not None:
             raise InvalidRequest('"features" names the readings of an "emission"; there is none.')
-        chain = {name: document.get(name) for name in ("states", "initial", *_CHAIN)}
-        return cls(emission=emission, **chain)
+        return cls(emission=emission, **{name: document.get(name) for name in plain})
+
+    def with_baseline(self, baseline: Baseline) -> HMM:
+        """A copy, for a fit that has just measured this model."""
+        model = object.__new__(HMM)
+        vars(model).update(vars(self), baseline=baseline)
+        vars(model).pop("version", None)
+        return model
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form in full shapes, which `from_dict` reads back bit for bit."""
@@ -108,6 +118,7 @@ class HMM(Immutable):
         fields = {name: getattr(self, name) for name in ("states", "initial", *_CHAIN)}
         fields["min_gap"], fields["covariates"] = self.min_gap or None, self.covariates or None
         fields["emission"] = self.emission.fields() if self.emission else None
+        fields["baseline"] = self.baseline and self.baseline._asdict()
         return {name: field for name, field in fields.items() if field is not None}
 
     @cached_property

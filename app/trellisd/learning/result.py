@@ -10,6 +10,7 @@ from trellisd.emissions.learner import Parameters
 from trellisd.hmm import HMM
 from trellisd.learning import doubts
 from trellisd.learning.alignment import Orders, align
+from trellisd.learning.baseline import measure_baseline
 from trellisd.learning.kernels.structs import Run
 from trellisd.learning.task import Task
 from trellisd.wire.replies import Fit as Fit
@@ -67,7 +68,12 @@ def assess(
     fields = fields | task.outliers
     fields |= {name: held for name, held in task.training.fixed.items() if name in fields}
     model = HMM(task.ids, emission=task.emission(fields), **task.chain.model_arguments(fields))
-    log_likelihood, usage = _score(task, model)
+    if model.emission:
+        scores = model.emission.score_series(task.series)
+        model = model.with_baseline(measure_baseline(model.emission, task.series, scores))
+    else:
+        scores = np.zeros((0 if task.known else len(task.series), task.states))
+    log_likelihood, usage = _score(task, model, scores)
     seen = sum(learner.request.features_seen for learner in task.learners)
     size = np.count_nonzero(seen) or np.count_nonzero(task.labels >= 0)
     aic = 2 * task.free_parameters - 2 * log_likelihood
@@ -79,13 +85,9 @@ def assess(
     )
 
 
-def _score(task: Task, model: HMM) -> tuple[float, Floats]:
+def _score(task: Task, model: HMM, scores: Matrix) -> tuple[float, Floats]:
     """The log-likelihood of the readings and labels together, and each state's share of steps."""
     labels, emission = task.labels, model.emission
-    if emission:
-        scores = emission.score_series(task.series)
-    else:
-        scores = np.zeros((0 if task.known else len(task.series), task.states))
     if task.known:
         moves = task.chain.path_logs(model, labels)
         total = (scores[np.arange(len(labels)), labels].sum() if emission else 0) + moves.sum()

@@ -8,6 +8,16 @@ from trellisd.wire.schema import Id, Matrix, Request, Vector, Weight, about, des
 EMISSION, FIT_EMISSION = "an emission", "a fit's emission"
 
 
+class Baseline(Request):
+    """How well a model fitted its training data. A fleet judges by it what is unusual."""
+
+    surprise: Annotated[
+        list[Vector | None],
+        about("For each state, the 85% and 99.9% quantiles of -log p(reading | state), or null."),
+    ]
+    missing: Annotated[Vector, about("For each feature, the share of readings without it.")]
+
+
 class Model(Request, kw_only=True):
     """A hidden Markov model. Without `emission` it is a plain Markov chain."""
 
@@ -32,3 +42,4 @@ class Model(Request, kw_only=True):
     ] = None
     emission: Annotated[Any, described(EMISSION)] = None
     features: list[str] | None = None
+    baseline: Baseline | None = None

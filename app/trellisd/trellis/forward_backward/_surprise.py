@@ -242,6 +242,37 @@ def _filter_block(
         store(out, t, where_above(minimum(evidence, surprise), -_ROUNDING, 0.0, surprise))
 
 
+@routine(allocates=True)
+def filter_room(states: int) -> OutFloats:
+    """The working memory of `filter_step`."""
+    return scratch(padded(states) + _spare(padded(states)) + 2 * LANES + states + _NARROW)
+
+
+@inline
+def filter_step(
+    initial: Floats,
+    transitions: Floats,
+    costs: Floats,
+    into: Ints,
+    feeders: Sizes,
+    least: float,
+    scores: Floats,
+    kept: OutFloats,
+    room: OutFloats,
+) -> float:
+    """One step of `filter_steps`, on the row `kept`: zeros at first. Gives its surprise."""
+    size, started = padded(len(kept)), False
+    row, out, rest = room[:size], room[size : size + 1], room[size + LANES :]
+    for j in range(len(kept)):
+        started |= kept[j] != 0
+    copy(kept, row)
+    _filter_block(
+        initial, transitions, costs, into, feeders, least, scores, started, row, rest, out
+    )
+    copy(row[: len(kept)], kept)
+    return float(out[0])
+
+
 @kernel
 def exponentiate(costs: Floats, transitions: OutFloats) -> None:
     """The probabilities of moves with these costs. NumPy's `exp` would vary with the CPU."""

@@ -9,6 +9,8 @@ import numpy as np
 from trellisd.compiled import Floats, Ints, Matrix, Sizes
 from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.forward_backward._surprise import exponentiate, filter_steps
+from trellisd.trellis.forward_backward._surprise import filter_room as filter_room
+from trellisd.trellis.forward_backward._surprise import filter_step as filter_step
 from trellisd.trellis.forward_backward._surprise_logs import list_feeders
 from trellisd.trellis.model import Model
 from trellisd.trellis.timeline import ONE_TABLE, Timeline
@@ -22,7 +24,7 @@ class Filter:
 
     def __init__(self, model: Model) -> None:
         self._model, self._initial = model, model.initial
-        self._feeders, self._least = _survey(model)
+        self._feeders, self._least = survey(model)
         self._rows: deque[Floats] = deque()  # of the last committed step, and of those that wait
 
     @property
@@ -34,7 +36,7 @@ class Filter:
         rows, states = self._rows, len(self._initial)
         steps, before = len(scores) // states, rows[-1] if rows else _NO_ROW
         found, kept = np.empty(steps), np.empty(min(steps, uncommitted + 1) * states)
-        moves = _moves_along(self._model, timeline)
+        moves = moves_along(self._model, timeline)
         filter_steps(self._initial, *moves, self._feeders, self._least, scores, before, kept, found)
         rows.extend([kept] if len(kept) == states else kept.reshape(-1, states))
         while len(rows) > uncommitted + 1:
@@ -55,7 +57,7 @@ class Filter:
         )
 
 
-def _survey(model: Model) -> tuple[Sizes, float]:
+def survey(model: Model) -> tuple[Sizes, float]:
     """Which states feed which, and a probability that no move is below."""
     if (found := _surveys.get(model)) is None:
         moves = np.zeros((len(model.states),) * 2) if model.varying else model.transitions
@@ -63,7 +65,7 @@ def _survey(model: Model) -> tuple[Sizes, float]:
     return found
 
 
-def _moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
+def moves_along(model: Model, timeline: Timeline | None) -> tuple[Floats, Floats, Ints]:
     """Flat stacks of transition matrices and of their costs, and which leads into each step."""
     if timeline is None or timeline.costs is None:
         into = timeline.into if timeline else ONE_TABLE
