@@ -139,11 +139,23 @@ class Autoregressive(Emission):
         noise, outliers = self.covariances[state : state + 1], bounds and bounds.fields()
         return Gaussian(centre[None], covariances=noise, outliers=outliers)
 
-    def lasting(self, state: int) -> Floats:
-        """Exact at order 1: readings vary by 1 / sqrt(1 - a^2), and the noise takes 1 - a of it."""
-        pull = self.coefficients[state].sum(axis=0).diagonal().clip(0, 1)
-        shares: Floats = np.sqrt((1 - pull) / (1 + pull))
-        return shares
+    def reach(self, deviations: float) -> Matrix:
+        # Each state's lasting covariance is the sum of A^n noise A'^n, taken by doubling.
+        states, width, size = self._slopes.shape
+        steps, spreads = np.zeros((2, states, size, size))
+        steps[:, :width], steps[:, width:] = self._slopes, np.eye(size - width, size)
+        spreads[:, :width, :width] = self.covariances
+        with np.errstate(all="ignore"), suppress(InvalidRequest):
+            for _ in range(24):
+                spreads, steps = spreads + steps @ spreads @ steps.mT, steps @ steps
+            if np.abs(steps).max() < 1e-6:  # no state wanders off for good
+                away = deviations * np.sqrt(spreads.diagonal(axis1=1, axis2=2)[:, :width])
+                random = np.random.default_rng(0)  # a change of state can overshoot both levels
+                path = random.integers(states, size=512, dtype=np.int32).repeat([1, 2, 4, 8] * 128)
+                levels = self.expected()
+                ends = np.vstack([levels - away, levels + away, self._draw(path, random)])
+                return np.array([ends.min(axis=0), ends.max(axis=0)])
+        return super().reach(deviations)
 
     def expected(self) -> Matrix:
         return np.array([self._resting_level(state) for state in range(self.state_count)])

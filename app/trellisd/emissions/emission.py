@@ -100,9 +100,12 @@ class Emission(Immutable, ABC):
         fields = self.fields().items()
         return read_emission({k: v[state : state + 1] if k in arrays else v for k, v in fields})
 
-    def lasting(self, state: int) -> Floats:
-        """For each feature, the share of a shift in level that a state never gets used to."""
-        return np.ones(self.width)
+    def reach(self, deviations: float) -> Matrix:
+        """The lowest and highest level of each feature, for a family whose scores follow a drift.
+
+        Other families' scores already tell when a reading is far out, and they set no bounds.
+        """
+        return np.repeat([[-np.inf], [np.inf]], self.width, axis=1)
 
     @cached_property
     def nbytes(self) -> int:

@@ -1,7 +1,7 @@
 """How much surprise each state may put down to chance, found by drawing readings from it.
 
 A state's `bar` is set as high as it can be while readings that have moved 5 deviations still pass
-it. It stays between the 85% and 99.9% quantiles of the state's own surprise: the lower one keeps
+it. It stays between the two `QUANTILES` of the state's own surprise: the lower one keeps
 false alarms rare, and past the upper one there is nothing more to gain. The training data's
 quantiles count too, since real readings stray further than drawn ones.
 
@@ -24,16 +24,18 @@ DEVIATIONS = 5
 RARE = 1 / (1 + DEVIATIONS**2)  # at most this much of any law lies so far to one side (Cantelli)
 _OVERLOOKED = 0.05  # of shifted readings may stay under the bar
 _CLEARANCE = 0.25  # nats, so that they pass it even where all score alike, as counts or outliers do
+_DRIFT = 3.8  # deviations; readings that drift stay beyond this too rarely to raise false alarms
 _LEAST_ABSENCE = 24  # readings in a row without a feature
 _FALSE_ABSENCES = 3e-6  # for each reading, over all features
 _WORK = 3e8  # nanoseconds, past which fewer readings are drawn
 
 
 def calibrate(model: HMM) -> dict[str, Any]:
-    """As JSON. `bars` and `shared` are K, `alone` and `added` K x D, and `absences` D.
+    """As JSON. `bars` and `shared` are K, `alone` and `added` K x D, and the other lists D.
 
     `alone` is a feature's mean surprise by itself, and `added` what it adds to the others'.
-    `shared` is the sum of `alone` less the mean surprise of a whole reading.
+    `shared` is the sum of `alone` less the mean surprise of a whole reading. `absences` are the
+    readings in a row without a feature, and `limit` the count of misfits, that are too many.
     """
     emission, baseline = model.emission, model.baseline
     assert emission
@@ -44,14 +46,16 @@ def calibrate(model: HMM) -> dict[str, Any]:
             _calibrate_state(emission, k, baseline and baseline.surprise[k], draws, random)
             for k in range(emission.state_count)
         ]
-    names = "bars", "shared", "alone", "added"
-    tables = {
-        name: np.nan_to_num(np.array(table)).tolist()
-        for name, table in zip(names, zip(*states, strict=True), strict=True)
-    }
-    return tables | {
-        "absences": _absences(baseline.missing if baseline else [0.0] * emission.width)
-    }
+    names = "bars", "shared", "alone", "added", "overlooked"
+    tables: dict[str, Any] = dict(zip(names, zip(*states, strict=True), strict=True))
+    # Where nearly every shifted reading is a misfit, 30 of them leave time to wait longer.
+    plain = max(tables.pop("overlooked")) < 1.5 * _OVERLOOKED and not emission.lags
+    tables["limit"] = max(15 if plain else 12, emission.lags + 3)  # a glitch spoils its `lags` too
+    tables["absences"] = _absences(baseline.missing if baseline else [0.0] * emission.width)
+    tables["lows"], tables["highs"] = reach = np.empty((2, emission.width))
+    for factor in emission.factors:
+        reach[:, emission.columns.find(factor.features)] = factor.reach(_DRIFT)
+    return {name: np.nan_to_num(table).tolist() for name, table in tables.items()}
 
 
 def _absences(shares: Any) -> list[int]:
@@ -63,7 +67,7 @@ def _absences(shares: Any) -> list[int]:
 
 def _calibrate_state(
     emission: Emission, state: int, trained: Any, draws: int, random: np.random.Generator
-) -> tuple[float, float, Floats, Floats]:
+) -> tuple[float, float, Floats, Floats, float]:
     alone, added = np.zeros((2, emission.width))
     surprise, rises = np.zeros(draws), list[Floats]()
     for factor in emission.factors:
@@ -73,10 +77,10 @@ def _calibrate_state(
             only = np.arange(law.width) == feature
             alone[place] = _surprise(law, np.where(only, readings, math.nan)).mean()
             added[place] = (own - _surprise(law, np.where(only, math.nan, readings))).mean()
-            for moved in _shifted(law, readings, feature, factor.lasting(state)[feature]):
+            for moved in _shifted(law, readings, feature):
                 rises.append(_surprise(law, moved) - own)
-    bar = _choose_bar(surprise, [surprise + rise for rise in rises], trained)
-    return bar, alone.sum() - surprise.mean(), alone, added
+    bar, overlooked = _choose_bar(surprise, [surprise + rise for rise in rises], trained)
+    return bar, alone.sum() - surprise.mean(), alone, added, overlooked
 
 
 def _draw(
@@ -95,31 +99,38 @@ def _surprise(law: Emission, readings: Matrix) -> Floats:
     return -law.score(readings)[:, 0]
 
 
-def _shifted(law: Emission, readings: Matrix, feature: int, lasting: float) -> Iterator[Matrix]:
+def _shifted(law: Emission, readings: Matrix, feature: int) -> Iterator[Matrix]:
     """The readings with one feature moved up, and down, as far as its family can take that."""
     if law.support.symbolic:
         return
     values = readings[:, feature]
     ordered, cut = np.sort(values), len(values) // 1000
     deviation = ordered[cut : len(values) - cut].std()  # trimmed, or heavy tails would make it jump
-    for shift in {DEVIATIONS * deviation * share for share in (1, -1, lasting, -lasting)}:
+    columns = []
+    for shift in DEVIATIONS * deviation, -DEVIATIONS * deviation:
         whole = math.copysign(max(np.rint(abs(shift)), 1), shift)
         moved = values + (whole if law.support.whole else shift)
         if (valid := law.support.holds(moved)).mean() > 0.5:
-            (shifted := readings.copy())[:, feature] = np.where(valid, moved, moved[valid][0])
-            yield shifted
+            columns.append(np.where(valid, moved, moved[valid][0]))
+    if bounds := law.outliers:  # a value that is wild for certain can be less of a surprise
+        low, high = bounds.low[feature], bounds.high[feature]
+        columns.append(max(low - 1.01 * (high - low), law.support.least - 0.01 * (high - low)))
+    for column in columns:
+        (shifted := readings.copy())[:, feature] = column
+        yield shifted
 
 
-def _choose_bar(surprise: Floats, shifted: list[Floats], trained: Any) -> float:
+def _choose_bar(surprise: Floats, shifted: list[Floats], trained: Any) -> tuple[float, float]:
+    """And the most of a shift's readings that stay under it."""
     least, most, rare = _quantiles(surprise, *QUANTILES, 1 - RARE)
     # A shift that mostly stays under the lowest bar cannot be found, so it has no say.
-    found = [_quantiles(each, _OVERLOOKED, 0.5) for each in shifted]
-    found = [each for each in found if each[1] > least]
-    bar, middle = np.min(found, axis=0) - _CLEARANCE if found else (rare, math.inf)
+    shifted = [each for each in shifted if (each > least).mean() > 0.5]
+    ends = [_quantiles(each, _OVERLOOKED, 0.5) for each in shifted]
+    bar, middle = np.min(ends, axis=0) - _CLEARANCE if ends else (rare, math.inf)
     if trained:
         least, most = max(least, min(trained[0], middle)), max(most, trained[1])
-    bar = max(least, min(bar, most))
-    return float(bar + 1e-4)  # a baseline is rounded, and what equals the bar is under it
+    bar = max(least, min(bar, most)) + 1e-4  # a baseline is rounded, and what equals a bar is under
+    return bar, max(((each <= bar).mean() for each in shifted), default=0.0)
 
 
 def _quantiles(values: Floats, *shares: float) -> list[float]:

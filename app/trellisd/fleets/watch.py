@@ -5,6 +5,8 @@ A reading is a misfit if either part of its surprise is too large:
 - in every state, -log p(reading | state) is over that state's bar (`calibration.py`);
 - or it is far less likely after the readings before it than if states came in no order at all.
 
+An autoregression follows a drift wherever it goes, so there a level far out is a misfit too.
+
 Misfits are counted in Page's CUSUM (Biometrika 41, 1954). Each adds 1 however wild it is, so a
 glitch counts for little, and any other reading takes 1/2 off. At a limit the device is unusual, and
 the count then runs the other way. A feature that stays away too long makes it unusual at once.
@@ -39,8 +41,8 @@ from trellisd.trellis.timeline import Timeline
 
 USUAL, UNFIT, MISSING = 1, 2, 3
 
-_LIMIT = 12
-_OUT_OF_ORDER = 20  # a likelihood ratio, which chance passes less than once in as many readings
+_RECOVERY = 12  # the limit on the way back
+_OUT_OF_ORDER = 40  # a likelihood ratio, which chance passes less than once in as many readings
 
 # A device's memory. After these come each feature's readings in a row without it, and the row of
 # the forward filter.
@@ -48,15 +50,17 @@ _UNUSUAL, _COUNT, _COMPLETE, _ABSENT = range(4)
 
 
 class _Rules(Struct):
-    bars: Floats  # these five are as in `calibrate`
+    bars: Floats  # these eight are as in `calibrate`
     shared: Floats
     alone: Floats
     added: Floats
     absences: Floats
+    lows: Floats
+    highs: Floats
+    limit: float
     atoms: Sizes  # the features where 0 has a probability
     allowances: Floats  # K x atoms x 2: what 0, and any other value, adds to the bar
     lags: int
-    limit: float
     disorder: float  # the most that a reading's surprise may exceed that in its best state
     initial: Floats  # these three are as in `filter_steps`
     feeders: Sizes
@@ -75,12 +79,13 @@ class Watch:
         self._model, self._baseline = model, baseline or calibrate(model)
         self.width = _ABSENT + emission.width + states
         feeders, least = survey(model)
+        limit = (tables := dict(self._baseline)).pop("limit")
         self._rules = _Rules(
-            **{name: np.array(table, float).ravel() for name, table in self._baseline.items()},
+            **{name: np.ravel(table).astype(float) for name, table in tables.items()},
+            limit=limit,
             atoms=emission.atoms.nonzero()[0].copy(),
             allowances=_allowances(emission).ravel(),
             lags=emission.lags,
-            limit=max(_LIMIT, emission.lags + 3),  # one glitch spoils as many readings as it leads
             disorder=math.log(_OUT_OF_ORDER * states),
             initial=model.initial,
             feeders=feeders,
@@ -151,11 +156,25 @@ def _bar(rules: _Rules, state: int, reading: Floats) -> float:
 
 
 @inline
-def _judge(rules: _Rules, own: OutFloats, reading: Floats, scores: Floats, surprise: float) -> int:
-    overdue, missing, doubtful = -1, 0, False
+def _check_order(rules: _Rules, row: OutFloats, scores: Floats, surprise: float) -> bool:
+    """If it fails, the filter goes on from the best state, so that no glitch leads it astray."""
+    top = scores[0]
+    for state in range(1, len(scores)):
+        top = larger(top, scores[state])
+    if surprise + top <= rules.disorder:
+        return True
+    for state in range(len(scores)):
+        row[state] = 1.0 if scores[state] == top else 1e-9
+    return False
+
+
+@inline
+def _judge(rules: _Rules, own: OutFloats, reading: Floats, scores: Floats, in_order: bool) -> int:
+    overdue, missing, doubtful, astray = -1, 0, False, False
     for feature in range(len(reading) - 1, -1, -1):
         if not math.isnan(reading[feature]):
             own[_ABSENT + feature] = 0
+            astray |= not rules.lows[feature] <= reading[feature] <= rules.highs[feature]
             continue
         own[_ABSENT + feature] += 1
         missing += 1
@@ -165,17 +184,16 @@ def _judge(rules: _Rules, own: OutFloats, reading: Floats, scores: Floats, surpr
     # A score that leans on earlier readings is on another scale if some of them were missing.
     judged = missing < len(reading) and own[_COMPLETE] >= rules.lags
     own[_COMPLETE] = 0 if missing else min(own[_COMPLETE] + 1, rules.lags)
-    change, unusual = 0.0, own[_UNUSUAL] != 0
-    if judged:
-        fits, top, plain = False, -math.inf, not (missing or len(rules.atoms))
+    change, unusual = 1.0 if astray else 0.0, own[_UNUSUAL] != 0
+    if judged and not astray:
+        fits, plain = False, not (missing or len(rules.atoms))
         for state in range(len(scores)):
-            top = larger(top, scores[state])
             fits |= -scores[state] <= (rules.bars[state] if plain else _bar(rules, state, reading))
-        change = -0.5 if fits & (surprise + top <= rules.disorder) else 1.0
+        change = -0.5 if fits & in_order else 1.0
     if unusual:
-        change = -rules.limit if overdue >= 0 else -max(change, 0.0) if doubtful else -change
+        change = -_RECOVERY if overdue >= 0 else -max(change, 0.0) if doubtful else -change
     own[_COUNT] = max(own[_COUNT] + change, 0.0)
-    if own[_COUNT] < rules.limit and (unusual or overdue < 0):
+    if own[_COUNT] < (_RECOVERY if unusual else rules.limit) and (unusual or overdue < 0):
         return 0
     own[_UNUSUAL], own[_COUNT] = not unusual, 0
     return USUAL if unusual else UNFIT if overdue < 0 else MISSING + overdue
@@ -204,4 +222,5 @@ def _follow(
                 own[_COMPLETE] = 0
             chain = rules.initial, transitions, costs, into[t:], rules.feeders, rules.least
             surprise = filter_step(*chain, scores[t], own[kept:], room)
-            verdicts[t] = _judge(rules, own, readings[t], scores[t], surprise)
+            in_order = _check_order(rules, own[kept:], scores[t], surprise)
+            verdicts[t] = _judge(rules, own, readings[t], scores[t], in_order)

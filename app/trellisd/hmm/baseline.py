@@ -7,7 +7,7 @@ from trellisd.emissions import Emission
 from trellisd.emissions.parameters import PROBABILITY, read_array
 from trellisd.errors import InvalidRequest
 
-QUANTILES = (0.85, 0.999)
+QUANTILES = (0.875, 0.999)
 
 
 class Baseline(NamedTuple):

@@ -13,7 +13,7 @@ class Baseline(Request):
 
     surprise: Annotated[
         list[Vector | None],
-        about("For each state, the 85% and 99.9% quantiles of -log p(reading | state), or null."),
+        about("For each state, the 87.5% and 99.9% quantiles of -log p(reading | state), or null."),
     ]
     missing: Annotated[Vector, about("For each feature, the share of readings without it.")]
 
