@@ -4,6 +4,7 @@ Names load on first use, so that the client and `trellisd --help` do not wait fo
 """
 
 lazy from trellisd.errors import InvalidRequest, NoPath, TrellisError
+lazy from trellisd.fleets import Fleet
 lazy from trellisd.hmm import HMM, posterior
 lazy from trellisd.learning import fit
 lazy from trellisd.tables.api import decode_table, evaluate, fit_table
@@ -30,6 +31,7 @@ __all__ = [
     "Commits",
     "DistanceCost",
     "FixedLagDecoder",
+    "Fleet",
     "GivenCost",
     "GraphCost",
     "InvalidRequest",

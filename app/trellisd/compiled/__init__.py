@@ -10,6 +10,7 @@ from trellisd.compiled.arrays import (
     OutInts,
     OutMatrix,
     OutSizes,
+    OutSizeTable,
     Random,
     Sizes,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "OutFloats",
     "OutInts",
     "OutMatrix",
+    "OutSizeTable",
     "OutSizes",
     "Random",
     "Sizes",

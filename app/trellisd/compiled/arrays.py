@@ -26,6 +26,7 @@ OutInts = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
 # Offsets and counts, which grow with the input.
 Sizes = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 OutSizes = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
+OutSizeTable = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 
 Random = Annotated[np.random.Generator, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")]
 

@@ -51,6 +51,13 @@ class Frame:
         return self._frame.drop(dropped).to_native() if dropped != self.labels else None
 
 
+def frame_rows(native: Any) -> list[dict[Any, Any]]:
+    """Each row as a dict, with None for a null."""
+    frame = open_frame(native, "or a list of dicts")
+    columns = [_listed(frame.get_column(label)) for label in frame.columns]
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def open_times(native: Any) -> tuple[Any, Any, bool] | None:
     """A column or an index: what to echo, a list or a typed array, and whether it has a zone."""
     if hasattr(native, "to_series"):  # a pandas index

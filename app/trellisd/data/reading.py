@@ -57,7 +57,7 @@ def read_series(data: Any, columns: Columns, first_step: int = 0) -> Series:
     if type(data) is Series and data.columns == columns:
         return data
     if (values := _read_plain(data, columns)) is None:
-        values = _encode(split_columns(data, columns, first_step), columns, first_step)
+        values = encode_columns(split_columns(data, columns, first_step), columns, first_step)
     times = data.times if type(data) is Series else None
     return Series(values.reshape(-1, columns.width), columns, times=times)
 
@@ -88,7 +88,7 @@ def read_whole(table: Any) -> Series:
         for at, kind in enumerate(found.symbols)
     ]
     columns = _with_symbols(found, [split])
-    return Series(_encode(split, columns, 0).reshape(-1, columns.width), columns)
+    return Series(encode_columns(split, columns, 0).reshape(-1, columns.width), columns)
 
 
 def _with_symbols(columns: Columns, splits: list[list[Any]]) -> Columns:
@@ -146,7 +146,8 @@ def _read_plain(data: Any, columns: Columns) -> Floats | None:
     return None if cells is None else plain_numbers(cells)
 
 
-def _encode(split: list[Any], columns: Columns, first_step: int) -> Floats:
+def encode_columns(split: list[Any], columns: Columns, first_step: int) -> Floats:
+    """The numbers and codes of what `split_columns` gives."""
     values = [
         read_numbers(cells, first_step, columns.name(at), at in columns.lenient)
         if codes is None

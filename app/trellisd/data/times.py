@@ -189,7 +189,17 @@ def parse_times(
     lone = cells[0] if len(cells) == 1 and clock is UTC else None
     if type(lone) in (int, float) and abs(cells[0]) < _LARGEST:  # a stream's usual message
         return Times(np.array(cells, np.float64), given)
-    local: Any = False  # which times have no offset
+    values, local, converted = read_wall_times(cells, clock, first_step, zoned)
+    if clock.timezone is not None and np.any(local):
+        values = localize(values, local, clock.timezone, first_step, after)
+    return Times(values, given, converted)
+
+
+def read_wall_times(
+    cells: Any, clock: Clock, first_step: int = 0, zoned: bool = False
+) -> tuple[Floats, Any, bool]:
+    """Their values before any zone is applied, which have no offset, and if they are seconds."""
+    local: Any = False
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
         values, converted = native_seconds(cells), True
         local = cells.dtype.kind == "M" and not zoned
@@ -200,9 +210,7 @@ def parse_times(
     if not (usable := np.abs(values) < _LARGEST).all():
         at = int(usable.argmin())
         _refuse_time(None if isinstance(cells, np.ndarray) else cells[at], first_step + at)
-    if clock.timezone is not None and np.any(local):
-        values = localize(values, local, clock.timezone, first_step, after)
-    return Times(values, given, converted)
+    return values, local, converted
 
 
 def _open(given: Any) -> tuple[Any, Any, bool]:

@@ -50,6 +50,18 @@ def read_timeline(
     if model:
         model.check_times(times)
     gaps = times.gaps(after) if settings.by_step and times is not None else None
+    return lay_timeline(settings, steps, gaps, covariates, times)
+
+
+def lay_timeline(
+    settings: Settings,
+    steps: int,
+    gaps: Floats | None,
+    covariates: Matrix | None,
+    times: Times | None = None,
+) -> Timeline:
+    """From the gap before each step."""
+    model, max_gap = settings.model, settings.max_gap
     anew = [] if gaps is None or max_gap is None else (gaps > max_gap).nonzero()[0].tolist()
     if model and model.varying:
         into, costs = _tabulate(model, steps, gaps if model.timed else None, covariates)
