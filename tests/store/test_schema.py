@@ -33,8 +33,8 @@ def test_a_later_format_is_refused_and_left_alone(open_store, format_1):
     store = open_store(f"sqlite:///{format_1}")
     assert store.list()
     with closing(sqlite3.connect(format_1)) as connection, connection:
-        connection.execute("UPDATE trellisd_store SET format = 2")
+        connection.execute("UPDATE trellisd_store SET format = 99")
     before = Path(format_1).read_bytes()
-    with pytest.raises(Busy, match="format 2"):
+    with pytest.raises(Busy, match="format 99"):
         store.put("a", numbered_model(0))
     assert Path(format_1).read_bytes() == before

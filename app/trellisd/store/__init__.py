@@ -1,5 +1,6 @@
-"""Models kept under names, in SQLite or PostgreSQL."""
+"""Models and fleets, kept under names in SQLite or PostgreSQL."""
 
-from trellisd.store.models import ModelStore, StoredModel
+lazy from trellisd.store.fleets.store import FleetStore
+lazy from trellisd.store.models import ModelStore, StoredModel
 
-__all__ = ["ModelStore", "StoredModel"]
+__all__ = ["FleetStore", "ModelStore", "StoredModel"]

@@ -12,12 +12,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from trellisd.errors import Busy
 from trellisd.store import schema
-from trellisd.store.engines import open_engine
+from trellisd.store.engines import exists, open_engine
 
 DEFAULT_URL = "sqlite:///trellisd.db"
 _READERS, _WRITERS = 8, 4  # connections. Writers take turns, but one may be left hanging.
 _REST = 1.0  # seconds for which a lane's calls fail at once after one has timed out
-_NO_ANSWER = "The database is not available. Try again, or send the model inline."
+_NO_ANSWER = "The database is not available. Try again"
 
 _log = logging.getLogger("trellisd.store")
 
@@ -28,14 +28,20 @@ class Database:
     Every transaction checks the stored format, as the database may be replaced at any time.
     """
 
-    def __init__(self, url: str | None, timeout: float) -> None:
+    def __init__(self, url: str | None, timeout: float, otherwise: str = "") -> None:
+        """`otherwise` ends the sentence that says to try again."""
+        self._no_answer = f"{_NO_ANSWER}{otherwise}."
         self._engine = open_engine(url or DEFAULT_URL, timeout, _READERS + _WRITERS)
         # A transaction that was left behind may give its connection back after `close`.
         weakref.finalize(self, self._engine.dispose).atexit = False
         self._timeout = timeout
         # Apart, so that writes that wait for a lock hold up no read.
-        self._reads, self._writes = _Lane(_READERS, timeout), _Lane(_WRITERS, timeout)
+        self._reads = _Lane(_READERS, timeout, self._no_answer)
+        self._writes = _Lane(_WRITERS, timeout, self._no_answer)
         self._writer = threading.Lock()  # SQLite's own waiting is a slow and unfair poll
+
+    def exists(self) -> bool:
+        return exists(self._engine)
 
     def read[Result](self, work: Callable[[Connection], Result]) -> Result:
         def transaction(deadline: float) -> Result:
@@ -45,23 +51,32 @@ class Database:
 
         return self._reads.run(transaction)
 
-    def write[Result](self, work: Callable[[Connection], Result]) -> Result:
-        """Run `work` while no other writer runs, in any process. It is durable on return."""
+    def write[Result](
+        self, work: Callable[[Connection], Result], alone: bool = True, patience: float = 0.0
+    ) -> Result:
+        """Run `work` in a transaction, which is durable on return.
+
+        If `alone`, no other such writer runs meanwhile, in any process. If not, `work` takes the
+        locks that it needs. It gets `patience` seconds more than usual.
+        """
 
         def transaction(deadline: float) -> Result:
-            with self._engine.connect() as connection:
+            with self._engine.connect().execution_options(patience=patience) as connection:
                 schema.prepare(connection)
-                schema.lock(connection)
+                if alone:
+                    schema.lock(connection)
                 result = work(connection)
                 if monotonic() > deadline:  # the caller was told that it failed
-                    raise Busy(_NO_ANSWER)
+                    raise Busy(self._no_answer)
                 connection.commit()
                 return result
 
+        if not alone and self._engine.dialect.name != "sqlite":
+            return self._writes.run(transaction, patience)
         if not self._writer.acquire(timeout=self._timeout):
-            raise Busy(_NO_ANSWER)
+            raise Busy(self._no_answer)
         try:
-            return self._writes.run(transaction)
+            return self._writes.run(transaction, patience)
         finally:
             self._writer.release()
 
@@ -76,13 +91,13 @@ class _Lane:
     that can be left behind, and that does not hold up the process's exit.
     """
 
-    def __init__(self, width: int, timeout: float) -> None:
+    def __init__(self, width: int, timeout: float, no_answer: str) -> None:
         self._places = threading.Semaphore(width)
-        self._timeout = timeout
+        self._timeout, self._no_answer = timeout, no_answer
         self._resting_until = 0.0
 
-    def run[Result](self, transaction: Callable[[float], Result]) -> Result:
-        deadline = monotonic() + self._timeout
+    def run[Result](self, transaction: Callable[[float], Result], patience: float = 0.0) -> Result:
+        deadline = monotonic() + self._timeout + patience
         outcome: Future[Result] = Future()
 
         def attempt() -> None:
@@ -94,7 +109,7 @@ class _Lane:
                 self._places.release()
 
         if monotonic() < self._resting_until:
-            raise Busy(_NO_ANSWER)
+            raise Busy(self._no_answer)
         try:
             if self._places.acquire(timeout=self._timeout):
                 threading.Thread(target=attempt, name="trellisd-store", daemon=True).start()
@@ -105,4 +120,4 @@ class _Lane:
         except SQLAlchemyError as error:
             # The reason names hosts and users, so it goes to the log and not to the client.
             _log.warning("The database failed: %s", getattr(error, "orig", error))
-        raise Busy(_NO_ANSWER)
+        raise Busy(self._no_answer)

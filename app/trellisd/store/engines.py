@@ -1,13 +1,24 @@
-"""What differs between SQLite and PostgreSQL: connecting, time limits and encodings."""
+"""What differs between SQLite and PostgreSQL: connecting, clocks, time limits and bulk inserts."""
 
 import json
 import math
 import os
 import re
+import time
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DisconnectionError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    QueuePool,
+    Table,
+    create_engine,
+    event,
+    make_url,
+)
+from sqlalchemy.exc import ArgumentError, DisconnectionError, OperationalError
 
 from trellisd.errors import InvalidRequest
 
@@ -45,6 +56,39 @@ def storable(text: str, connection: Connection) -> str:
     return text
 
 
+def now(connection: Connection) -> float:
+    """Unix time by the clock that all replicas share."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    query = "SELECT extract(epoch FROM clock_timestamp())::float8"
+    return float(connection.exec_driver_sql(query).scalar_one())
+
+
+def insert_many(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Rows with every column, in order, by the quickest way that the driver has."""
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(table.columns))
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks})", list(rows))
+        return
+    driver: Any = connection.connection.driver_connection
+    statement = f"COPY {table.name} FROM STDIN (FORMAT BINARY)"
+    try:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.set_types(
+                [each.type.compile(connection.dialect).lower() for each in table.columns]
+            )
+            for row in rows:
+                copy.write_row(row)
+    except driver.Error as error:
+        raise OperationalError(statement, None, error) from error
+
+
+def exists(engine: Engine) -> bool:
+    """False for an SQLite file that has not been made yet."""
+    path = engine.url.database if engine.dialect.name == "sqlite" else None
+    return not path or path == ":memory:" or "uri" in engine.url.query or os.path.exists(path)
+
+
 def _sqlite(url: URL, timeout: float, connections: int) -> Engine:
     in_memory = url.database in (None, "", ":memory:")  # it lives in its one connection
     engine = create_engine(
@@ -60,6 +104,11 @@ def _sqlite(url: URL, timeout: float, connections: int) -> Engine:
     @event.listens_for(engine, "do_connect")
     def note_file(_: object, record: Any, arguments: list[str], __: object) -> None:
         record.info.update(path=arguments[0], stamp=_stamp(arguments[0]), new=True)
+
+    @event.listens_for(engine, "connect")
+    def spare_free_pages(driver: Any, _: object) -> None:
+        """Some builds overwrite what is deleted, so a fleet's log would be written thrice."""
+        driver.execute("PRAGMA secure_delete = FAST")
 
     @event.listens_for(engine, "checkout")
     def follow_file(_: object, record: Any, __: object) -> None:
@@ -87,7 +136,6 @@ def _postgresql(url: URL, timeout: float, connections: int) -> Engine:
         max_overflow=0,
         pool_pre_ping=True,  # a restart of the server costs no failed call
     )
-    milliseconds = min(math.ceil(1000 * timeout), 2**31 - 1)
 
     @event.listens_for(engine, "connect", insert=True)
     def match_encoding(driver: Any, _: object) -> None:
@@ -102,6 +150,8 @@ def _postgresql(url: URL, timeout: float, connections: int) -> Engine:
 
         The limits are local to the transaction, so a pooler such as PgBouncer passes them on.
         """
+        seconds = timeout + connection.get_execution_options().get("patience", 0)
+        milliseconds = min(math.ceil(1000 * seconds), 2**31 - 1)
         limits = ["lock", "statement", "idle_in_transaction_session"]
         if (connection.dialect.server_version_info or ()) >= (17,):
             limits.append("transaction")

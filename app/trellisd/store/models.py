@@ -3,7 +3,6 @@
 import builtins
 import re
 import threading
-import unicodedata
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,9 +13,9 @@ from trellisd.errors import InvalidRequest, NotFound, TooLarge, shown
 from trellisd.hmm import HMM
 from trellisd.store.database import Database
 from trellisd.store.engines import storable
+from trellisd.store.naming import check_name, is_name, unescaped
 from trellisd.store.schema import names, versions
 
-_JOINERS = "\u200c\u200d"  # part of the spelling of words in Persian and Sinhala
 _VERSION = re.compile(r"[0-9a-f]{1,64}")
 _CACHE_BYTES = 64 << 20
 _MODEL_OVERHEAD = 16 << 10
@@ -52,7 +51,7 @@ class ModelStore:
         max_bytes: int = 1 << 30,
         timeout: float = 3.0,
     ) -> None:
-        self._database = Database(url, timeout)
+        self._database = Database(url, timeout, ", or send the model inline")
         self._limits = {"models": max_models, "versions": max_versions, "bytes": max_bytes}
         # By version, so never stale. Names are always looked up, as a replica may have moved them.
         self._parsed: LRUCache[str, HMM] = LRUCache(_CACHE_BYTES, getsizeof=_cached_size)
@@ -60,11 +59,7 @@ class ModelStore:
 
     def put(self, name: str, model: HMM) -> StoredModel:
         """Make `model` the current version of `name`."""
-        if not _is_name(name):
-            raise InvalidRequest(
-                f"{shown(name)} cannot name a model. Use up to 128 letters, digits, '_', '.' and "
-                "'-', and start with none of the last two."
-            )
+        check_name(name, "a model")
         document = msgspec.json.encode(model.to_dict())
 
         def write(connection: Connection) -> None:
@@ -87,7 +82,7 @@ class ModelStore:
     def get(self, reference: str) -> StoredModel:
         """The model that "name" or "name@version" refers to."""
         name, pinned, version = reference.partition("@")
-        if not _is_name(name) or (pinned and not _VERSION.fullmatch(version)):
+        if not is_name(name) or (pinned and not _VERSION.fullmatch(version)):
             raise _not_found(reference)
 
         def read(connection: Connection) -> tuple[str, HMM | str | None]:
@@ -116,14 +111,14 @@ class ModelStore:
 
         if "@" in name:
             raise InvalidRequest("Versions are deleted together. Give the name without '@version'.")
-        if not _is_name(name) or not self._database.write(write):
+        if not is_name(name) or not self._database.write(write):
             raise _not_found(name)
 
     def list(self) -> builtins.list[tuple[str, str]]:
         """Each name with its current version, sorted by name."""
         query = select(names.c.name, names.c.version)
         rows = self._database.read(lambda connection: connection.execute(query).all())
-        return sorted((_unescaped(name), version) for name, version in rows)
+        return sorted((unescaped(name), version) for name, version in rows)
 
     def close(self) -> None:
         self._database.close()
@@ -136,19 +131,6 @@ class ModelStore:
                     f"The model store is full: it holds at most {limit:,} {what}. "
                     "Delete a model that is no longer used, which frees all its versions."
                 )
-
-
-def _is_name(name: str) -> bool:
-    """Many scripts write vowels and tones as marks on a letter, which `\\w` leaves out."""
-    return bool(len(name) <= 128 and re.match(r"\w", name)) and all(
-        each in _JOINERS or unicodedata.category(each).startswith("M")
-        for each in re.findall(r"[^\w.-]", name)
-    )
-
-
-def _unescaped(name: str) -> str:
-    """Undoes `storable`. No name has a backslash or a quote of its own."""
-    return msgspec.json.decode(f'"{name}"', type=str)
 
 
 def _cached_size(model: HMM) -> int:

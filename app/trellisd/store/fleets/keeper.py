@@ -1,0 +1,158 @@
+"""What can be done to one stored fleet: calls, timers and snapshots."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from time import monotonic
+from typing import Any, NamedTuple
+
+from trellisd.errors import Busy, TooLarge
+from trellisd.fleets import Definition, queries
+from trellisd.fleets.engine import Engine, Outcome
+from trellisd.fleets.entries import Flush, Forget, Take
+from trellisd.fleets.reading import read_rows
+from trellisd.fleets.snapshots import write_pieces
+from trellisd.fleets.taking import receipts
+from trellisd.store.database import Database
+from trellisd.store.fleets import history
+from trellisd.store.fleets.catalogue import Standing
+from trellisd.store.fleets.history import Place
+from trellisd.store.fleets.replica import Decide, Replica, beat_seconds, outage_seconds
+from trellisd.wire.fleets import Receipt
+
+_TIMERS_AT_A_TIME = 20_000  # devices
+_SECONDS_AN_EVENT = 50e-6  # to store one, on a slow day
+_RECOUNT_SECONDS = 1.0
+
+
+class Limits(NamedTuple):
+    devices: int  # in one fleet
+    free_bytes: Callable[[], int]  # of the memory that all fleets share
+    seconds: float  # of estimated work in one call
+
+
+class Keeper:
+    """Blocking, and for one thread at a time."""
+
+    def __init__(self, database: Database, name: str, limits: Limits) -> None:
+        self.replica, self._database, self._limits = Replica(database, name), database, limits
+        self.rows: Counter[str] = Counter(taken=0, repeats=0, late=0, refused=0)
+        self.events = 0
+        self.statuses: dict[Any, int] = {}  # counted now and then
+        self._counted = Place(0, 0), -math.inf
+        self._failing_until = -math.inf
+
+    @property
+    def nbytes(self) -> int:
+        engine = self.replica.engine
+        return engine.devices.nbytes if engine else 0
+
+    def take(self, calls: list[list[Any]]) -> list[Receipt]:
+        """The rows of several calls, as one."""
+        rows = calls[0] if len(calls) == 1 else list(chain.from_iterable(calls))
+        engine = self.replica.engine or self.replica.current()
+        definition, no_room = engine.definition, ""
+        reading = read_rows(definition, rows)  # before the lock, which others wait for
+        seconds = engine.seconds_for(reading.batch, self._limits.seconds / 10)
+        if seconds > self._limits.seconds:
+            raise TooLarge(
+                f"The call's estimated work in CPU seconds is {seconds:.3g}, over the limit of "
+                f"{self._limits.seconds:g}. Send fewer rows at a time, or raise "
+                "TRELLISD_MAX_MESSAGE_SECONDS."
+            )
+
+        def decide(engine: Engine, now: float) -> Take:
+            nonlocal definition, reading, no_room
+            if engine.definition is not definition:
+                definition, reading = engine.definition, read_rows(engine.definition, rows)
+            room, no_room = self._room(engine)
+            return Take(now, reading.batch, room)
+
+        try:
+            verdicts = self._write(decide, seconds, len(rows)).verdicts
+        except Busy:  # then this replica is no proof that rows could be taken
+            self._failing_until = monotonic() + 2 * outage_seconds(engine)
+            raise
+        self._failing_until = -math.inf
+        answers = receipts(definition, reading, verdicts, list(map(len, calls)), no_room)
+        for count in "taken", "repeats", "late":
+            self.rows[count] += sum(answer[count] for answer in answers)
+        self.rows["refused"] += sum(len(answer["refused"]) for answer in answers)
+        return answers
+
+    def flush(self) -> int:
+        return len(self._write_all(lambda engine, now: Flush()).events)
+
+    def redefine(self, definition: Definition) -> None:
+        engine = self.replica.current()
+        if engine.redefinition(definition) is None:
+            return
+        growth = Engine(definition).devices.bytes_each - engine.devices.bytes_each
+        if growth * len(engine.devices) > max(self._limits.free_bytes(), 0):
+            raise TooLarge(
+                "Under these settings the fleet's devices would not fit in memory. Use a shorter "
+                "lag or fewer states, or raise TRELLISD_MAX_FLEET_BYTES."
+            )
+        self._write_all(lambda engine, now: engine.redefinition(definition))
+
+    def forget(self, device: str) -> None:
+        self._write(lambda engine, now: Forget(now, queries.known_id(engine, device)))
+
+    def summary(self) -> dict[str, Any]:
+        engine = self.replica.current()
+        named = {"name": self.replica.name, "model_version": engine.definition.model.version}
+        return named | engine.definition.to_dict() | dict(queries.count_devices(engine))
+
+    def has_timer_due(self) -> bool:
+        """Quick, and safe on any thread."""
+        engine, clock = self.replica.engine, self.replica.clock()
+        if engine is None or monotonic() < self._failing_until:
+            return False
+        return engine.may_be_due(clock) or self._is_beat_due(engine)
+
+    def fire_timers(self) -> None:
+        engine = self.replica.engine
+        if engine and (self._is_beat_due(engine) or engine.next_due() <= self.replica.clock()):
+            most = min(len(engine.devices), _TIMERS_AT_A_TIME)
+            self._write(lambda engine, now: engine.due(now, most), engine.seconds_over(most), most)
+
+    def keep_up(self, standing: Standing) -> tuple[Place, list[bytes]] | None:
+        """Follow the other replicas. Gives a snapshot to store, if one is due."""
+        replica = self.replica
+        engine = replica.engine if replica.place.mark == standing.mark else None
+        engine = engine or replica.current()
+        place, when = self._counted
+        if place != replica.place and monotonic() - when > _RECOUNT_SECONDS:
+            self.statuses = dict(queries.count_devices(engine)["by_status"])
+            self._counted = replica.place, monotonic()
+        claim = partial(history.claim_snapshot, name=replica.name, devices=len(engine.devices))
+        due = history.is_snapshot_due(standing, len(engine.devices), replica.clock())
+        if due and self._database.write(claim, alone=False):
+            return replica.place, list(write_pieces(engine))
+        return None
+
+    def _is_beat_due(self, engine: Engine) -> bool:
+        return abs(self.replica.clock() - self.replica.written_at) >= beat_seconds(engine)
+
+    def _room(self, engine: Engine) -> tuple[int, str]:
+        """For new devices, and what to tell one that finds none."""
+        by_count = self._limits.devices - len(engine.devices)
+        by_memory = self._limits.free_bytes() // engine.devices.bytes_each
+        what, setting = f"The fleet has {len(engine.devices):,} devices, its limit", "DEVICES"
+        if by_memory < by_count:
+            what, setting = "Fleets hold all the memory that they may", "FLEET_BYTES"
+        advice = f"{what}, so it takes no new device. Delete some, or raise TRELLISD_MAX_{setting}."
+        return max(min(by_count, by_memory), 0), advice
+
+    def _write_all(self, decide: Decide) -> Outcome:
+        engine = self.replica.current()
+        devices = len(engine.devices)
+        return self._write(decide, 2 * engine.seconds_over(devices), devices)
+
+    def _write(self, decide: Decide, seconds: float = 0.0, events: int = 1) -> Outcome:
+        """Given about how long the work takes, and how many events it may bring."""
+        outcome = self.replica.write(decide, 3 * seconds + events * _SECONDS_AN_EVENT)
+        self.events += len(outcome.events)
+        return outcome
