@@ -1,4 +1,4 @@
-# Two replicas behind HAProxy, with stored models in PostgreSQL. See docs/deployment.md.
+# Two replicas behind HAProxy, with models and fleets in PostgreSQL. See docs/deployment.md.
 name: trellisd
 
 x-locked-down: &locked-down
@@ -28,6 +28,8 @@ services:
       replicas: 2
     environment:
       TRELLISD_API_KEYS: ${TRELLISD_API_KEYS:?set it to a long random secret}
+      TRELLISD_INGEST_KEYS: ${TRELLISD_INGEST_KEYS:-}
+      TRELLISD_READ_KEYS: ${TRELLISD_READ_KEYS:-}
       TRELLISD_DATABASE_URL: postgresql://trellisd@database/trellisd
       # Apart from the URL, so that it may hold any character.
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random secret}

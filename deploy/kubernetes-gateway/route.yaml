@@ -13,6 +13,10 @@ spec:
         - path:
             type: Exact
             value: /v1/stream
+        # A fleet's socket, and its events, which a watcher follows for ever.
+        - path:
+            type: PathPrefix
+            value: /v1/fleets
       backendRefs:
         - name: trellisd
           port: 81

@@ -42,7 +42,19 @@ spec:
                 secretKeyRef:
                   name: trellisd
                   key: api-keys
-            # Required: with a file each, replicas would disagree on the stored models.
+            - name: TRELLISD_INGEST_KEYS
+              valueFrom:
+                secretKeyRef:
+                  name: trellisd
+                  key: ingest-keys
+                  optional: true
+            - name: TRELLISD_READ_KEYS
+              valueFrom:
+                secretKeyRef:
+                  name: trellisd
+                  key: read-keys
+                  optional: true
+            # Required: with a file each, replicas would disagree on models and fleets.
             - name: TRELLISD_DATABASE_URL
               valueFrom:
                 secretKeyRef:
@@ -53,8 +65,8 @@ spec:
               cpu: "1"
               memory: 1Gi
             limits:
-              cpu: "3" # one for the streams, and one for each job
-              memory: 4Gi
+              cpu: "4" # one for the streams, one for the fleets, and one for each job
+              memory: 6Gi
           startupProbe:
             httpGet:
               path: /readyz

@@ -2,7 +2,8 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   name: trellisd
-  # Whatever the controller, it must outwait a job, keep websockets open and pass large bodies.
+  # Whatever the controller, it must outwait a job, keep websockets open, pass large bodies, and
+  # not buffer server-sent events.
   annotations:
     haproxy.org/load-balance: leastconn
     haproxy.org/timeout-server: 660s

@@ -3,7 +3,7 @@
 import base64
 import json
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from socket import create_connection
 
 import httpx
@@ -56,6 +56,9 @@ class Socket:
 
     def send(self, frame):
         self.connection.send(frame)
+        return self.read()
+
+    def read(self):
         return strict_json(self.connection.recv(60))
 
     def close_code(self):
@@ -65,8 +68,10 @@ class Socket:
 
 
 @contextmanager
-def socket(server, **options):
-    with connect(server.ws_url, proxy=None, max_size=None, **options) as connection:
+def socket(server, path="/v1/stream", **options):
+    with connect(
+        server.ws_url.replace("/v1/stream", path), proxy=None, max_size=None, **options
+    ) as connection:
         yield Socket(connection)
 
 
@@ -106,6 +111,16 @@ def cap(server, memory, seconds):
         most_seconds = round(sum(process.cpu_times()[:2])) + seconds
         process.rlimit(psutil.RLIMIT_DATA, (most_bytes, most_bytes))
         process.rlimit(psutil.RLIMIT_CPU, (most_seconds, most_seconds))
+
+
+def forks(server, jobs):
+    """A worker's job processes, which run at a lower priority, or else its fleet process."""
+    worker, found = psutil.Process(server.process.pid), set()
+    for fork in (fork for template in worker.children() for fork in template.children()):
+        with suppress(psutil.NoSuchProcess):
+            if is_running(fork) and (fork.nice() > worker.nice()) == jobs:
+                found.add(fork)
+    return found
 
 
 def is_running(process):

@@ -12,6 +12,7 @@ from tests.service.talk import socket, stream
 from trellisd.service.config import Config
 from trellisd.service.documents import DOCUMENTS, render
 from trellisd.service.documents.examples import CONVERSATION, MODEL_EXCHANGE, WEATHER
+from trellisd.service.documents.fleets import BODIES, PATH_EXAMPLES
 from trellisd.trellis import Settings
 from trellisd.wire import settings
 
@@ -34,8 +35,12 @@ def test_the_committed_document_is_current(http, name):
     ("path", "method"),
     [(path, method) for path, calls in OPENAPI["paths"].items() for method in calls],
 )
-def test_each_http_example_works(http, path, method):
+def test_each_http_example_works(http, path, method, request):
     http.put("/v1/models/weather", json=WEATHER)
+    if "fleets" in path:
+        request.addfinalizer(lambda: http.delete("/v1/fleets/weather"))
+        http.put("/v1/fleets/weather", json=BODIES["put_fleet"]["application/json"])
+        http.post("/v1/fleets/weather/readings", json=BODIES["send_readings"]["application/json"])
     operation = OPENAPI["paths"][path][method]
     bodies = [] if "requestBody" in operation else [None]
     for content in operation.get("requestBody", {}).get("content", {}).values():
@@ -43,7 +48,7 @@ def test_each_http_example_works(http, path, method):
             check(OPENAPI, content["schema"], value := example["value"])
             bodies.append(value if isinstance(value, str) else json.dumps(value))
     for body in bodies:
-        response = http.request(method, path.format(name="weather"), content=body)
+        response = http.request(method, path.format(**PATH_EXAMPLES), content=body)
         assert response.is_success, response.text
         promised = operation["responses"][str(response.status_code)].get("content", {})
         if "application/json" in promised:

@@ -17,6 +17,7 @@ from tests.service.talk import (
     PADDING,
     WEATHER,
     client,
+    forks,
     is_running,
     metric,
     post,
@@ -101,8 +102,7 @@ def unanswered(server, call, document):
 
 
 def job_processes(server):
-    children = psutil.Process(server.process.pid).children()
-    return {job for template in children for job in template.children() if is_running(job)}
+    return forks(server, jobs=True)
 
 
 def busy_job(server):

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -15,16 +15,18 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from trellisd.errors import Busy, InvalidRequest, TrellisError
+from trellisd.errors import Busy, TrellisError
 from trellisd.service import metrics
 from trellisd.service.config import Config
 from trellisd.service.console.pages import add_console
 from trellisd.service.gate import Gate
-from trellisd.service.http.endpoint import Endpoint
+from trellisd.service.http.endpoint import CallEndpoint, Endpoint
 from trellisd.service.http.problems import handle_exception, problem_response
 from trellisd.service.http.routes import CALLS
 from trellisd.service.jobs.process import Template
-from trellisd.service.logs import give_up, log
+from trellisd.service.keys import ALL_RIGHTS
+from trellisd.service.logs import give_up_if_failed, log
+from trellisd.service.router import Router
 from trellisd.service.server.heartbeat import Heartbeat, Report
 from trellisd.service.socket.endpoint import Sockets
 from trellisd.service.worker import Worker
@@ -48,13 +50,15 @@ def create_app(config: Config, template: Template, supervisor: socket.socket | N
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # Warming runs beside the server, so that /healthz answers during a first compile.
-        duties = [worker.warm_up(), sockets.sweep(), *([heartbeat.run()] if heartbeat else [])]
+        duties = [worker.warm_up(), worker.fleets.run(worker.ready), sockets.sweep()]
+        duties += [heartbeat.run()] if heartbeat else []
         tasks = [asyncio.create_task(duty) for duty in duties]
         for task in tasks:
-            task.add_done_callback(_give_up_if_failed)
+            task.add_done_callback(give_up_if_failed)
         yield
         for task in tasks:
             task.cancel()
+        await asyncio.wait(tasks)
         log("stopped")
 
     app = FastAPI(
@@ -65,29 +69,21 @@ def create_app(config: Config, template: Template, supervisor: socket.socket | N
     )
     paths: defaultdict[str, _ByMethod] = defaultdict(_ByMethod)
     for name, call in CALLS.items():
-        paths[call.path][call.method] = Endpoint(name, worker)
+        paths[call.path][call.method] = CallEndpoint(name, worker)
     app.router.routes += [Route(path, calls, methods=list(calls)) for path, calls in paths.items()]
     app.add_route("/metrics", exposition)
     _add_operations(app, worker)
     add_console(app, worker.ready.is_set)
 
-    # The framework's layers cost as much as a short decode, so the busiest routes go past them.
-    direct: dict[tuple[str | None, str | None], ASGIApp] = {
-        ("POST", path): calls["POST"] for path, calls in paths.items() if "POST" in calls
-    }
-    direct[None, "/v1/stream"] = sockets  # a websocket has no method
-
-    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        return direct.get((scope.get("method"), scope.get("path")), app)(scope, receive, send)
-
-    gate = Gate(route, config, worker.keys)
+    posts = {path: calls["POST"] for path, calls in paths.items() if "POST" in calls}
+    gate = Gate(Router(worker, sockets, posts, app), config, worker.keys)
     if not config.cors_origins:
         return gate
     return CORSMiddleware(
         gate,
         allow_origins=config.cors_origins,
         allow_methods=["GET", "POST", "PUT", "DELETE"],
-        allow_headers=["authorization"],
+        allow_headers=["authorization", "last-event-id"],
         expose_headers=["retry-after"],
     )
 
@@ -108,19 +104,15 @@ def _add_operations(app: FastAPI, worker: Worker) -> None:
             return problem_response(Busy("The kernels are loading. A first start compiles them."))
         return JSONResponse({"status": "ready"})
 
-    async def stream(_: Request) -> Response:
-        raise InvalidRequest("/v1/stream is a websocket. A proxy must pass the Upgrade header on.")
+    async def access(request: Request) -> Response:
+        rights = worker.keys.of_caller(request.scope)
+        return JSONResponse({right: right in rights for right in sorted(ALL_RIGHTS)})
 
     def document(request: Request) -> Response:
         return Response(render(request.url.path.rpartition("/")[2]), media_type="application/json")
 
     app.add_route("/healthz", healthz)
     app.add_route("/readyz", readyz)
-    app.add_route("/v1/stream", stream)
+    app.add_route("/v1/access", access)
     app.add_route("/openapi.json", document)
     app.add_route("/asyncapi.json", document)
-
-
-def _give_up_if_failed(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and (error := task.exception()):
-        give_up(error)

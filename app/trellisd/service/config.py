@@ -31,6 +31,8 @@ class Config(BaseSettings, Limits):
     ] = "info"
 
     api_keys: CommaSeparated = Field([], repr=False)
+    ingest_keys: CommaSeparated = Field([], repr=False)
+    read_keys: CommaSeparated = Field([], repr=False)
     allow_anonymous: bool = False
     allowed_hosts: CommaSeparated = []
     cors_origins: CommaSeparated = []
@@ -41,6 +43,11 @@ class Config(BaseSettings, Limits):
     max_models: PositiveInt = 10_000
     max_model_versions: PositiveInt = 100_000
     max_model_bytes: PositiveInt = 1024 * MIB
+    max_fleets: PositiveInt = 100
+    max_devices: PositiveInt = 2_000_000
+    max_fleet_bytes: PositiveInt = 4096 * MIB
+    max_queued_bytes: PositiveInt = 64 * MIB
+    max_watchers: PositiveInt = 2000
     database_seconds: PositiveFloat = 3
     job_seconds: PositiveFloat = 600
     transfer_seconds: PositiveFloat = 300
@@ -56,7 +63,8 @@ def read_config(**overrides: Any) -> Config:
         name = str(error["loc"][0])
         where = f"--{name}" if overrides.get(name) is not None else f"TRELLISD_{name.upper()}"
         raise InvalidRequest(f"{where}: {error['msg']}.") from None
-    if not (config.api_keys or config.allow_anonymous or _is_loopback(config.host)):
+    has_keys = config.api_keys or config.ingest_keys or config.read_keys
+    if not (has_keys or config.allow_anonymous or _is_loopback(config.host)):
         raise InvalidRequest(
             f"Other machines could reach {config.host!r}, and no API key is set. Set "
             "TRELLISD_API_KEYS to a long random secret, or TRELLISD_ALLOW_ANONYMOUS=true to "

@@ -3,15 +3,15 @@
 The gate sees only headers, so a refused body is never read.
 """
 
-import hashlib
-import hmac
 import re
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from trellisd.errors import TrellisError, Unauthorized, shown
 from trellisd.service.config import Config
 from trellisd.service.http.problems import Forbidden, noted, problem_response
+from trellisd.service.keys import Keys, Right, forbidden
+from trellisd.service.router import Router
 
 _PROBES = {"/healthz", "/readyz"}
 _PAGES = {"/", "/docs", "/docs/", "/openapi.json", "/asyncapi.json"}
@@ -19,43 +19,28 @@ _PAGES = {"/", "/docs", "/docs/", "/openapi.json", "/asyncapi.json"}
 _SAFE_HOST = re.compile(r"(localhost|\d{1,3}(\.\d{1,3}){3}|\[[0-9a-f:.]+\])(:\d*)?")
 
 
-class Keys:
-    def __init__(self, keys: list[str]) -> None:
-        self.required = bool(keys)
-        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
-
-    def accepts(self, key: bytes) -> bool:
-        """Compares digests, and all of them, so that timing tells nothing of any key."""
-        digest = hashlib.sha256(key).digest()
-        return sum(hmac.compare_digest(digest, known) for known in self._digests) > 0
-
-    def admits(self, scope: Scope) -> bool:
-        if not self.required:
-            return True
-        scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and self.accepts(key.strip())
-
-
 class Gate:
-    def __init__(self, app: ASGIApp, config: Config, keys: Keys) -> None:
-        self._app = app
+    def __init__(self, router: Router, config: Config, keys: Keys) -> None:
+        self._router = router
         self._keys = keys
         self._hosts = {host.lower() for host in config.allowed_hosts}
         self._origins = {origin.lower() for origin in config.cors_origins}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        app, needs = self._router(scope)
         guarded = scope["type"] != "lifespan" and scope["path"] not in _PROBES
-        if guarded and (refusal := self._refusal(scope)):
+        if guarded and (refusal := self._refusal(scope, needs)):
             app = problem_response(noted(refusal))
         await app(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> TrellisError | None:
+    def _refusal(self, scope: Scope, needs: Right | None) -> TrellisError | None:
         if not self._keys.required:
             return self._foreign(dict(scope["headers"]))
         # A socket may bring its key in `start`, as browsers cannot give it a header.
-        if scope["type"] == "websocket" or _is_page(scope) or self._keys.admits(scope):
+        if scope["type"] == "websocket" or _is_page(scope):
             return None
+        if rights := self._keys.of_caller(scope):
+            return None if needs is None or needs in rights else forbidden(rights)
         return Unauthorized("Send a valid API key in the header 'Authorization: Bearer KEY'.")
 
     def _foreign(self, headers: dict[bytes, bytes]) -> TrellisError | None:

@@ -3,6 +3,7 @@
 Keys, query strings and the content of requests are never logged.
 """
 
+import asyncio
 import json
 import logging
 import os
@@ -51,6 +52,11 @@ def give_up(error: BaseException) -> NoReturn:
     """A process that cannot do its job should be replaced, not limp on."""
     logger.critical("process failed", exc_info=error)
     os._exit(FAILURE)
+
+
+def give_up_if_failed(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        give_up(error)
 
 
 def log(event: str, level: int = logging.INFO, **fields: Any) -> None:

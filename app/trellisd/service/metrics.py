@@ -19,8 +19,8 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
     return Counter(f"trellisd_{name}", meaning, labels, registry=_REGISTRY)
 
 
-def _gauge(name: str, meaning: str) -> Gauge:
-    return Gauge(f"trellisd_{name}", meaning, registry=_REGISTRY)
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(f"trellisd_{name}", meaning, labels, registry=_REGISTRY)
 
 
 def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
@@ -38,12 +38,42 @@ message_seconds = _histogram("message_seconds", "Time to answer a stream message
 _steps = _counter("steps", "Steps taken in.", "interface")
 _commits = _counter("commits", "States decided.", "interface")
 _breaks = _counter("breaks", "Segments restarted.", "interface")
+watchers_open = _gauge("watchers_open", "Clients that follow or wait for a fleet's events.")
+_fleet_rows = _counter("fleet_rows", "Rows sent to a fleet.", "fleet", "outcome")
+_fleet_events = _counter("fleet_events", "Events that a fleet made.", "fleet")
+_fleet_devices = _gauge("fleet_devices", "A fleet's devices.", "fleet", "status")
+_fleet_bytes = _gauge("fleet_bytes", "Memory that a fleet holds.", "fleet")
 
 
 def publish(tally: Tally, interface: str) -> None:
     """Move a tally into the counters, which are too slow to touch at every step."""
     for counter, count in zip((_steps, _commits, _breaks), tally.take(), strict=True):
         counter.labels(interface).inc(count)
+
+
+class FleetCounts:
+    """Turns what one fleet process reports into metrics."""
+
+    def __init__(self) -> None:
+        self._before: dict[tuple[str, ...], int] = {}
+
+    def publish(self, stats: dict[str, dict[str, Any]]) -> None:
+        for name in {labels[0] for labels in self._before} - stats.keys():
+            for metric in _fleet_rows, _fleet_events, _fleet_devices, _fleet_bytes:
+                metric.remove_by_labels({"fleet": name})
+        before, self._before = self._before, {}
+
+        def count(counter: Counter, now: int, *labels: str) -> None:
+            last, self._before[labels] = before.get(labels, 0), now
+            counter.labels(*labels).inc(now - last if now >= last else now)  # else a new fleet
+
+        for name, fleet in stats.items():
+            _fleet_bytes.labels(name).set(fleet["bytes"])
+            for status, devices in fleet["devices"].items():
+                _fleet_devices.labels(name, status).set(devices)
+            count(_fleet_events, fleet["events"], name)
+            for outcome, rows in fleet["rows"].items():
+                count(_fleet_rows, rows, name, outcome)
 
 
 def samples() -> Samples:
@@ -60,7 +90,8 @@ def total(parts: Iterable[Samples]) -> Samples:
     sums: Samples = {}
     for part in parts:
         for key, value in part.items():
-            sums[key] = sums.get(key, 0) + value
+            alike = key[1] == "trellisd_fleet_devices"  # every worker holds them all
+            sums[key] = max(sums.get(key, 0), value) if alike else sums.get(key, 0) + value
     return sums
 
 

@@ -9,10 +9,12 @@ from trellisd.compiled import warm
 from trellisd.service import metrics
 from trellisd.service.admission.limits import Budget
 from trellisd.service.config import Config
-from trellisd.service.gate import Keys
+from trellisd.service.fleets.process import FleetProcess
+from trellisd.service.fleets.watchers import Watchers
 from trellisd.service.http.call import CallContext
 from trellisd.service.jobs.pool import Jobs
 from trellisd.service.jobs.process import Template
+from trellisd.service.keys import Keys
 from trellisd.service.logs import log
 from trellisd.service.threads import Threads
 
@@ -20,9 +22,11 @@ from trellisd.service.threads import Threads
 class Worker:
     def __init__(self, config: Config, template: Template) -> None:
         self.config = config
-        self.keys = Keys(config.api_keys)
+        self.keys = Keys(config)
         self.context = CallContext(config)
         self.jobs = Jobs(config, template)
+        self.fleets = FleetProcess(config, template)
+        self.watchers = Watchers(self.fleets, config.max_watchers)
         self.ready = asyncio.Event()
         self.buffers = Budget(
             config.max_buffered_bytes,
@@ -46,4 +50,5 @@ class Worker:
 
     def publish(self) -> None:
         metrics.publish(self.context.tally, "http")
+        metrics.watchers_open.set(self.watchers.places.used)
         metrics.buffered_bytes.set(self.buffers.used + self.strangers_buffers.used)

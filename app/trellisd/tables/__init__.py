@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from trellisd.tables.layout import Hints
 from trellisd.tables.reading import read_file, read_pieces, read_table
+from trellisd.tables.rows import read_rows
 from trellisd.tables.table import BadCell, Table
 from trellisd.tables.writing import as_csv, csv_rows, output_names, write_rows
 
@@ -20,6 +21,7 @@ __all__ = [
     "output_names",
     "read_file",
     "read_pieces",
+    "read_rows",
     "read_table",
     "write_rows",
 ]

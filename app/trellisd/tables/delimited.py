@@ -27,7 +27,7 @@ def read_delimited(chunks: Iterable[str], layout: Layout) -> Iterator[Table]:
             text = ""
         else:
             unsplit = re.findall(".*\n", text)
-            rows, used, fault = _split_irregular(unsplit, line, layout, last=not chunk)
+            rows, used, fault = split_irregular(unsplit, line, layout, last=not chunk)
             cells = text_frame(zip(*rows.values(), strict=True))
             lines, text = np.array(list(rows)), "".join(unsplit[used:])
         line += used
@@ -53,20 +53,22 @@ def _split_regular(text: str, layout: Layout) -> pl.DataFrame | None:
     return None
 
 
-def _split_irregular(
-    lines: list[str], above: int, layout: Layout, last: bool
+def split_irregular(
+    lines: list[str], above: int, layout: Layout, last: bool, skipped: int = 0
 ) -> tuple[dict[int, Sequence[str | None]], int, InvalidRequest | None]:
     """The rows by line number, the count of lines used, and the fault that ended them."""
-    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    rest = map(lines.__getitem__, range(skipped, len(lines)))
+    reader = csv.reader(rest, delimiter=layout.separator, skipinitialspace=True, strict=True)
     rows: dict[int, Sequence[str | None]] = {}
-    width, used, fault = len(layout.names), 0, ""
+    width, used, fault = len(layout.names), skipped, ""
     try:
         for cells in reader:
+            line = skipped + reader.line_num
             if not any(map(str.strip, cells)):
                 if width == 1:  # "" is a cell, but a blank line has none
-                    rows[above + reader.line_num] = ["" if '"' in lines[used] else None]
+                    rows[above + line] = ["" if '"' in lines[used] else None]
             elif len(cells) >= width and not any(cells[width:]):
-                rows[above + reader.line_num] = cells[:width]
+                rows[above + line] = cells[:width]
             else:  # the cells may have slipped sideways
                 fault = (
                     f"has {len(cells)} cells, but the table has {width} columns: {shown(cells)}. "
@@ -74,7 +76,7 @@ def _split_irregular(
                     "decimal commas) or --header-line."
                 )
                 break
-            used = reader.line_num
+            used = line
     except csv.Error as error:
         if last or "end of data" not in str(error):  # else a quoted cell goes on in the next chunk
             fault = f"cannot be split into cells ({error}). Look for a stray quote."

@@ -28,6 +28,7 @@ class Hints:
     header_line: int | None = None  # from 1; 0 if no line names the columns
     encoding: str = "utf-8-sig"
     names: Sequence[str] = ()  # columns that will be asked for
+    units: bool = True  # whether lines of words below the header may be left out, as units
 
     def mentioned_in(self, line: str) -> bool:
         text = fold(line)
@@ -56,7 +57,7 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
         return Layout(separator, names, 0, False, _find_decimals(rows, separator, hints), [])
     (line, header), body = rows[at], rows[at + 1 :]
     shape = _Shape(body)
-    units = list(takewhile(lambda row: shape.holds_units(row[1]), body[:3]))
+    units = list(takewhile(lambda row: hints.units and shape.holds_units(row[1]), body[:3]))
     notes = [f"Line {n} holds no readings, and is left out: {shown(cells)}." for n, cells in units]
     body = body[len(units) :]
     if not body:

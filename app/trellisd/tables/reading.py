@@ -27,7 +27,7 @@ _HEAD_LINES = 100  # that settle a file's layout
 _PARQUET_START = b"PAR1\x15"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([-\d{\["]|null|NaN|$))')
 _ONLY_NUMBERS = re.compile(r"[-+.\s]*\d[-+.,;|eE\d\s]*")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
 
 def read_table(data: bytes, hints: Hints | None = None) -> Table:
@@ -123,7 +123,7 @@ def _whole_lines(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
         text, rest = rest[:end], rest[end:]
         if "\r" in text:  # Python on Windows often writes \r\r\n
             text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-        bad = ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text)
+        bad = ("\0" in text or not text.isascii()) and NOT_TEXT.search(text)
         text = text[: text.rfind("\n", 0, bad.start()) + 1] if bad else text
         lines += text.count("\n")
         if text:

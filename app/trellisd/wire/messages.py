@@ -170,7 +170,7 @@ class PongMessage(Reply, tag="pong"):
 class ErrorMessage(Reply, tag="error"):
     """The answer to a refused message, which has changed nothing."""
 
-    code: Annotated[str, described(Literal[CommonCode, "out_of_order"])]
+    code: Annotated[str, described(Literal[CommonCode, "out_of_order", "forbidden"])]
     detail: Detail
     step: StepAtFault = None
     next_index: Annotated[int | None, described(NextIndex, required=True)] = None

@@ -48,9 +48,10 @@ class Request(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Something that a client sends."""
 
     @classmethod
-    def read(cls, document: dict[str, Any], what: str = "The request") -> Self:
+    def read(cls, document: dict[str, Any], what: str = "The request", strict: bool = True) -> Self:
+        """Unless `strict`, text may spell a number or a flag, as it does in a URL."""
         try:
-            return msgspec.convert(document, cls)
+            return msgspec.convert(document, cls, strict=strict)
         except msgspec.ValidationError as error:
             problem = str(error)
         # A misspelt name explains a missing one, so it is reported first.

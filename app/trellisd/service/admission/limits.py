@@ -22,6 +22,8 @@ class Limits(BaseModel):
     max_work_seconds: PositiveFloat = 120
     max_job_bytes: PositiveInt = 2048 * MIB
 
+    max_rows: PositiveInt = 100_000
+
     max_message_bytes: PositiveInt = 16 * MIB
     max_message_steps: PositiveInt = 100_000
     max_message_seconds: PositiveFloat = 5
@@ -80,6 +82,7 @@ _WORDS = {
         "The estimated memory in bytes",
         "Use fewer steps or states, pack them, leave out the records with explain: false",
     ),
+    "max_rows": ("The number of rows", "Send fewer at a time"),
     "max_message_bytes": (
         "The message's size in bytes",
         "Send fewer steps at a time, store a large model under a name",

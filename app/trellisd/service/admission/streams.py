@@ -39,6 +39,12 @@ def check_size(limits: Limits, size: int, may_resume: bool, lists: int) -> None:
         )
 
 
+def check_window(limits: Limits, settings: Settings, states: int) -> None:
+    limits.check("max_states", states)
+    varying = settings.model and settings.model.varying  # each step then keeps its own moves
+    limits.check("max_window_cells", (settings.lag or 0) * (states**2 if varying else states))
+
+
 class Admission:
     """One stream's account. `start_bytes` is the size of a resuming `start`, less its token."""
 
@@ -129,10 +135,7 @@ class Admission:
         return work <= QUICK_WORK
 
     def _check_states(self, states: int) -> None:
-        self._limits.check("max_states", states)
-        model = self._settings.model
-        cells = states**2 if model and model.varying else states  # each step keeps its own moves
-        self._limits.check("max_window_cells", (self._settings.lag or 0) * cells)
+        check_window(self._limits, self._settings, states)
         self._limits.check("max_resume_bytes", self._resume_bytes(states))
 
     def _resume_bytes(self, states: int, listing: int = 0) -> int:

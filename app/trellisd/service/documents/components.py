@@ -24,6 +24,16 @@ def schemas(wires: Iterable[type]) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
+def query_fields(query: type) -> dict[str, Any]:
+    """The schema of each field. A query has no null: an absent field stands for it."""
+    fields: dict[str, Any] = schemas([query])[query.__name__]["properties"]
+    for field in fields.values():
+        if field["default"] is None:
+            del field["default"]
+            field |= next(each for each in field.pop("anyOf") if each != {"type": "null"})
+    return fields
+
+
 def _schemas_of(kinds: list[Any], found: dict[str, Any]) -> list[Any]:
     """The schema of each kind. The named types that they refer to are added to `found`."""
     own, named = schema_components(

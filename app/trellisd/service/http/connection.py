@@ -6,6 +6,8 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+WAITING = "trellisd.waiting"  # in a scope: the task of a call that only waits for news
+
 _MOST_HEAD_BYTES = 64 * 1024
 
 
@@ -62,6 +64,14 @@ class HttpConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._declining:
             super().on_message_complete()
+
+    def shutdown(self) -> None:
+        """Other calls get time to finish."""
+        super().shutdown()
+        if self.cycle and (task := self.cycle.scope.get(WAITING)):
+            task.cancel()  # type: ignore[attr-defined]
+            if self.transport.get_write_buffer_size():  # its client may never read that
+                self.transport.abort()
 
     def _parse(self, data: bytes | memoryview) -> None:
         """A request may offer another protocol, as Java and curl offer h2c, and still be served.

@@ -1,4 +1,4 @@
-"""Answering an HTTP call: at once if it is small, in a job process if not."""
+"""Answering an HTTP call: reading its body, and sending its result or its error."""
 
 import asyncio
 import logging
@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 from trellisd.errors import Busy, InvalidRequest
 from trellisd.service import metrics
 from trellisd.service.admission.limits import QUICK_WORK, Share
+from trellisd.service.http.connection import WAITING
 from trellisd.service.http.problems import noted
-from trellisd.service.http.responses import EVENTS, Document, Events
+from trellisd.service.http.responses import Document, Events, wants_events
 from trellisd.service.http.routes import CALLS, Place
 from trellisd.service.jobs.answering import Order
 from trellisd.service.logs import log
@@ -28,22 +29,23 @@ class Endpoint:
 
     def __init__(self, call: str, worker: Worker) -> None:
         self._name = call
-        self._call = CALLS[call]
         self._worker = worker
         self._seconds = metrics.request_seconds.labels(call)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = monotonic()
-        headers = dict(scope["headers"])
-        wants_events = self._call.reports and EVENTS in headers.get(b"accept", b"")
-        reply = Events(send) if wants_events else Document(send)
+        declared = int(dict(scope["headers"]).get(b"content-length", 0))
+        reply = self._reply(scope, send)
         with Share(self._worker.buffers) as share:
             try:
-                body = await self._read_body(int(headers.get(b"content-length", 0)), receive, share)
-                name = scope.get("path_params", {}).get("name", "")
-                pieces = await self._answer(name, body, receive, reply)
+                body = await self._read_body(declared, receive, share)
+                pieces = await self._answer(scope, body, receive, reply)
             except ClientDisconnect:
-                log("client left", call=self._name)
+                log(
+                    "client left",
+                    logging.DEBUG if WAITING in scope else logging.INFO,
+                    call=self._name,
+                )
             except asyncio.CancelledError:  # only a shutdown cancels a call
                 await reply.error(Busy("The server is shutting down. Retry."))
             except Exception as error:
@@ -51,28 +53,28 @@ class Endpoint:
             else:
                 if len(pieces) > 1:
                     share.resize(sum(map(len, pieces)), force=True)
-                await (reply.nothing() if self._call.method == "DELETE" else reply.result(pieces))
+                await (reply.nothing() if scope["method"] == "DELETE" else reply.result(pieces))
         seconds = monotonic() - began
-        self._seconds.observe(seconds)
+        if WAITING not in scope:
+            self._seconds.observe(seconds)
         log("call", logging.DEBUG, call=self._name, seconds=seconds)
 
+    def _reply(self, scope: Scope, send: Send) -> Document:
+        return Document(send)
+
+    def _check_room(self) -> None:
+        """Refuse a large body before it is read."""
+
     async def _answer(
-        self, name: str, body: list[bytes], receive: Receive, reply: Document
+        self, scope: Scope, body: list[bytes], receive: Receive, reply: Document
     ) -> list[bytes]:
-        if not self._worker.ready.is_set():
-            await self._worker.ready.wait()
-        size = sum(map(len, body))
-        small = size <= _SMALL_BYTES and self._call.place is not Place.JOB
-        if small and (answer := await self._answer_here(name, b"".join(body))):
-            return [answer]
-        job = self._worker.jobs.run(Order(self._name, name, size), body, reply.progress)
-        return await _while_connected(job, receive)
+        raise NotImplementedError
 
     async def _read_body(self, declared: int, receive: Receive, share: Share) -> list[bytes]:
         config = self._worker.config
         config.check("max_body_bytes", declared)
         if declared > _SMALL_BYTES:
-            self._worker.jobs.check_room()
+            self._check_room()
         chunks: list[bytes] = []
         size = 0
         try:
@@ -94,6 +96,33 @@ class Endpoint:
                 "at a time, or raise TRELLISD_TRANSFER_SECONDS."
             ) from None
 
+
+class CallEndpoint(Endpoint):
+    """One of `CALLS`: answered at once if it is small, and in a job process if not."""
+
+    def __init__(self, call: str, worker: Worker) -> None:
+        super().__init__(call, worker)
+        self._call = CALLS[call]
+
+    def _reply(self, scope: Scope, send: Send) -> Document:
+        return Events(send) if self._call.reports and wants_events(scope) else Document(send)
+
+    def _check_room(self) -> None:
+        self._worker.jobs.check_room()
+
+    async def _answer(
+        self, scope: Scope, body: list[bytes], receive: Receive, reply: Document
+    ) -> list[bytes]:
+        if not self._worker.ready.is_set():
+            await self._worker.ready.wait()
+        name = scope.get("path_params", {}).get("name", "")
+        size = sum(map(len, body))
+        small = size <= _SMALL_BYTES and self._call.place is not Place.JOB
+        if small and (answer := await self._answer_here(name, b"".join(body))):
+            return [answer]
+        job = self._worker.jobs.run(Order(self._name, name, size), body, reply.progress)
+        return await while_connected(job, receive)
+
     async def _answer_here(self, name: str, body: bytes) -> bytes | None:
         """The reply, unless a small request turns out to be a large job."""
         worker = self._worker
@@ -111,7 +140,7 @@ class Endpoint:
         return write_json(admitted.run()) if admitted.work <= QUICK_WORK else None
 
 
-async def _while_connected[Result](work: Coroutine[Any, Any, Result], receive: Receive) -> Result:
+async def while_connected[Result](work: Coroutine[Any, Any, Result], receive: Receive) -> Result:
     """Once the body is read, `receive` returns only when the client goes away."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:

@@ -6,6 +6,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from trellisd.errors import InvalidRequest, NotFound, TrellisError, shown
 from trellisd.service import metrics
@@ -61,6 +62,12 @@ def noted(error: Exception, call: str | None = None) -> TrellisError:
         error = Fault()
     count_error("http", error.code)
     return error
+
+
+async def refuse_plain_request(scope: Scope, receive: Receive, send: Send) -> None:
+    """The ASGI app for a GET of a websocket's path."""
+    detail = f"{shown(scope['path'])} is a websocket. A proxy must pass the Upgrade header on."
+    await problem_response(noted(InvalidRequest(detail)))(scope, receive, send)
 
 
 async def handle_exception(request: Request, error: Exception) -> Response:

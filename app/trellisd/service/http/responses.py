@@ -3,13 +3,17 @@
 import asyncio
 from typing import Any
 
-from starlette.types import Send
+from starlette.types import Scope, Send
 
 from trellisd.errors import TrellisError
 from trellisd.service.http.problems import problem, problem_response
 from trellisd.wire.codec import write_json
 
-EVENTS = b"text/event-stream"
+_EVENTS = b"text/event-stream"
+
+
+def wants_events(scope: Scope) -> bool:
+    return _EVENTS in dict(scope["headers"]).get(b"accept", b"")
 
 
 class Document:
@@ -64,11 +68,14 @@ class Events(Document):
         else:  # it can still have its own status
             await super().error(error)
 
-    async def _event(self, name: bytes, data: list[bytes], last: bool) -> None:
+    async def write(self, *pieces: bytes, last: bool = False) -> None:
         if not self._begun:
             unbuffered = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-            await self._begin(200, [(b"content-type", EVENTS), *unbuffered])
+            await self._begin(200, [(b"content-type", _EVENTS), *unbuffered])
             self._begun = True
+        await self._write(list(pieces), last)
+
+    async def _event(self, name: bytes, data: list[bytes], last: bool) -> None:
         pieces = [b"event: %b\ndata: " % name, *data, b"\n\n"]
         # Progress goes in one piece. Cut short by a cancel, it would run into the error after it.
-        await self._write(pieces if last else [b"".join(pieces)], last)
+        await self.write(*pieces if last else [b"".join(pieces)], last=last)

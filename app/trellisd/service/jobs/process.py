@@ -57,15 +57,20 @@ class Template:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._turn = asyncio.Lock()
         self._start()
 
-    async def fork(self) -> JobProcess:
-        """One at a time. Waits for the kernels, and raises `OSError` if the system lacks room."""
-        if job := await self._fork():
+    async def fork(self, kind: int = template.FORK_JOB) -> JobProcess:
+        """Waits for the kernels, and raises `OSError` if the system lacks room."""
+        async with self._turn:
+            return await self._fork_or_replace(kind)
+
+    async def _fork_or_replace(self, kind: int) -> JobProcess:
+        if job := await self._fork(kind):
             return job
         log("job template replaced", logging.WARNING, status=self.stop())
         self._start()
-        if job := await self._fork():
+        if job := await self._fork(kind):
             return job
         if (status := self.stop()) != -signal.SIGKILL:
             give_up(RuntimeError(f"The job template cannot start: it ended with status {status}."))
@@ -83,12 +88,12 @@ class Template:
         self._child = spawn(template.__name__, self._config, defaults=one_thread)
         self._child.channel.setblocking(False)
 
-    async def _fork(self) -> JobProcess | None:
+    async def _fork(self, kind: int) -> JobProcess | None:
         """Gives `None` if the template has ended, or its fork did before it had answered."""
         if self._child.process.poll() is not None:
             return None
         with suppress(EOFError, ConnectionError):
-            channel = _request(self._child.channel, template.FORK)
+            channel = _request(self._child.channel, kind)
             reader, writer = await asyncio.open_connection(sock=channel, limit=2**20)
             with ExitStack() as unless_forked:
                 unless_forked.callback(writer.close)

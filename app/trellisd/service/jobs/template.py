@@ -1,7 +1,7 @@
 """Inside the template: a process that loads the kernels once, so that its forks start warm.
 
-The server sends it `FORK`, or the id of a job to end and reap. With that comes a socket for the
-answer: the id of a new job that serves on that socket, or the old job's exit status. No job is
+The server sends it what to fork, or the id of a fork to end and reap. With that comes a socket for
+the answer: the id of a new fork that serves on that socket, or the old one's exit status. None is
 reaped unasked, so its id cannot pass to a stranger while the server may still signal it.
 """
 
@@ -18,12 +18,13 @@ from trellisd.service.config import Config
 from trellisd.service.logs import configure_logs, give_up
 
 REQUEST = struct.Struct("!i")
-FORK = 0
+FORK_JOB, FORK_FLEETS = 0, -1
+_FORKS = {FORK_JOB: "jobs", FORK_FLEETS: "fleets"}  # the package whose orders each answers
 
 
 def load() -> None:
     gc.set_threshold(100_000)  # loading makes many objects, and little garbage
-    for module in ("service.jobs.answering", "evaluation", "learning", "tuning"):
+    for module in ("service.jobs.answering", "evaluation", "fleets", "learning", "tuning"):
         import_module(f"trellisd.{module}")
     import_module("trellisd.compiled").warm(backward=True)  # the server goes forward
     gc.freeze()
@@ -39,16 +40,14 @@ def main(server: socket.socket, config: Config) -> None:
             os._exit(0)
         (pid,) = REQUEST.unpack(request)
         with socket.socket(fileno=descriptors[0]) as channel, suppress(ConnectionError):
-            if pid == FORK:
-                _fork(server, channel, config)
+            if pid in _FORKS:
+                _fork(server, channel, config, _FORKS[pid])
             else:
                 os.kill(pid, signal.SIGKILL)
                 channel.sendall(frame(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
 
-def _fork(server: socket.socket, channel: socket.socket, config: Config) -> None:
-    from trellisd.service.jobs.answering import answer_orders
-
+def _fork(server: socket.socket, channel: socket.socket, config: Config, package: str) -> None:
     try:
         if os.fork():
             return
@@ -59,8 +58,9 @@ def _fork(server: socket.socket, channel: socket.socket, config: Config) -> None
         server.close()
         channel.sendall(frame(os.getpid()))  # not left to the template, which may be killed now
         end_with_parent()  # which is still the server: the lifeline is inherited
-        answer_orders(channel, config)
+        import_module(f"trellisd.service.{package}.answering").answer_orders(channel, config)
     except EOFError, ConnectionError:
-        os._exit(0)
+        pass
     except BaseException as error:
         give_up(error)
+    os._exit(0)

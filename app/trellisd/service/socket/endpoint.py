@@ -28,6 +28,7 @@ class Sockets:
         self._host = Host(
             worker.config, worker.context.find_model, lambda code: count_error("stream", code)
         )
+        self.places = self._host.places
         # A timer for each message would cost more than a step does, so one sweep checks them all.
         self._timeouts: dict[Conversation, asyncio.Timeout] = {}
 
@@ -48,8 +49,8 @@ class Sockets:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         worker, link = self._worker, scope["extensions"][EXTENSION]["link"]
-        known = worker.keys.admits(scope)
-        stream = Stream(self._host, None if known else worker.keys.accepts)
+        known = "send" in worker.keys.of_caller(scope)
+        stream = Stream(self._host, None if known else worker.keys.may_send)
         # Sending raises the first if the client has gone, and the second if uvicorn has hung up.
         with suppress(OSError, RuntimeError):
             await receive()

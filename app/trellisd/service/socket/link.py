@@ -81,9 +81,10 @@ class Link(WebSocketsSansIOProtocol):
         later: Later | None = event.get("later")
         return later
 
-    async def say(self, reply: bytes) -> None:
-        """Send a reply outside `listen`, and wait until the client has read most of it."""
-        self._replies += _head(len(reply)), reply
+    async def say(self, *replies: bytes) -> None:
+        """Send replies outside `listen`, and wait until the client has read most of them."""
+        for reply in replies:
+            self._replies += _head(len(reply)), reply
         self._flush()
         await self.writable.wait()
 

@@ -216,7 +216,7 @@ class Stream:
             if found and self._accepts_key(from_json(found[1]).encode()):
                 return
         self._is_starting = True
-        raise Unauthorized("Begin with a start message that holds a valid api_key.")
+        raise Unauthorized("Begin with a start message that holds a valid api_key, which may send.")
 
     def _start(self, message: messages.StartMessage, size: int, now: float) -> Reply | Deferred:
         host, token, reference = self._host, message.checkpoint, message.model

@@ -1,0 +1,63 @@
+"""Inside the fleet process: take orders from the worker, and answer each when it is done."""
+
+import asyncio
+from contextlib import closing, suppress
+from socket import socket
+from typing import Any
+
+import uvloop
+
+from trellisd.errors import Busy, TrellisError
+from trellisd.service.children import receive
+from trellisd.service.config import Config
+from trellisd.service.fleets.calls import FleetCalls
+from trellisd.service.fleets.channel import STATS, STATS_SECONDS, Answer, Outbox
+from trellisd.service.logs import give_up_if_failed, logger
+from trellisd.store import FleetStore
+
+
+def answer_orders(channel: socket, config: Config) -> None:
+    """Until the worker has no more."""
+    uvloop.run(_serve(channel, config))
+
+
+async def _serve(channel: socket, config: Config) -> None:
+    store = FleetStore(
+        config.database_url,
+        timeout=config.database_seconds,
+        max_fleets=config.max_fleets,
+        max_devices=config.max_devices,
+        max_bytes=config.max_fleet_bytes,
+        max_seconds=config.max_message_seconds,
+    )
+    calls = FleetCalls(store, config)
+    reader, writer = await asyncio.open_connection(sock=channel, limit=2**20)
+    outbox, tasks = Outbox[Answer](writer), set[asyncio.Task[None]]()
+
+    async def answer(number: int, call: str, arguments: dict[str, Any]) -> None:
+        try:
+            outcome = await getattr(calls, call)(**arguments)
+        except TrellisError as error:
+            outcome = error
+        except MemoryError:
+            outcome = Busy("The server is short of memory. Retry, or send less at a time.")
+        except Exception:
+            logger.exception("fleet call failed")
+            outcome = RuntimeError(f"A {call} call failed.")
+        outbox.put((number, outcome))
+
+    async def report() -> None:
+        while True:
+            outbox.put((STATS, store.stats()))
+            await asyncio.sleep(STATS_SECONDS)
+
+    with closing(store), suppress(EOFError, ConnectionError):
+        duties = [asyncio.create_task(duty) for duty in (store.run(), report())]
+        for duty in duties:
+            duty.add_done_callback(give_up_if_failed)
+        while True:
+            for number, call, arguments, size in await receive(reader):
+                if size:
+                    arguments["body"] = await reader.readexactly(size)
+                tasks.add(task := asyncio.create_task(answer(number, call, arguments)))
+                task.add_done_callback(tasks.discard)
