@@ -6,11 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, Matrix, OutMatrix, OutSizes, OutSizeTable, Sizes, kernel
+from trellisd.compiled import (
+    Floats,
+    Matrix,
+    OutMatrix,
+    OutSizes,
+    OutSizeTable,
+    Sizes,
+    inline,
+    kernel,
+    simd,
+)
 from trellisd.fleets.records import Held, copy_row, starts_of
 from trellisd.trellis.kernels.rows import copy
 
 _START, _COUNT, _ROOM = range(3)  # the columns of a span of rows
+_AHEAD = 6  # devices, whose memory is asked for before it is needed
 _FIRST_ROOM = 32  # rows, so that a long lag costs memory only once it is used
 
 
@@ -111,6 +122,13 @@ def _grow(array: Any, length: int) -> None:
         array.resize((length + length // 8, array.shape[1]), refcheck=False)
 
 
+@inline
+def _fetch(rows: Matrix, first: int, count: int) -> None:
+    """Have some rows on their way to the cache. A call's devices lie anywhere in memory."""
+    for at in range(0, min(count * rows.shape[1], 128), 8):
+        simd.prefetch(rows[0], first * rows.shape[1] + at)
+
+
 @kernel
 def _read_heads(
     all_heads: Matrix,
@@ -122,6 +140,8 @@ def _read_heads(
     counts: OutSizes,
 ) -> None:
     for g, slot in enumerate(slots):
+        if g + _AHEAD < len(slots):
+            _fetch(all_heads, slots[g + _AHEAD], 1)
         if slot < 0:
             copy(fresh, heads[g])
         else:
@@ -147,5 +167,8 @@ def _make_room(
 @kernel
 def _move_rows(source: Matrix, starts: Sizes, counts: Sizes, target: OutMatrix, to: Sizes) -> None:
     for g in range(len(counts)):
+        if (later := g + _AHEAD) < len(counts):
+            _fetch(source, starts[later], counts[later])
+            _fetch(target, to[later], counts[later])
         for row in range(counts[g]):
             copy_row(source, starts[g] + row, target, to[g] + row)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from trellisd.compiled import Floats, Matrix, Sizes
-from trellisd.data import Series, Times, json_time, read_series
+from trellisd.data import Series, Times, read_series
 from trellisd.data.cells import id_of, is_missing
 from trellisd.data.reading import encode_columns
 from trellisd.data.spelling import find_slip
@@ -23,7 +23,7 @@ from trellisd.fleets.records import STAMP_COLUMNS, TIME, VALUES, are_text, write
 from trellisd.wire.fleets import Refusal, Row
 
 LONGEST_ID = 256  # characters
-_write_lines = msgspec.json.Encoder(enc_hook=json_time).encode_lines
+_write_lines = msgspec.json.Encoder().encode_lines
 _AT_STEP = re.compile(r" at step \d+")
 
 
@@ -105,10 +105,10 @@ def _plain_ids(rows: Sequence[Any], by: str) -> list[str] | None:
     """The usual case, at full speed. Whatever is odd or faulty gives None."""
     with suppress(TypeError, ValueError):
         ids = _column(rows, by)
-        if ids and type(ids[0]) is int and set(map(type, ids)) == {int}:
+        if (kinds := set(map(type, ids))) == {int}:
             ids = list(map(str, ids))
         "".join(ids).encode()
-        if all(ids) and max(map(len, ids), default=0) <= LONGEST_ID:
+        if kinds <= {str, int} and all(ids) and max(map(len, ids), default=0) <= LONGEST_ID:
             return ids
     return None
 
@@ -154,7 +154,11 @@ def _read_times(
             "fleet whose time is null, which stamps each row as it arrives."
         )
     times, local, _ = read_wall_times(cells, clock)
-    if (stamps := write_stamps(_write_lines(cells))).shape[1] > STAMP_COLUMNS:
+    try:
+        stamps = write_stamps(_write_lines(Times(times, cells).to_json()))
+    except UnicodeEncodeError:
+        raise InvalidRequest("The time is not valid text. Use a number, or ISO 8601.") from None
+    if stamps.shape[1] > STAMP_COLUMNS:
         raise InvalidRequest(f"The time has over {8 * STAMP_COLUMNS - 2} characters. Shorten it.")
     if definition.model.per_second is False and are_text(stamps).any():
         definition.model.check_times(Times(times, cells, converted=True))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from trellisd.errors import TooLarge
+from trellisd.errors import Busy, NotFound
 from trellisd.store.fleets.keeper import Keeper
 from trellisd.wire.fleets import Receipt
 
@@ -54,7 +54,7 @@ class Desk:
         try:
             receipts = await self.run(self.keeper.take, [rows for rows, _ in calls])
         except Exception as error:
-            if isinstance(error, TooLarge) and len(calls) > 1:  # perhaps only together
+            if len(calls) > 1 and not isinstance(error, Busy | NotFound):  # whose fault is it?
                 await self._answer(calls[: len(calls) // 2])
                 await self._answer(calls[len(calls) // 2 :])
             for _, answer in calls:
