@@ -10,7 +10,7 @@ import gc
 import json
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from time import perf_counter, process_time, sleep
@@ -88,7 +88,7 @@ def _cpu_seconds(server: Server) -> np.ndarray:
     return np.array([sum(psutil.Process(server.process.pid).cpu_times()[:2]), process_time()])
 
 
-async def _reply_times(server: Server, count: int, seconds: float, abused: bool) -> Result:
+async def reply_times(server: Server, count: int, seconds: float, abused: bool) -> Result:
     rows = np.random.default_rng(2).normal(size=(997, 8)).round(3).tolist()
     steps = [frame({"type": "step", "scores": row}) for row in rows]
     loop = asyncio.get_running_loop()
@@ -140,12 +140,13 @@ def _slowest_probe(url: str, seconds: float) -> float:
 def latency(scale: float) -> Iterator[Result]:
     with running_server() as server:
         for abused in False, True:
-            yield uvloop.run(_reply_times(server, round(1000 * scale), 10, abused))
+            yield uvloop.run(reply_times(server, round(1000 * scale), 10, abused))
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (streams, memory, latency)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def report(description: str | None, *all_parts: Callable[[float], Iterator[Result]]) -> None:
+    """Run the parts that the command line names."""
+    parts = {part.__name__: part for part in all_parts}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
     options = parser.parse_args()
@@ -163,4 +164,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    report(__doc__, streams, memory, latency)

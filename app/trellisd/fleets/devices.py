@@ -167,7 +167,8 @@ def _make_room(
 @kernel
 def _move_rows(source: Matrix, starts: Sizes, counts: Sizes, target: OutMatrix, to: Sizes) -> None:
     for g in range(len(counts)):
-        if (later := g + _AHEAD) < len(counts):
+        later = g + _AHEAD
+        if later < len(counts):
             _fetch(source, starts[later], counts[later])
             _fetch(target, to[later], counts[later])
         for row in range(counts[g]):
