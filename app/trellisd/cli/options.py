@@ -80,13 +80,19 @@ def max_gap() -> Option:
     )
 
 
-def _time_options() -> list[Option]:
+def clock_options() -> list[Option]:
     return [
-        value("--time", "COLUMN", "The column of times, or DATE,TIME for two."),
         value("--timezone", "ZONE", "Of times with no offset, as in Europe/Berlin. Default: UTC."),
         value(
             "--time-unit", None, "Of times that are numbers.", type=Choice(["s", "ms", "us", "ns"])
         ),
+    ]
+
+
+def _time_options() -> list[Option]:
+    return [
+        value("--time", "COLUMN", "The column of times, or DATE,TIME for two."),
+        *clock_options(),
         value(
             "--date-order",
             None,
@@ -131,6 +137,22 @@ server = group(
     value("--api-key", "KEY", "If it needs one.", envvar="TRELLISD_API_KEY", show_envvar=True),
     make=Server,
 )
+
+
+def _search_options() -> list[Option]:
+    return [
+        value("--transition-weight", "W", "Multiplies every transition cost.", default=1.0),
+        flag("--pin-commits", "Keep to paths through the earlier commits."),
+        value(
+            "--on-break", None, "At a step that no path reaches.", type=Choice(["error", "restart"])
+        ),
+        flag("--early-commit", "Commit a step as soon as all paths agree on it."),
+        value("--min-duration", "N", "The shortest run of one state.", default=1),
+        max_gap(),
+    ]
+
+
+search = group("search", *_search_options())
 decoder = group(
     "decoder",
     value("--model", "NAME_OR_FILE", MODEL_HELP),
@@ -138,12 +160,7 @@ decoder = group(
     flag("--probabilities", "The columns hold each state's probability."),
     value("--states", "A,B", "With no model: the ids, or JSON. Default: the columns' names."),
     value("--transition", "KIND", "With no model: switch:COST, distance:METRIC, or JSON."),
-    value("--transition-weight", "W", "Multiplies every transition cost.", default=1.0),
-    flag("--pin-commits", "Keep to paths through the earlier commits."),
-    value("--on-break", None, "At a step that no path reaches.", type=Choice(["error", "restart"])),
-    flag("--early-commit", "Commit a step as soon as all paths agree on it."),
-    value("--min-duration", "N", "The shortest run of one state.", default=1),
-    max_gap(),
+    *_search_options(),
 )
 records = group(
     "records",

@@ -1,5 +1,6 @@
 """Messages and progress, which go to standard error."""
 
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +16,32 @@ lazy from rich.text import Text
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Text from a file or a server must not steer the terminal."""
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(*messages: str) -> None:
     for message in messages:
-        sys.stderr.write(_printable(message) + "\n")
+        sys.stderr.write(printable(message) + "\n")
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record))
+
+
+@contextmanager
+def showing_log(level: int, layout: str = "%(message)s") -> Iterator[None]:
+    logger, handler = logging.getLogger("trellisd"), _Saying()
+    handler.setFormatter(logging.Formatter(layout, "%Y-%m-%d %H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
 
 
 def show_table(names: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO) -> None:
@@ -30,7 +49,7 @@ def show_table(names: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO
         *(Column(name, justify="right") for name in names), box=box.SIMPLE_HEAD, show_edge=False
     )
     for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     Console(file=file, width=None if file.isatty() else 200).print(table)
 
 

@@ -7,6 +7,7 @@ is `observations`, and anything else is `scores`. `times` has one for each step.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 from urllib.parse import quote
 
@@ -37,6 +38,8 @@ class Call[Result]:
     read: Callable[[bytes], Result]
     body: bytes | None = None
     progress: OnProgress | None = None
+    timeout: float = inf  # the longest silence to wait out, if the client's own is longer
+    wait: float = 0  # further seconds for which the server is asked to put off its answer
 
 
 def _reader[Result](reply: type[Result]) -> Callable[[bytes], Result]:
@@ -54,10 +57,15 @@ def _with_steps(data: Any, form: Form | None, /, **settings: Any) -> dict[str, A
     return settings | steps_field(data, form, settings, times)
 
 
+def path_of(kind: str, name: str) -> str:
+    """The path of a named model, fleet or cursor."""
+    if not name.strip(".") or "/" in name:  # a URL would resolve these to another path
+        raise InvalidRequest(f"{shown(name)} cannot name a {kind}. Use letters and digits.")
+    return f"/{kind}s/{quote(name, safe='@', errors='replace')}"
+
+
 def _model_path(name: str) -> str:
-    if not name.strip("."):  # a URL would resolve these to another path
-        raise InvalidRequest(f"{shown(name)} cannot name a model. Use letters and digits.")
-    return f"/v1/models/{quote(name, safe='@')}"
+    return "/v1" + path_of("model", name)
 
 
 def decode(data: Any, form: Form | None = None, **settings: Any) -> Call[replies.Path]:

@@ -1,20 +1,23 @@
 """The blocking and the asyncio client. They differ only in how they wait."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from functools import update_wrapper
 from math import inf
 from typing import Any, Concatenate, Self
 
 import httpx
 
-from trellisd.client import calls
+from trellisd.client import calls, fleet_calls, paging, sending
 from trellisd.client.calls import Call
 from trellisd.client.connection import Connection
 from trellisd.client.encoding import fields
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.exchange import Exchange
 from trellisd.client.ledger import Ledger, Mend
+from trellisd.client.plans import Listing, Plan, Run
 from trellisd.client.streams import AsyncStream, Stream
 from trellisd.wire.steps import Form
 
@@ -23,36 +26,47 @@ _TIMEOUT = 660.0  # longer than a server lets a job run, so that its refusal arr
 
 
 def _blocking[Result, **Arguments](
-    build: Callable[Arguments, Call[Result]],
+    build: Callable[Arguments, Call[Result] | Plan[Result]],
 ) -> Callable[Concatenate[Client, Arguments], Result]:
     def method(self: Client, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        exchange = Exchange(build(*args, **kwargs), self._endpoint)
-        with exchange.explained(), self._http.stream(**exchange.request()) as response:
-            if exchange.has_events(response):
-                for chunk in response.iter_bytes():
-                    exchange.take_events(chunk)
-            else:
-                exchange.take_body(response.status_code, response.read())
-        return exchange.result()
+        run = Run(build(*args, **kwargs))
+        for _ in self._carry_out(run):
+            pass
+        return run.result
 
     return _named(method, build)
 
 
 def _awaited[Result, **Arguments](
-    build: Callable[Arguments, Call[Result]],
+    build: Callable[Arguments, Call[Result] | Plan[Result]],
 ) -> Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, Result]]:
     async def method(
         self: AsyncClient, /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        exchange = Exchange(build(*args, **kwargs), self._endpoint)
-        with exchange.explained():
-            async with self._http.stream(**exchange.request()) as response:
-                if exchange.has_events(response):
-                    async for chunk in response.aiter_bytes():
-                        exchange.take_events(chunk)
-                else:
-                    exchange.take_body(response.status_code, await response.aread())
-        return exchange.result()
+        run = Run(build(*args, **kwargs))
+        async for _ in self._carry_out(run):
+            pass
+        return run.result
+
+    return _named(method, build)
+
+
+def _iterated[Item, **Arguments](
+    build: Callable[Arguments, Listing[Item]],
+) -> Callable[Concatenate[Client, Arguments], Iterator[Item]]:
+    def method(self: Client, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Iterator[Any]:
+        return self._carry_out(Run(build(*args, **kwargs)))
+
+    return _named(method, build)
+
+
+def _async_iterated[Item, **Arguments](
+    build: Callable[Arguments, Listing[Item]],
+) -> Callable[Concatenate[AsyncClient, Arguments], AsyncIterator[Item]]:
+    def method(
+        self: AsyncClient, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> AsyncIterator[Any]:
+        return self._carry_out(Run(build(*args, **kwargs)))
 
     return _named(method, build)
 
@@ -76,10 +90,10 @@ class _Base[Http: (httpx.Client, httpx.AsyncClient), AnyStream: (Stream, AsyncSt
     ) -> None:
         """`timeout` is the longest silence, in seconds, that an HTTP call waits out."""
         self._endpoint = endpoint = Endpoint(url, api_key)
+        self._timeout = inf if timeout is None else timeout
         proxy_tls = endpoint.tls if endpoint.has_secure_proxy else None
         self._http: Http = self._http_class(
             headers=endpoint.headers,
-            timeout=httpx.Timeout(timeout, connect=10),
             verify=endpoint.tls,
             proxy=httpx.Proxy(endpoint.proxy, ssl_context=proxy_tls) if endpoint.proxy else None,
             trust_env=False,
@@ -137,6 +151,41 @@ class Client(_Base[httpx.Client, Stream]):
     check_ready = _blocking(calls.check_ready)
     metrics = _blocking(calls.metrics)
 
+    put_fleet = _blocking(fleet_calls.put_fleet)
+    get_fleet = _blocking(fleet_calls.get_fleet)
+    list_fleets = _blocking(fleet_calls.list_fleets)
+    delete_fleet = _blocking(fleet_calls.delete_fleet)
+    flush_fleet = _blocking(fleet_calls.flush_fleet)
+    get_device = _blocking(fleet_calls.get_device)
+    forget_device = _blocking(fleet_calls.forget_device)
+    list_devices = _blocking(fleet_calls.list_devices)
+    list_events = _blocking(fleet_calls.list_events)
+    lease_cursor = _blocking(fleet_calls.lease_cursor)
+    get_access = _blocking(fleet_calls.get_access)
+    send_rows = _blocking(sending.send_rows)
+    devices = _iterated(paging.devices)
+    events = _iterated(paging.events)
+
+    def _carry_out(self, run: Run[Any]) -> Iterator[Any]:
+        for step in run:
+            if isinstance(step, Call):
+                with run.catching():
+                    run.answer = self._call(step)
+            elif isinstance(step, list):
+                yield from step
+            else:
+                time.sleep(step)
+
+    def _call[Result](self, call: Call[Result]) -> Result:
+        exchange = Exchange(call, self._endpoint)
+        with exchange.explained(), self._http.stream(**exchange.request(self._timeout)) as response:
+            if exchange.has_events(response):
+                for chunk in response.iter_bytes():
+                    exchange.take_events(chunk)
+            else:
+                exchange.take_body(response.status_code, response.read())
+        return exchange.result()
+
     def close(self) -> None:
         self._http.close()
 
@@ -168,6 +217,43 @@ class AsyncClient(_Base[httpx.AsyncClient, AsyncStream]):
     check_health = _awaited(calls.check_health)
     check_ready = _awaited(calls.check_ready)
     metrics = _awaited(calls.metrics)
+
+    put_fleet = _awaited(fleet_calls.put_fleet)
+    get_fleet = _awaited(fleet_calls.get_fleet)
+    list_fleets = _awaited(fleet_calls.list_fleets)
+    delete_fleet = _awaited(fleet_calls.delete_fleet)
+    flush_fleet = _awaited(fleet_calls.flush_fleet)
+    get_device = _awaited(fleet_calls.get_device)
+    forget_device = _awaited(fleet_calls.forget_device)
+    list_devices = _awaited(fleet_calls.list_devices)
+    list_events = _awaited(fleet_calls.list_events)
+    lease_cursor = _awaited(fleet_calls.lease_cursor)
+    get_access = _awaited(fleet_calls.get_access)
+    send_rows = _awaited(sending.send_rows)
+    devices = _async_iterated(paging.devices)
+    events = _async_iterated(paging.events)
+
+    async def _carry_out(self, run: Run[Any]) -> AsyncIterator[Any]:
+        for step in run:
+            if isinstance(step, Call):
+                with run.catching():
+                    run.answer = await self._call(step)
+            elif isinstance(step, list):
+                for item in step:
+                    yield item
+            else:
+                await asyncio.sleep(step)
+
+    async def _call[Result](self, call: Call[Result]) -> Result:
+        exchange = Exchange(call, self._endpoint)
+        with exchange.explained():
+            async with self._http.stream(**exchange.request(self._timeout)) as response:
+                if exchange.has_events(response):
+                    async for chunk in response.aiter_bytes():
+                        exchange.take_events(chunk)
+                else:
+                    exchange.take_body(response.status_code, await response.aread())
+        return exchange.result()
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import AsyncIterable, Callable, Iterable
 from time import monotonic
 from typing import Any
@@ -11,6 +10,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
 
+from trellisd.client.backoff import Backoff
 from trellisd.client.endpoint import Endpoint
 from trellisd.client.ledger import Ledger
 from trellisd.client.problems import ServerFault, Unreachable, read_problem, unreachable
@@ -18,13 +18,7 @@ from trellisd.client.sources import Source, open_source
 from trellisd.errors import Busy, NotFound, TooLarge, TrellisError
 from trellisd.wire.messages import Commits
 
-logger = logging.getLogger("trellisd.client")
-
-_FIRST_DELAY = 0.1
-_LONGEST_DELAY = 10.0
-_MOST_FAULTS = 3  # with no headway between, after which a server's fault is taken to be lasting
 _SILENT_SECONDS = 40.0
-_jitter = random.SystemRandom()  # a fleet that seeds `random` alike must still spread out
 
 
 class Connection:
@@ -43,13 +37,10 @@ class Connection:
         self.reconnections = 0
         self._endpoint = endpoint
         self._steps, self._times = steps, times
-        self._patience = connect_seconds
+        self._backoff = Backoff(connect_seconds)
         self._retry_seconds = retry_seconds
         self._changed = asyncio.Event()
         self._has_started = False
-        self._delay = _FIRST_DELAY
-        self._failing_since: float | None = None
-        self._faults = 0
 
     async def run(self, deliver: Callable[[Commits], None]) -> None:
         """Returns when the last step is committed. Call `taken` for each delivery once used."""
@@ -59,26 +50,14 @@ class Connection:
                 try:
                     await self._attempt(source, deliver)
                 except _Lost as lost:
-                    await self._back_off(lost.error)
+                    level = logging.WARNING if self._has_started else logging.INFO
+                    await asyncio.sleep(self._backoff.delay_after(lost.error, level))
         finally:
             source.close()
 
     def taken(self, commits: Commits) -> None:
         self.ledger.taken(commits)
         self._changed.set()
-
-    async def _back_off(self, error: TrellisError) -> None:
-        if self._failing_since is None:
-            self._failing_since = monotonic()
-        left = self._failing_since + self._patience - monotonic()
-        self._faults += isinstance(error, ServerFault)
-        if left <= 0 or self._faults == _MOST_FAULTS:
-            raise error from error.__cause__
-        delay = min(_jitter.uniform(0, self._delay), left)
-        self._delay = min(2 * self._delay, _LONGEST_DELAY)
-        level = logging.WARNING if self._has_started else logging.INFO
-        logger.log(level, "%s Trying again in %.1f s.", error.detail, delay)
-        await asyncio.sleep(delay)
 
     async def _attempt(self, source: Source, deliver: Callable[[Commits], None]) -> None:
         socket = await self._open()
@@ -167,12 +146,12 @@ class Connection:
             if not was_ready:
                 self.reconnections += self._has_started
                 self._has_started = True
-                self._patience = self._retry_seconds
+                self._backoff.patience = self._retry_seconds
             # Only headway ends an outage, so a server that accepts and then fails is not hammered.
             if ledger.furthest > furthest:
-                self._faults = 0
+                self._backoff.faults = 0
             if ledger.furthest > furthest or ledger.is_settled:
-                self._delay, self._failing_since = _FIRST_DELAY, None
+                self._backoff.end_outage()
             self._changed.set()
 
     def _why(self, closed: ConnectionClosed) -> Exception:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from pydantic_core import PydanticSerializationError, to_json
 
-from trellisd.data import Columns, Series, Times, as_steps, is_table, read_whole
+from trellisd.data import Columns, Series, Times, as_steps, is_table, json_time, read_whole
 from trellisd.data.times import parse_times
 from trellisd.errors import InvalidRequest, shown
 from trellisd.wire.packed import pack, pack_series
@@ -30,6 +30,8 @@ def write_json(value: Any, step: int | None = None) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Request):
         return msgspec.to_builtins(value)
+    if isinstance(value, np.datetime64):
+        return json_time(value)
     if is_array(value) and len(getattr(value, "shape", [0])):
         value = as_steps(value)
         return value if type(value) is list else value.tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import Any
 
 import httpx
@@ -24,12 +25,15 @@ class Exchange[Result]:
         self._pending = bytearray()
         self._body: bytes | None = None
 
-    def request(self) -> dict[str, Any]:
+    def request(self, timeout: float) -> dict[str, Any]:
         call = self._call
         headers = {"accept": _EVENTS if call.progress else "application/json"}
         if call.body is not None:
             headers["content-type"] = "application/json"
-        return {"method": call.method, "url": self._url, "content": call.body, "headers": headers}
+        request = {"method": call.method, "url": self._url, "content": call.body}
+        silence = min(timeout, call.timeout) + call.wait
+        waits = httpx.Timeout(None if silence == inf else silence, connect=10)
+        return request | {"headers": headers, "timeout": waits}
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -156,7 +156,8 @@ def _iso_dates(table: Table, column: int, dates: pl.Series, order: str | None) -
                 known = this and that
                 doubt = f"could be {this} or {that}" if known else "is in another order than others"
                 row = int((dates == text).arg_max() or 0)
-                raise table.bad_cell(row, column, f": {shown(text)} {doubt}. Give {either}")
+                fault = f": {shown(text)} {doubt}. Give {either}"
+                raise table.bad_cell(row, column, fault, ambiguous=True)
     return dates.replace_strict(distinct, best, default=None, return_dtype=pl.String)
 
 

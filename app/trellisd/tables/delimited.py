@@ -12,10 +12,10 @@ import polars as pl
 
 from trellisd.errors import InvalidRequest, shown
 from trellisd.tables.layout import Layout
-from trellisd.tables.table import Table, text_frame
+from trellisd.tables.table import Table, Tell, text_frame
 
 
-def read_delimited(chunks: Iterable[str], layout: Layout) -> Iterator[Table]:
+def read_delimited(chunks: Iterable[str], layout: Layout, refuse: Tell | None) -> Iterator[Table]:
     """`chunks` hold whole lines, from below the header. A fault comes after the rows above it."""
     blank = Table(layout.names, pl.DataFrame(), np.arange(0), layout.decimals, layout.headed)
     line, text, notes, started = layout.last_line, "", layout.notes, False
@@ -28,6 +28,10 @@ def read_delimited(chunks: Iterable[str], layout: Layout) -> Iterator[Table]:
         else:
             unsplit = re.findall(".*\n", text)
             rows, used, fault = split_irregular(unsplit, line, layout, last=not chunk)
+            while fault and refuse:
+                refuse(fault.detail)
+                more, used, fault = split_irregular(unsplit, line, layout, not chunk, used + 1)
+                rows |= more
             cells = text_frame(zip(*rows.values(), strict=True))
             lines, text = np.array(list(rows)), "".join(unsplit[used:])
         line += used

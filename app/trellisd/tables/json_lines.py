@@ -8,7 +8,7 @@ import numpy as np
 
 from trellisd.errors import InvalidRequest, TooLarge, TrellisError, shown
 from trellisd.tables.cells import fold
-from trellisd.tables.table import Table, text_frame
+from trellisd.tables.table import Table, Tell, text_frame
 
 _MAX_KEYS = 10_000  # each takes a cell in every row, used or not
 _PIECE_CELLS = 50_000
@@ -16,7 +16,7 @@ _NESTED = json.JSONDecoder()
 _AS_TYPED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def read_json_lines(chunks: Iterable[str]) -> Iterator[Table]:
+def read_json_lines(chunks: Iterable[str], refuse: Tell | None) -> Iterator[Table]:
     """`chunks` hold whole lines. A fault comes after the rows above it."""
     names: dict[str, None] = {}
     spellings: dict[str, str] = {}  # the first spelling of each folded key
@@ -50,7 +50,10 @@ def read_json_lines(chunks: Iterable[str]) -> Iterator[Table]:
             try:
                 record = _read_record(line, text)
                 records[line] = record if record.keys() <= names.keys() else merged(record)
-            except TrellisError:
+            except TrellisError as error:
+                if refuse and isinstance(error, InvalidRequest):
+                    refuse(error.detail)
+                    continue
                 yield from piece()
                 raise
             if len(records) * len(names) >= _PIECE_CELLS:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, takewhile, zip_longest
@@ -29,6 +29,7 @@ class Hints:
     encoding: str = "utf-8-sig"
     names: Sequence[str] = ()  # columns that will be asked for
     units: bool = True  # whether lines of words below the header may be left out, as units
+    refuse: Callable[[str], object] | None = None  # if given, a bad line is told, and left out
 
     def mentioned_in(self, line: str) -> bool:
         text = fold(line)

@@ -55,6 +55,8 @@ def read_pieces(file: BinaryIO, hints: Hints, live: bool = False) -> Iterator[Ta
 
 
 def _whole(pieces: list[Table]) -> Table:
+    if not pieces:
+        raise InvalidRequest("The file has no line that can be read.")
     return pieces[0] if pieces[0].form == "parquet" else join(list(without_totals([join(pieces)])))
 
 
@@ -72,11 +74,12 @@ def _read(
         raise InvalidRequest("The file is empty.")
     is_json = _JSON_START.match(first) or any(line.startswith('{"') for line in head)
     if is_json and not hints.separator:
-        return read_json_lines(chain([text], chunks))
+        return read_json_lines(chain([text], chunks), hints.refuse)
     if upload:
         _check_upload(1, max(line.count(mark) for line in head for mark in ",;\t|"))
     layout = find_layout(head, hints)
-    return read_delimited(chain([text.split("\n", layout.last_line)[-1]], chunks), layout)
+    body = chain([text.split("\n", layout.last_line)[-1]], chunks)
+    return read_delimited(body, layout, hints.refuse)
 
 
 def _check_upload(rows: int, columns: int) -> None:

@@ -187,7 +187,7 @@ def _in_order_of_time(found: Sequences, column: TimeColumn, tell: Tell) -> Seque
         row = int(order[1:][falls].min())
         if column.dateless:
             mend = f"Name the column of dates too, as in {table.option('time', ['DATE', 'TIME'])}"
-            raise table.bad_cell(row, found.time[0], f" goes back, and has no date. {mend}")
+            raise table.bad_cell(row, found.time[0], f" goes back, and has no date. {mend}", True)
         drops = (values[:-1] - values[1:])[falls]
         autumn = (
             not zoned

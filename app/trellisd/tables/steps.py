@@ -22,6 +22,7 @@ from trellisd.tables.dates import localize_rows, read_time_column
 from trellisd.tables.layout import Hints
 from trellisd.tables.sequences import Roles, Sequences
 from trellisd.tables.table import Table, Tell
+from trellisd.wire.models import features_of, names_in
 
 
 class StepReader:
@@ -38,12 +39,12 @@ class StepReader:
         self.columns: list[int] = []
         self._probabilities = scores == "probabilities"
         self._model = model = settings.get("model") or {}
-        self._covariates = _names_in(model.get("covariates"))
+        self._covariates = names_in(model.get("covariates"))
         self.form: Literal["scores", "observations"] = "observations"
-        self._features, self._parts = _features_of(model)
+        self._features, self._parts = features_of(model)
         if scores or not model.get("emission"):
             self.form, self._parts = "scores", [{}]
-            self._features = _names_in(model.get("states") or settings.get("states"))
+            self._features = names_in(model.get("states") or settings.get("states"))
         self.hints = replace(hints, names=stand_in(hints.names, self._features))
 
     def pick_columns(self, table: Table, taken: Sequence[int] = ()) -> Sequences:
@@ -66,7 +67,7 @@ class StepReader:
             raise InvalidRequest(f"The model takes {takes:d} of the columns, not {len(names)}.")
         if len(self._parts) == 1:
             self._parts *= len(names)
-        check_header(table, self.hints, _names_in(self._parts[0].get("symbols")))
+        check_header(table, self.hints, names_in(self._parts[0].get("symbols")))
         self._covariate_columns = covariates if self.form == "observations" else []
         if sequences.times:
             self._check_unit(table, sequences.times)
@@ -102,7 +103,7 @@ class StepReader:
         columns = [*self.columns, *self._covariate_columns]
         parts = [*self._parts, *[{}] * len(self._covariate_columns)]
         kinds = [*map(_kind_read_by, self._parts), *[COVARIATE] * len(self._covariate_columns)]
-        known = [set(_names_in(part.get("symbols"))) for part in parts]
+        known = [set(names_in(part.get("symbols"))) for part in parts]
         bounded = [at for at, part in enumerate(parts) if part.get("outliers")]
         series = read_readings(table, columns, kinds, None, self._tell, bounded, live)
         symbols = [
@@ -149,23 +150,7 @@ def _respelt(symbol: str, known: set[str]) -> str:
     return next((number for number in numbers if number in known), symbol)
 
 
-def _features_of(model: dict[str, Any]) -> tuple[list[str], list[dict[str, Any]]]:
-    """The features in the model's order, and the part that reads each, or one part for all."""
-    emission = model["emission"] if isinstance(model.get("emission"), dict) else {}
-    listed = emission["parts"] if isinstance(emission.get("parts"), list) else []
-    parts = [part for part in listed if isinstance(part, dict)]
-    readers = {name: part for part in parts for name in _names_in(part.get("features"))}
-    names = _names_in(emission.get("features") or model.get("features")) or list(readers)
-    return names, [readers.get(name, emission) for name in names] or [emission]
-
-
 def _kind_read_by(part: dict[str, Any]) -> Kind:
     if part.get("symbols"):
         return "symbol"
     return "flag" if part.get("type") == "bernoulli" else "number"
-
-
-def _names_in(listed: Any) -> list[str]:
-    """Of a document that is not validated yet: the decoder or the server will do that."""
-    items = listed if isinstance(listed, list | tuple) else []
-    return [str(item.get("id") if isinstance(item, dict) else item) for item in items]

@@ -34,7 +34,14 @@ _SAMPLE_ROWS = 100
 
 
 class BadCell(InvalidRequest):
-    row = 0  # a stream still sends the rows above it
+    def __init__(self, detail: str, row: int | None = 0, column: int | None = None) -> None:
+        super().__init__(detail)
+        self.row = row or 0  # a stream still sends the rows above it
+        self.column = column  # None if the cell is sound, but could be read in two ways
+
+
+class BadKey(BadCell):
+    """The fault is in the name that a line of JSON gives its cell."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +81,8 @@ class Table:
         text = ",".join(value) if isinstance(value, list) else value
         return f"--{name.replace('_', '-')}" + (f" {shlex.quote(text)}" if text else "")
 
-    def bad_cell(self, row: int, column: int, fault: str) -> BadCell:
-        error = BadCell(f"{self.place(row, column)}{fault}.")
-        error.row = row
-        return error
+    def bad_cell(self, row: int, column: int, fault: str, ambiguous: bool = False) -> BadCell:
+        return BadCell(f"{self.place(row, column)}{fault}.", row, None if ambiguous else column)
 
     def find(self, names: Sequence[str]) -> list[int]:
         """The column of each name. Letter case counts only between names that it alone parts."""
@@ -123,7 +128,8 @@ class Table:
         ]
         if found:
             fault = f" looks like a misspelling of {shown(name)}, which the line lacks"
-            raise self.bad_cell(*min(found), f"{fault}. Spell them alike")
+            row, column = min(found)
+            raise BadKey(f"{self.place(row, column)}{fault}. Spell them alike.", row, column)
 
     def listing(self) -> str:
         names = [repr(name[:80]) for name in self.names if name]
@@ -245,7 +251,10 @@ class Table:
                     if meanings[cell] is None and not excused:
                         raise ValueError("is not a number. Mend it, or leave it empty if missing")
                 except ValueError as fault:
-                    raise self.bad_cell(row, column, f": {shown(cell)} {fault}") from None
+                    ambiguous = bool(values_of(cell))
+                    raise self.bad_cell(
+                        row, column, f": {shown(cell)} {fault}", ambiguous
+                    ) from None
             if meanings[cell] is None:
                 failed.append(row)
             else:

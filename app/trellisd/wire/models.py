@@ -1,4 +1,4 @@
-"""A model's JSON form. This type only describes it: `hmm` checks."""
+"""A model's JSON form, and the names in it. This type only describes it: `hmm` checks."""
 
 from typing import Annotated, Any
 
@@ -43,3 +43,19 @@ class Model(Request, kw_only=True):
     emission: Annotated[Any, described(EMISSION)] = None
     features: list[str] | None = None
     baseline: Baseline | None = None
+
+
+def features_of(model: dict[str, Any]) -> tuple[list[str], list[dict[str, Any]]]:
+    """The features in the model's order, and the part that reads each, or one part for all."""
+    emission = model["emission"] if isinstance(model.get("emission"), dict) else {}
+    listed = emission["parts"] if isinstance(emission.get("parts"), list) else []
+    parts = [part for part in listed if isinstance(part, dict)]
+    readers = {name: part for part in parts for name in names_in(part.get("features"))}
+    names = names_in(emission.get("features") or model.get("features")) or list(readers)
+    return names, [readers.get(name, emission) for name in names] or [emission]
+
+
+def names_in(listed: Any) -> list[str]:
+    """Of a document that is not validated yet: the decoder or the server will do that."""
+    items = listed if isinstance(listed, list | tuple) else []
+    return [str(item.get("id") if isinstance(item, dict) else item) for item in items]
