@@ -8,7 +8,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY app app
 COPY deploy/image/compile_kernels.py ./
 RUN python3 -m venv /opt/trellisd \
-    && /opt/trellisd/bin/pip install -c constraints.txt '.[postgres]' \
+    && /opt/trellisd/bin/pip install -c constraints.txt '.[kafka,mqtt,postgres]' \
     && /opt/trellisd/bin/pip uninstall -y pip setuptools \
     && /opt/trellisd/bin/python compile_kernels.py /opt/trellisd/kernels
 

@@ -13,6 +13,7 @@ SUITES = [
     "wire",
     "files",
     "tables",
+    "bridges",
     "startup",
 ]
 

@@ -53,9 +53,47 @@ services:
       interval: 2s
       retries: 30
 
+  # With `--profile mqtt`: a broker, and a bridge to one fleet. See docs/bridges.md.
+  mosquitto:
+    <<: *locked-down
+    profiles: [mqtt]
+    image: docker.io/library/eclipse-mosquitto:2
+    user: "1883:1883"
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        rm -f /tmp/passwords
+        mosquitto_passwd -c -b /tmp/passwords plant "$${MQTT_PASSWORD:?set it to a long random secret}"
+        exec mosquitto -c /mosquitto/config/mosquitto.conf
+    environment:
+      MQTT_PASSWORD: ${MQTT_PASSWORD:-}
+    ports: ["${PUBLISH_MQTT:-127.0.0.1:1883}:1883"]
+    volumes: ["./mosquitto.conf:/mosquitto/config/mosquitto.conf:ro", "broker:/mosquitto/data"]
+    tmpfs: [/tmp]
+
+  bridge:
+    <<: *locked-down
+    profiles: [mqtt]
+    build: ..
+    init: true
+    command:
+      - bridge
+      - mqtt://plant@mosquitto
+      - --fleet=${FLEET:-pumps}
+      - --topic=plant/{device}/data
+      - --out=state/{device}
+    environment:
+      TRELLISD_URL: http://proxy:8000
+      TRELLISD_API_KEY: ${BRIDGE_KEY:-${TRELLISD_API_KEYS}}
+      TRELLISD_BROKER_PASSWORD: ${MQTT_PASSWORD:-}
+    healthcheck:
+      disable: true # the image's check is for a server
+    depends_on: [mosquitto, proxy]
+
 networks:
   storage:
     internal: true
 
 volumes:
+  broker:
   models:

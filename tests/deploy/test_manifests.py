@@ -10,6 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from trellisd.cli.bridge import bridge
 from trellisd.service.config import Config, read_config
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -53,6 +54,17 @@ def test_compose_gives_the_server_settings_that_it_starts_with(monkeypatch):
     assert config_from(services["trellisd"]["environment"], monkeypatch).api_keys == ["key"]
     published = [port["host_ip"] for s in services.values() for port in s.get("ports", [])]
     assert published == ["127.0.0.1"]
+
+
+def test_the_mqtt_profile_gives_a_bridge_options_that_it_takes():
+    result = compose(SECRETS | {"COMPOSE_PROFILES": "mqtt", "MQTT_PASSWORD": "p@ss"})
+    assert result.returncode == 0, result.stderr
+    services = json.loads(result.stdout)["services"]
+    assert [port["host_ip"] for port in services["mosquitto"]["ports"]] == ["127.0.0.1"]
+    given = bridge.make_context("bridge", services["bridge"]["command"][1:]).params
+    assert (given["fleet"], given["out"]) == ("pumps", "state/{device}")
+    assert set(services["bridge"]["environment"]) <= {option.envvar for option in bridge.params}
+    assert services["bridge"]["environment"]["TRELLISD_API_KEY"] == "key"
 
 
 @pytest.mark.parametrize("missing", SECRETS)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from trellisd.cli import decode, evaluate, fit, models, sample, stream, tune
+from trellisd.cli import bridge, decode, evaluate, fit, fleets, models, sample, stream, tune
 from trellisd.cli.terminal import say
 from trellisd.errors import TrellisError
 lazy from trellisd.service.server import serve as server
@@ -43,6 +43,8 @@ app = click.Group(
         sample.sample,
         stream.stream,
         models.models,
+        fleets.fleets,
+        bridge.bridge,
     ],
     help="The best path of states through a noisy sequence.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
