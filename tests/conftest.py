@@ -15,6 +15,14 @@ def server():
 
 
 @pytest.fixture(scope="session")
+def keyed_server():
+    """It has the keys API-secret, INGEST-secret and READ-secret, and takes only small bodies."""
+    keys = {f"TRELLISD_{kind}_KEYS": f"{kind}-secret" for kind in ("API", "INGEST", "READ")}
+    with running_server(keys | {"TRELLISD_MAX_BODY_BYTES": "3000"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def http(server):
     with httpx.Client(base_url=server.url, timeout=120, trust_env=False) as client:
         yield client

@@ -13,8 +13,6 @@ from subprocess import PIPE
 import polars as pl
 import pytest
 
-from tests.servers import running_server
-
 pytestmark = pytest.mark.usefixtures("served")
 PUMPS = Path(__file__).parents[2] / "examples" / "pumps.csv"
 MODEL = {
@@ -195,13 +193,24 @@ def test_ids_stay_text(run, create):
     os.close(near)
 
 
-def test_a_key_that_only_sends_needs_no_definition(run, monkeypatch):
-    Path("model.json").write_text(json.dumps(MODEL))
-    with running_server({"TRELLISD_API_KEYS": "full", "TRELLISD_INGEST_KEYS": "in"}) as server:
-        monkeypatch.setenv("TRELLISD_URL", server.url)
-        monkeypatch.setenv("TRELLISD_API_KEY", "full")
-        run("fleets create f --model model.json --lag 0")
-        text = "device;time;flow;note\n007;2;0,5;fine\n007;1;30,5;\n"
-        assert send(run, text, "--api-key wrong").code == 5
-        assert send(run, text, "--api-key in").code == 0
-        assert changes(run) == [("007", 1, "on"), ("007", 2, "off")]
+@pytest.mark.parametrize(
+    ("options", "text", "time"),
+    [
+        ("", "device;time;flow;note\n007;2;0,5;fine\n007;1;30,5;\n", 2),
+        ("--no-time", "device,flow\n007,30\n007,0\n", None),
+        (
+            "--timezone Asia/Tokyo",
+            "device,time,flow\n007,30/01/2026 08:00,30\n007,31/01/2026 08:00,0\n",
+            "2026-01-31T08:00:00",
+        ),
+    ],
+)
+def test_a_key_that_only_sends(run, create, keyed_server, monkeypatch, options, text, time):
+    monkeypatch.setenv("TRELLISD_URL", keyed_server.url)
+    monkeypatch.setenv("TRELLISD_API_KEY", "API-secret")
+    create(f"--lag 0 {options}")
+    assert send(run, text, "--api-key wrong").code == 5
+    assert (sent := send(run, text, "--api-key INGEST-secret")).code == 0, sent.err
+    device = json.loads(run("fleets show f 007").out)
+    assert (device["state_id"], device["readings"]) == ("off", 2)
+    assert time in (None, device["since"])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tests.client.relay import Relay
-from tests.servers import free_port, running_server
+from tests.servers import free_port
 from trellisd.client import AsyncClient, Client, Unreachable, sending
 from trellisd.errors import InvalidRequest, NotFound, Unauthorized
 
@@ -23,13 +23,6 @@ def fleet(client, model):
     client.put_fleet("tested", model, lag=2)
     yield "tested"
     client.delete_fleet("tested")
-
-
-@pytest.fixture(scope="module")
-def keyed_server():
-    env = {"TRELLISD_API_KEYS": "full", "TRELLISD_INGEST_KEYS": "ingest"}
-    with running_server(env | {"TRELLISD_MAX_BODY_BYTES": "3000"}) as running:
-        yield running
 
 
 def make_rows(devices, steps):
@@ -149,7 +142,10 @@ def test_sending_gives_up_when_asked_to(caplog):
 
 def test_a_key_that_only_sends_and_a_server_with_a_small_limit(keyed_server, model):
     rows = make_rows(3, 100)[::-1]
-    with Client(keyed_server.url, "full") as client, Client(keyed_server.url, "ingest") as sender:
+    with (
+        Client(keyed_server.url, "API-secret") as client,
+        Client(keyed_server.url, "INGEST-secret") as sender,
+    ):
         client.put_fleet("small", model, lag=2)
         receipt = sender.send_rows("small", [*rows, rows[0] | {"note": "x" * 3000}])
         assert (receipt["taken"], [each["row"] for each in receipt["refused"]]) == (300, [300])

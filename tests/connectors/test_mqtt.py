@@ -16,7 +16,6 @@ from tests.connectors.plant import (
     changes_in,
     wait_for_readings,
 )
-from tests.servers import running_server
 from trellisd.client import Client
 
 pytestmark = pytest.mark.skipif(not MOSQUITTO, reason="needs Mosquitto")
@@ -152,12 +151,11 @@ def test_an_id_stays_within_its_level_and_one_bridge_publishes(
     assert {(event["type"], event["device"]) for event in below} == {("deleted", "a/b")}
 
 
-def test_tls_a_password_and_two_keys(tmp_path):
+def test_tls_a_password_and_two_keys(keyed_server, tmp_path):
     authority, key = certificate(tmp_path)
     passwords, secret = tmp_path / "passwords", "hunter2/@:secret"
     subprocess.run(["mosquitto_passwd", "-c", "-b", passwords, "plant", secret], check=True)
     settings = [f"certfile {authority}", f"keyfile {key}", f"password_file {passwords}"]
-    keys = {f"TRELLISD_{kind}_KEYS": f"{kind}-secret" for kind in ("API", "INGEST", "READ")}
 
     def log_in(client):
         client.tls_set(str(authority))
@@ -166,13 +164,12 @@ def test_tls_a_password_and_two_keys(tmp_path):
     heard, log = [], tmp_path / "log"
     with (
         Mosquitto(tmp_path, *settings) as broker,
-        running_server(keys) as server,
-        Client(server.url, "API-secret") as client,
+        Client(keyed_server.url, "API-secret") as client,
         mqtt_client(broker.port, "", "state/#", heard.append, log_in) as devices,
     ):
         client.put_fleet("pumps", MODEL, lag=0)
         address = f"127.0.0.1:{broker.port}"
-        common = ["--fleet=pumps", f"--url={server.url}", *TOPICS]
+        common = ["--fleet=pumps", f"--url={keyed_server.url}", *TOPICS]
         trusting = [*common, f"--ca-file={authority}"]
         env = {"TRELLISD_INGEST_KEY": "INGEST-secret", "TRELLISD_READ_KEY": "READ-secret"}
         for code, cause, arguments in [

@@ -1,5 +1,6 @@
 import logging
 import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from trellisd.cli.terminal import showing_log
 from trellisd.errors import InvalidRequest
 lazy from trellisd.connectors.bridges import Route
 lazy from trellisd.connectors.broker import Broker
-lazy from trellisd.connectors.running import Bridge
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _LIBRARIES = {"mqtt": ("paho", "paho-mqtt"), "kafka": ("confluent_kafka", "confluent-kafka")}
@@ -66,11 +66,10 @@ def bridge(
     module, package = _LIBRARIES[broker.kind]
     if not find_spec(module):
         raise InvalidRequest(f"This needs the `{broker.kind}` extra. Run: pip install {package}")
-    running = Bridge()
-    signal.signal(signal.SIGTERM, lambda *_: running.stopping.set())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with (
         Server(server.url, keys["ingest_key"] or server.api_key).connect() as sender,
         Server(server.url, keys["read_key"] or server.api_key).connect() as reader,
         showing_log(logging.INFO, "%(asctime)s %(levelname)s %(message)s"),
     ):
-        Route(broker, **route).run(running, sender, reader)
+        Route(broker, **route).run(sender, reader)

@@ -29,10 +29,11 @@ class Route:
     cursor: str | None
     settings: Sequence[str]  # for Kafka's client, as NAME=VALUE
 
-    def run(self, bridge: Bridge, sender: Client, reader: Client) -> None:
+    def run(self, sender: Client, reader: Client) -> None:
         if self.topic == self.out:
             raise InvalidRequest("--out is the topic of the readings. Publish to another.")
         cursor = self.cursor or f"{self.broker.kind}-{digest(self.broker.address, self.out or '')}"
+        bridge = Bridge()
         sides = self._mqtt if self.broker.kind == "mqtt" else self._kafka
         read, connect, holder = sides(bridge, cursor)
         parts = [lambda: read(Intake(bridge, self.fleet, sender, reader))]

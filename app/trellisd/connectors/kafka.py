@@ -106,9 +106,9 @@ class KafkaReader:
 
 
 def _device(key: bytes | None) -> str | None:
-    """A key that is not text leaves the device to the row."""
+    """A key that is not text, such as a packed number or Avro, leaves the device to the row."""
     try:
-        return key.decode() if key else None
+        return key.decode() if key and key[0] else None
     except UnicodeDecodeError:
         return None
 

@@ -44,8 +44,8 @@ class MqttOutlet:
             raise
 
     def publish(self, events: Sequence[Event]) -> None:
-        if not self._client.is_connected():
-            raise away(self._broker, "it hung up")
+        if not self._answers.empty():  # nothing was asked, so the broker has hung up
+            self._answer()
         for event in events:
             kind, device = event["type"], event["device"]
             if kind != "change":

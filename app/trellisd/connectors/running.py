@@ -28,7 +28,7 @@ class BrokerAway(TrellisError):
 
 
 class Bridge:
-    """Runs its parts on threads, until one fails or `stop` is called."""
+    """Runs its parts on threads, until one fails or the main thread is interrupted."""
 
     def __init__(self) -> None:
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))

@@ -111,7 +111,10 @@ class RowReader:
         return found, dict(zip(names, cells, strict=True))
 
     def _read_all(self, table: Table) -> tuple[Sequences, dict[str, pl.Series]]:
-        found = find_sequences(table, self._roles, self._note)
+        roles = self._roles
+        if roles.time == ["time"] and "time" not in map(fold, table.names):
+            roles = replace(roles, time=[])  # the fleet may stamp rows itself
+        found = find_sequences(table, roles, self._note)
         others = [at for at, name in enumerate(table.names) if name]
         others = table.find(self.hints.names) or others
         columns = [at for at in others if at not in (*found.by, *found.time)]
@@ -138,6 +141,9 @@ class RowReader:
             return pl.Series(table.numbers([column])[:, 0]) if whole.has_nulls() else whole
         moments = pl.Series(np.rint(seconds * 1e6).astype("datetime64[us]"))
         in_utc = moments.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+        if not (clock.timezone or "model" in self._fleet):  # the fleet may have a zone of its own
+            local = read_time_column(table, found.time, clock, self._roles.date_order).local
+            in_utc = in_utc.str.strip_suffix("Z") if np.all(local) else in_utc
         if len(found.time) > 1 or clock.timezone != self._fleet.get("timezone"):
             return in_utc
         typed = table.text(column).str.strip_chars()
