@@ -44,7 +44,7 @@ class Fleet:
         rows = _listed(rows)
         reading = read_rows(self.definition, rows)
         events, verdicts = self._engine.apply(Take(_read_now(now), reading.batch, room=len(rows)))
-        (receipt,) = receipts(self.definition, reading, verdicts, [len(rows)])
+        (receipt,) = receipts(self.definition, reading, [len(rows)], "", verdicts)
         return {**receipt, "events": self._numbered(events)}
 
     def flush(self) -> list[Event]:

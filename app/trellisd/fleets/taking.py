@@ -88,9 +88,12 @@ def _with_times(decoder: Decoder, old: Held, entry: Take) -> Matrix:
 
 
 def receipts(
-    definition: Definition, reading: Reading, verdicts: Ints, sizes: list[int], no_room: str = ""
+    definition: Definition, reading: Reading, sizes: list[int], no_room: str, verdicts: Ints
 ) -> list[Receipt]:
-    """One for each of the calls whose rows were read together, which had these `sizes`."""
+    """One for each of the calls whose rows were read together, which had these `sizes`.
+
+    `no_room` is what to tell a new device that found none.
+    """
     firsts = np.cumsum([0, *sizes])
     answers = [Receipt(taken=n, repeats=0, late=0, late_rows=[], refused=[]) for n in sizes]
     odd = np.flatnonzero(verdicts)

@@ -2,23 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from time import monotonic
 from typing import Any, NamedTuple
 
+from trellisd.compiled import Ints
 from trellisd.errors import Busy, TooLarge
 from trellisd.fleets import Definition, queries
 from trellisd.fleets.engine import Engine, Outcome
 from trellisd.fleets.entries import Flush, Forget, Take
-from trellisd.fleets.reading import read_rows
 from trellisd.fleets.snapshots import write_pieces
 from trellisd.fleets.taking import receipts
 from trellisd.store.database import Database
 from trellisd.store.fleets import history
 from trellisd.store.fleets.catalogue import Standing
 from trellisd.store.fleets.history import Place
+from trellisd.store.fleets.parcel import Parcel
 from trellisd.store.fleets.replica import Decide, Replica, beat_seconds, outage_seconds
 from trellisd.wire.fleets import Receipt
 
@@ -49,41 +49,46 @@ class Keeper:
         engine = self.replica.engine
         return engine.devices.nbytes if engine else 0
 
-    def take(self, calls: list[list[Any]]) -> list[Receipt]:
-        """The rows of several calls, as one."""
-        rows = calls[0] if len(calls) == 1 else list(chain.from_iterable(calls))
+    def take(self, parcels: list[Parcel]) -> list[Receipt]:
+        """In one commit. Gives a receipt for each of their calls."""
         engine = self.replica.engine or self.replica.current()
-        definition, no_room = engine.definition, ""
-        reading = read_rows(definition, rows)  # before the lock, which others wait for
-        seconds = engine.seconds_for(reading.batch, self._limits.seconds / 10)
+        # Rows are read before the lock, which others wait for.
+        batches = [parcel.read(engine.definition).batch for parcel in parcels]
+        seconds = sum(engine.seconds_for(batch, self._limits.seconds / 10) for batch in batches)
         if seconds > self._limits.seconds:
             raise TooLarge(
                 f"The call's estimated work in CPU seconds is {seconds:.3g}, over the limit of "
                 f"{self._limits.seconds:g}. Send fewer rows at a time, or raise "
                 "TRELLISD_MAX_MESSAGE_SECONDS."
             )
+        answerers: list[Callable[[Ints], list[Receipt]]] = []
 
-        def decide(engine: Engine, now: float) -> Take:
-            nonlocal definition, reading, no_room
-            if engine.definition is not definition:
-                definition, reading = engine.definition, read_rows(engine.definition, rows)
-            room, no_room = self._room(engine)
-            return Take(now, reading.batch, room)
+        def decide(engine: Engine, now: float) -> Iterator[Take]:
+            for parcel in parcels:
+                reading, (room, no_room) = parcel.read(engine.definition), self._room(engine)
+                answerers.append(
+                    partial(receipts, engine.definition, reading, parcel.sizes, no_room)
+                )
+                yield Take(now, reading.batch, room)
 
         try:
-            verdicts = self._write(decide, seconds, len(rows)).verdicts
+            outcomes = self._write(decide, seconds, sum(map(len, parcels)))
         except Busy:  # then this replica is no proof that rows could be taken
             self._failing_until = monotonic() + 2 * outage_seconds(engine)
             raise
         self._failing_until = -math.inf
-        answers = receipts(definition, reading, verdicts, list(map(len, calls)), no_room)
+        answers = [
+            answer
+            for answerer, outcome in zip(answerers, outcomes, strict=True)
+            for answer in answerer(outcome.verdicts)
+        ]
         for count in "taken", "repeats", "late":
             self.rows[count] += sum(answer[count] for answer in answers)
         self.rows["refused"] += sum(len(answer["refused"]) for answer in answers)
         return answers
 
     def flush(self) -> int:
-        return len(self._write_all(lambda engine, now: Flush()).events)
+        return len(self._write_all(lambda engine, now: [Flush()])[0].events)
 
     def redefine(self, definition: Definition) -> None:
         engine = self.replica.current()
@@ -95,10 +100,10 @@ class Keeper:
                 "Under these settings the fleet's devices would not fit in memory. Use a shorter "
                 "lag or fewer states, or raise TRELLISD_MAX_FLEET_BYTES."
             )
-        self._write_all(lambda engine, now: engine.redefinition(definition))
+        self._write_all(lambda engine, now: [engine.redefinition(definition)])
 
     def forget(self, device: str) -> None:
-        self._write(lambda engine, now: Forget(now, queries.known_id(engine, device)))
+        self._write(lambda engine, now: [Forget(now, queries.known_id(engine, device))])
 
     def summary(self) -> dict[str, Any]:
         engine = self.replica.current()
@@ -116,7 +121,9 @@ class Keeper:
         engine = self.replica.engine
         if engine and (self._is_beat_due(engine) or engine.next_due() <= self.replica.clock()):
             most = min(len(engine.devices), _TIMERS_AT_A_TIME)
-            self._write(lambda engine, now: engine.due(now, most), engine.seconds_over(most), most)
+            self._write(
+                lambda engine, now: [engine.due(now, most)], engine.seconds_over(most), most
+            )
 
     def keep_up(self, standing: Standing) -> tuple[Place, list[bytes]] | None:
         """Follow the other replicas. Gives a snapshot to store, if one is due."""
@@ -146,13 +153,13 @@ class Keeper:
         advice = f"{what}, so it takes no new device. Delete some, or raise TRELLISD_MAX_{setting}."
         return max(min(by_count, by_memory), 0), advice
 
-    def _write_all(self, decide: Decide) -> Outcome:
+    def _write_all(self, decide: Decide) -> list[Outcome]:
         engine = self.replica.current()
         devices = len(engine.devices)
         return self._write(decide, 2 * engine.seconds_over(devices), devices)
 
-    def _write(self, decide: Decide, seconds: float = 0.0, events: int = 1) -> Outcome:
+    def _write(self, decide: Decide, seconds: float = 0.0, events: int = 1) -> list[Outcome]:
         """Given about how long the work takes, and how many events it may bring."""
-        outcome = self.replica.write(decide, 3 * seconds + events * _SECONDS_AN_EVENT)
-        self.events += len(outcome.events)
-        return outcome
+        outcomes = self.replica.write(decide, 3 * seconds + events * _SECONDS_AN_EVENT)
+        self.events += sum(len(outcome.events) for outcome in outcomes)
+        return outcomes

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from sqlalchemy import Connection
@@ -18,7 +18,7 @@ from trellisd.store.fleets import catalogue, events, history
 from trellisd.store.fleets.catalogue import Standing
 from trellisd.store.fleets.history import STRETCH, Commit, Place
 
-type Decide = Callable[[Engine, float], Entry | None]
+type Decide = Callable[[Engine, float], Iterable[Entry | None]]
 
 _TRIES = 5
 _ENTRY_WEIGHT = 100  # rows that take as long to replay as an entry with none
@@ -57,8 +57,8 @@ class Replica:
             self._load(standing)
         raise self._too_busy()
 
-    def write(self, decide: Decide, patience: float = 0.0) -> Outcome:
-        """Apply the entry that `decide` gives, and store it. If that fails, nothing has changed."""
+    def write(self, decide: Decide, patience: float = 0.0) -> list[Outcome]:
+        """Apply and store the entries that `decide` gives. If that fails, nothing has changed."""
         for _ in range(_TRIES):
             try:
                 return self._try_write(decide, patience)
@@ -99,12 +99,12 @@ class Replica:
             self.engine = None
             raise
 
-    def _try_write(self, decide: Decide, patience: float) -> Outcome:
+    def _try_write(self, decide: Decide, patience: float) -> list[Outcome]:
         # A transaction that times out is left running. It must not touch the engine after that.
         turn, abandoned = threading.Lock(), threading.Event()
         undo: Undo = []
 
-        def work(connection: Connection) -> tuple[Outcome, Place, float]:
+        def work(connection: Connection) -> tuple[list[Outcome], Place, float]:
             standing, missed = self._read_on(connection, lock=True)
             clock = now(connection)
             self._skew = clock - time.time()
@@ -112,48 +112,51 @@ class Replica:
                 if missed is None or abandoned.is_set():
                     raise _Behind
                 self._replay(missed)
-                entries, outcome, weight = self._apply(decide, standing, clock, undo)
+                entries, outcomes, weight = self._apply(decide, standing, clock, undo)
                 before = after = self.place
+            told = [event for outcome in outcomes for event in outcome.events]
             if entries:
                 after = Place(before.position + weight, catalogue.new_mark())
                 history.append(connection, standing.id, Commit(before, after, pack(entries)))
-                events.add(connection, standing, outcome.events, clock)
-            last_event = standing.last_event + len(outcome.events)
+                events.add(connection, standing, told, clock)
+            last_event = standing.last_event + len(told)
             moved = after._asdict() | {"last_event": last_event, "written_at": clock}
             catalogue.change(connection, standing.id, **moved)
-            return outcome, after, clock
+            return outcomes, after, clock
 
         try:
-            outcome, self.place, self.written_at = self._database.write(work, False, patience)
+            outcomes, self.place, self.written_at = self._database.write(work, False, patience)
         except BaseException:
             with turn:
                 abandoned.set()
                 for step in reversed(undo):
                     step()
             raise
-        return outcome
+        return outcomes
 
     def _apply(
         self, decide: Decide, standing: Standing, clock: float, undo: Undo
-    ) -> tuple[list[Entry], Outcome, int]:
+    ) -> tuple[list[Entry], list[Outcome], int]:
+        """Gives what to log, the outcomes of what was decided, and the positions to advance."""
         engine = self.engine
         assert engine
         entries: list[Entry] = []
-        outcome, weight = Outcome([]), _ENTRY_WEIGHT
+        outcomes, weight = [], 0
         if (gap := clock - standing.written_at) > outage_seconds(engine):
             engine.apply(pause := Pause(gap), undo)
             entries.append(pause)
-        if (entry := decide(engine, clock)) is None:
-            return entries, outcome, weight
-        match entry:
-            case Take():
-                weight += len(entry.batch.rows)
-            case Tick():
-                weight += len(entry.devices)
-            case Flush() | Define():  # undone by loading the fleet again
-                undo.append(partial(setattr, self, "engine", None))
-                weight += 2 * len(engine.devices)
-        return [*entries, entry], engine.apply(entry, undo), weight
+        for entry in filter(None, decide(engine, clock)):
+            match entry:
+                case Take():
+                    weight += len(entry.batch.rows)
+                case Tick():
+                    weight += len(entry.devices)
+                case Flush() | Define():  # undone by loading the fleet again
+                    undo.append(partial(setattr, self, "engine", None))
+                    weight += 2 * len(engine.devices)
+            entries.append(entry)
+            outcomes.append(engine.apply(entry, undo))
+        return entries, outcomes, weight + _ENTRY_WEIGHT * len(entries)
 
     def _too_busy(self) -> Busy:
         return Busy("This replica is still catching up with the fleet. Try again.")
