@@ -14,6 +14,8 @@ SUITES = [
     "files",
     "tables",
     "bridges",
+    "unusual",
+    "spark",
     "startup",
 ]
 

@@ -62,7 +62,7 @@ def fit_table(
         notes.extend(more)
         _log(*more)
 
-    training = _read_training(table, _roles(by, time, options), labels, columns, options, tell)
+    training = _read_training(table, read_roles(by, time, options), labels, columns, options, tell)
     with training.naming_rows():
         result = learning.fit(**training.arguments(), **options)
     read: Any = {"columns": training.features, "left_out": training.left_out, "notes": notes}
@@ -86,7 +86,7 @@ def decode_table(
     `timezone`, `time_unit`, `date_order`, `one_sequence`, and the decoder's settings.
     `progress(done, total)` counts rows.
     """
-    roles = _roles(by, time, settings)
+    roles = read_roles(by, time, settings)
     flags = (settings.get(name, False) for name in ("explain", "confidence", "surprise"))
     check_segments(segments, names := record_names(*flags), settings.get("n_best", 1))
     if model is None and "transition" not in settings:
@@ -119,7 +119,7 @@ def evaluate(
     With no `model`, each part of the table is decoded by a model fitted on the rest. The other
     keywords are those of `fit_table`, `folds`, `lag`, `transition_weight` and `min_duration`.
     """
-    roles = _roles(by, time, options)
+    roles = read_roles(by, time, options)
     if model is None:
         training = _read_training(table, roles, labels, columns, options, _log)
         with training.naming_rows():
@@ -147,11 +147,11 @@ def _log(*notes: str) -> None:
         logging.getLogger("trellisd").warning(note)
 
 
-def _roles(by: Any, time: Any, options: dict[str, Any]) -> Roles:
+def read_roles(by: Any, time: Any, options: dict[str, Any]) -> Roles:
     return Roles.read(by, time, **{name: options.pop(name) for name in _ROLES if name in options})
 
 
-def _read_model(model: Any, what: str) -> HMM:
+def read_model(model: Any, what: str) -> HMM:
     if isinstance(model, HMM):
         return model
     if not isinstance(model, dict):
@@ -161,7 +161,7 @@ def _read_model(model: Any, what: str) -> HMM:
 
 def _reader(model: Any, roles: Roles, columns: Any, settings: dict[str, Any]) -> StepReader:
     if model is not None:
-        settings = settings | {"model": _read_model(model, "model").to_dict()}
+        settings = settings | {"model": read_model(model, "model").to_dict()}
     return StepReader(settings, Hints(names=read_names(columns, "columns")), roles, _log)
 
 
@@ -175,7 +175,7 @@ def _read_training(
     training = Training(
         roles,
         options.pop("emission", None),
-        None if start is None else _read_model(start, "start"),
+        None if start is None else read_model(start, "start"),
         options.get("priors"),
         None if labels is None else str(labels),
         read_names(covariates, "covariates"),
