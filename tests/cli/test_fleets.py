@@ -107,6 +107,14 @@ def test_what_is_ambiguous_stops_before_any_row_is_sent(run, create, time, flow,
     assert changes(run) == [("a", sent_as, "on"), ("b", sent_as, "on")]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_list_is_read_as_the_server_would(run, create, indent):
+    create()
+    rows = [{"device": "007", "time": 2, "flow": 0}, 5, {"device": "007", "time": 1, "flow": 30}]
+    assert "Line 2" in send(run, json.dumps(rows, indent=indent)).err
+    assert changes(run) == [("007", 1, "on"), ("007", 2, "off")]
+
+
 def test_options_say_how_a_file_differs_from_the_fleet(run, create):
     create("--lag 0 --by pump --time at --timezone Europe/Berlin")
     send(

@@ -45,7 +45,7 @@ def send(
     with opened_input(file) as source, server.connect() as client:
         fleet, live = _find_fleet(client, name, roles), not source.seekable()
         sender = _Sender(client, name, fleet["time"] if "model" in fleet else roles["time"])
-        hints = replace(hints_from(layout), refuse=sender.refuse)
+        hints = replace(hints_from(layout), json_list=True, refuse=sender.refuse)
         reader = RowReader(fleet, hints, _roles_in_file(fleet, roles, live), say, sender.refuse)
         if live:
             pieces = tables.read_pieces(source, reader.hints, live)

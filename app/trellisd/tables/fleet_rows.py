@@ -21,7 +21,7 @@ from trellisd.tables.table import BadCell, BadKey, Table, Tell
 from trellisd.wire.models import features_of, names_in
 
 _PLAIN_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[-+]\d\d:\d\d)?)?$"
-_MOST_FAULTS = 100  # different ones in a table. Each costs another reading of it
+_MOST_FAULTS = 100  # different ones in a file. Each costs another reading of it
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class RowReader:
                 table, [*self._roles.by, *self._roles.time, *self.hints.names, *self._covariates]
             )
         faults: list[str] = []
-        for _ in range(_MOST_FAULTS):
+        for _ in range(len(table) + 1 if self._roles.streamed else _MOST_FAULTS):
             self._notes = []
             try:
                 rows = self._read(table) if len(table) else FleetRows(pl.DataFrame(), table.lines)

@@ -63,6 +63,14 @@ def read_json_lines(chunks: Iterable[str], refuse: Tell | None) -> Iterator[Tabl
         raise InvalidRequest(f"Line {min(records)} holds no values.")
 
 
+def as_lines(text: str) -> str:
+    """One JSON list, with a line for each item."""
+    try:
+        return "".join(f"{json.dumps(item)}\n" for item in json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"The file begins as a JSON list, but is none: {error}.") from None
+
+
 def _read_record(line: int, text: str) -> dict[str, Any]:
     try:
         nested = "[" in text or text.count("{") > 1

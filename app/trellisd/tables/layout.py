@@ -29,6 +29,7 @@ class Hints:
     encoding: str = "utf-8-sig"
     names: Sequence[str] = ()  # columns that will be asked for
     units: bool = True  # whether lines of words below the header may be left out, as units
+    json_list: bool = False  # whether the file may be one JSON list of objects
     refuse: Callable[[str], object] | None = None  # if given, a bad line is told, and left out
 
     def mentioned_in(self, line: str) -> bool:

@@ -15,7 +15,7 @@ from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.tables.cells import tidy
 from trellisd.tables.delimited import read_delimited
 from trellisd.tables.footer import without_totals
-from trellisd.tables.json_lines import read_json_lines
+from trellisd.tables.json_lines import as_lines, read_json_lines
 from trellisd.tables.layout import Hints, find_layout, looks_like_units
 from trellisd.tables.table import Table, join
 
@@ -26,6 +26,7 @@ _CHUNK_BYTES = 2**22
 _HEAD_LINES = 100  # that settle a file's layout
 _PARQUET_START = b"PAR1\x15"
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([-\d{\["]|null|NaN|$))')
+_LIST_START = re.compile(r"\s*\[\s*(\{|$)")
 _ONLY_NUMBERS = re.compile(r"[-+.\s]*\d[-+.,;|eE\d\s]*")
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
@@ -73,6 +74,8 @@ def _read(
     if first is None:
         raise InvalidRequest("The file is empty.")
     is_json = _JSON_START.match(first) or any(line.startswith('{"') for line in head)
+    if hints.json_list and _LIST_START.match(text):
+        return read_json_lines([as_lines("".join([text, *chunks]))], hints.refuse)
     if is_json and not hints.separator:
         return read_json_lines(chain([text], chunks), hints.refuse)
     if upload:
