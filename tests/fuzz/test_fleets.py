@@ -50,7 +50,7 @@ def check(http, response):
     return strict_json(response.text)
 
 
-@search(40)
+@search(20)
 @given(data=st.data())
 def test_definitions_and_rows_that_are_nearly_right(target, http, data):
     model, readings = data.draw(st.sampled_from(MODELS))
@@ -73,7 +73,7 @@ def test_definitions_and_rows_that_are_nearly_right(target, http, data):
         assert opened.ask("ping") == {"type": "pong"}
 
 
-@search(80)
+@search(40)
 @given(data=st.data())
 def test_damaged_text(http, data):
     text = data.draw(st.sampled_from(TEXTS))

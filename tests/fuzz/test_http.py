@@ -25,6 +25,9 @@ CHECKS = [
 ]
 
 
+schemathesis.serializer.alias("application/x-ndjson", "text/plain")
+
+
 @DOCUMENT.parametrize()
 @search(5)
 def test_requests_made_from_the_document(target, case):

@@ -12,14 +12,15 @@ import numpy as np
 import polars as pl
 
 from trellisd.data import Columns
-from trellisd.errors import InvalidRequest, shown
+from trellisd.errors import InvalidRequest, TooLarge, shown
 from trellisd.tables.cells import MISSING, Decimals, fold, is_gap, tidy
 from trellisd.tables.delimited import split_irregular
 from trellisd.tables.layout import Hints, Layout, find_layout
-from trellisd.tables.reading import NOT_TEXT
+from trellisd.tables.reading import MAX_UPLOAD_COLUMNS, NOT_TEXT
 from trellisd.tables.table import Table
 
 _HEAD_LINES = 40  # that settle the layout
+_ROW_LINES = 40  # the most that one row may span, so that a stray quote is found soon
 _FLAGS = {"true": True, "false": False}
 _NOT_TEXT = (
     "holds a NUL or bytes that are not {} text. Save the file as 'CSV UTF-8', or name its "
@@ -78,6 +79,8 @@ def _find_layout(lines: list[str], names: list[str], encoding: str) -> Layout:
             f"CSV needs a header with the fleet's columns {' and '.join(map(shown, names))}, but "
             f"the body begins {shown(''.join(head[:1]))}. Or send a JSON list of rows."
         )
+    if any(line.count(mark) > MAX_UPLOAD_COLUMNS for line in head for mark in ",;\t|"):
+        raise TooLarge(f"The file has over {MAX_UPLOAD_COLUMNS:,} columns. Send fewer.")
     return find_layout(head, hints)
 
 
@@ -88,10 +91,12 @@ def _split(
     found: dict[int, Sequence[str | None] | InvalidRequest] = {}
     used = layout.last_line
     while used < len(lines):
-        rows, used, fault = split_irregular(lines, 0, layout, last=True, skipped=used)
+        window = lines[used : used + _ROW_LINES]
+        rows, taken, fault = split_irregular(window, used, layout, last=True)
         found |= rows
-        if fault:
-            found[used := used + 1] = fault
+        if fault and not taken:  # else the row may only run past the window, so look again
+            found[used + 1] = fault
+        used += taken or 1
     if NOT_TEXT.search("".join(lines)):
         for line, cells in found.items():
             if not isinstance(cells, InvalidRequest) and NOT_TEXT.search("".join(map(str, cells))):

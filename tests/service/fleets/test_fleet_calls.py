@@ -125,6 +125,18 @@ def test_a_bad_line_costs_only_its_row(http, fleet, kind, bad, words, place):
     assert words in receipt["refused"][0]["detail"]
 
 
+def test_many_bad_lines_leave_the_rows_between_them(http, fleet):
+    lines = [
+        '"x,1,1' if at % 7 == 0 else f'"{at}\nb",1,1' if at % 7 == 3 else f"{at},1,1"
+        for at in range(200)
+    ]
+    receipt = send(http, fleet, "\n".join(["device,time,amps", *lines]))
+    assert [each["row"] for each in receipt["refused"]] == list(range(0, 200, 7))
+    assert receipt["taken"] == 171
+    receipt = send(http, fleet, "# pumps\n" + LINES)
+    assert (len(receipt["refused"]), receipt["taken"]) == (1, 3)
+
+
 def test_csv_cells_are_typed_by_the_model(http, new_fleet):
     digits = WEATHER | {"emission": WEATHER["emission"] | {"symbols": ["01", "NA"]}}
     fleet = new_fleet(model=digits, time=None)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.service.fleets.using import FOLLOW, all_events, following, rows, send
+from tests.service.fleets.using import FOLLOW, PUMP, all_events, following, rows, send
 from tests.service.talk import metric, socket, wait_for
 from tests.service.test_documents import ASYNCAPI, check
 from trellisd.service.fleets import feed
@@ -29,18 +29,29 @@ def test_a_watcher_gets_each_event_once_from_any_id(http, fleet):
         for time in range(1, 4):
             send(http, fleet, rows(range(1200), time, amps=10 * (time % 2)))
         events = all_events(http, fleet)
-        http.delete(fleet)
         own = [event for event in events if event["device"] == "1100"]
         assert (len(events), len(own)) == (4800, 4)
-        for watcher, expected in [
+        cases = [
             (whole, events),
             (new, events[1200:]),
             (by_query, events[7:]),
             (by_header, events[901:]),
             (of_one, own),
-        ]:
-            *got, last = watcher
-            assert (got, last["code"]) == (expected, "not_found")
+        ]
+        for watcher, expected in cases:
+            assert list(islice(watcher, len(expected))) == expected
+        http.delete(fleet)
+        for watcher, _ in cases:
+            assert [problem["code"] for problem in watcher] == ["not_found"]
+
+
+def test_a_fleet_that_is_made_again_has_only_its_own_events(http, fleet):
+    for device in "abcde":
+        with following(http, fleet) as events:
+            send(http, fleet, rows(device))
+            assert next(events)["device"] == device
+            http.delete(fleet)
+            http.put(fleet, json={"model": PUMP, "lag": 0})
 
 
 def test_following_from_now_first_gives_an_id_to_reconnect_with(http, fleet):

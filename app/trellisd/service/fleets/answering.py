@@ -1,6 +1,7 @@
 """Inside the fleet process: take orders from the worker, and answer each when it is done."""
 
 import asyncio
+import gc
 from contextlib import closing, suppress
 from socket import socket
 from typing import Any
@@ -18,6 +19,7 @@ from trellisd.store import FleetStore
 
 def answer_orders(channel: socket, config: Config) -> None:
     """Until the worker has no more."""
+    gc.freeze()
     uvloop.run(_serve(channel, config))
 
 
@@ -47,8 +49,12 @@ async def _serve(channel: socket, config: Config) -> None:
         outbox.put((number, outcome))
 
     async def report() -> None:
+        held = 0
         while True:
-            outbox.put((STATS, store.stats()))
+            outbox.put((STATS, stats := store.stats()))
+            # Garbage is rare here but large, such as a deleted fleet, so counting objects won't do.
+            before, held = held, sum(fleet["bytes"] for fleet in stats.values())
+            gc.collect(2 if held < before else 1)
             await asyncio.sleep(STATS_SECONDS)
 
     with closing(store), suppress(EOFError, ConnectionError):

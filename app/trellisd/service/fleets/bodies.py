@@ -7,6 +7,7 @@ import json
 import re
 from codecs import BOM_UTF8
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ from trellisd.service.admission.limits import Limits
 from trellisd.wire.codec import count
 lazy from trellisd.tables import read_rows  # Polars, which only CSV needs
 
-_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{]|\Z)")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{]|\Z|.*\n\{\")")
 _LINES = re.compile(r"ndjson|jsonl|json-lines")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
 _FILLED_LINE = re.compile(rb"\S[^\r\n]*")
@@ -28,14 +29,15 @@ _decode = msgspec.json.Decoder().decode
 
 
 def is_csv(body: bytes, kind: str) -> bool:
-    """If the type names neither, as curl's default does not, the first character decides."""
+    """If the type names neither, as curl's default does not, how it begins decides."""
     if "json" in kind:
         return False
     return "csv" in kind or "separated-values" in kind or not _JSON_START.match(body)
 
 
 def read_csv(body: bytes, kind: str, definition: Definition, limits: Limits) -> list[Any]:
-    _check_size(body, limits, ",;\t|\n\r", _VALUES_A_ROW, "cells")
+    _check_size(body, limits, ",;\t|", _VALUES_A_ROW, "cells")
+    _check_size(body, limits, "\n\r", _LISTS_A_ROW, "line ends")
     charset = _CHARSET.search(kind)
     return read_rows(
         body,
@@ -49,7 +51,7 @@ def read_csv(body: bytes, kind: str, definition: Definition, limits: Limits) -> 
 
 def read_json(body: bytes, kind: str, limits: Limits) -> list[Any]:
     _check_size(body, limits, "[{", _LISTS_A_ROW, "lists and objects")
-    _check_size(body, limits, ",\n\r", _VALUES_A_ROW, "values")
+    _check_size(body, limits, ",", _VALUES_A_ROW, "values")
     body = body.removeprefix(BOM_UTF8)
     try:
         whole = _parse(body)
@@ -80,13 +82,14 @@ def _parse(text: bytes) -> Any:
 
 
 def _has_lines(body: bytes) -> bool:
-    """Whether it opens with an object on a line of its own."""
-    first = _FILLED_LINE.search(body)
-    return first is not None and type(_read_line(first[0])) is dict
+    """Whether it is no list, and one of its first lines is a whole object."""
+    lines = [line[0] for line in islice(_FILLED_LINE.finditer(body), 3)]
+    return any(type(_read_line(line)) is dict for line in lines) and lines[0][:1] != b"["
 
 
 def _read_lines(body: bytes, limits: Limits) -> list[Any]:
     """A blank line is no row."""
+    _check_size(body, limits, "\n\r", _LISTS_A_ROW, "line ends")
     lines = _FILLED_LINE.findall(body)
     limits.check("max_rows", len(lines))
     return list(map(_read_line, lines))

@@ -15,6 +15,7 @@ ReadEvents = Callable[..., Awaitable[EventBatch]]
 
 TICK_SECONDS = 5  # the longest that a feed leaves its watchers without a turn
 RETRY_SECONDS = 0.5
+_RESET_SECONDS = 0.05
 _PAGE_EVENTS = 1000
 _RING_BYTES = 4 << 20
 _EVENT_BYTES, _PAGE_BYTES = 200, 1000  # of the objects around their text
@@ -68,7 +69,7 @@ class Feed:
     def __init__(self, read: ReadEvents) -> None:
         self.watchers = 0
         self.floor: int | None = None  # until it has begun
-        self.failure: Exception | None = None
+        self.resets = 0  # how often it has lost its place, as when the fleet was deleted
         self.turn = asyncio.Event()  # set, and replaced, whenever there may be news
         self._read = read
         self._ring: deque[Page] = deque()
@@ -81,17 +82,19 @@ class Feed:
         return self._ring[bisect_right(self._ring, after, key=lambda page: int(page.next))]
 
     async def run(self) -> None:
-        """Until it has no watchers, or the fleet has gone."""
+        """Until it has no watchers."""
         after = "now"
-        while self.watchers and not self.failure:
+        while self.watchers:
             pause = _PAUSE_SECONDS + _PAUSE_A_WATCHER * self.watchers
             try:
                 wait = 0 if self.floor is None else TICK_SECONDS
                 page = Page(await self._read(after=after, limit=_PAGE_EVENTS, wait=wait))
             except Busy:
                 pause = RETRY_SECONDS
-            except (TrellisError, RuntimeError) as error:
-                self.failure, pause = error, 0
+            except TrellisError, RuntimeError:
+                self._ring.clear()
+                self.floor, self._bytes, self.resets = None, 0, self.resets + 1
+                after, pause = "now", pause + _RESET_SECONDS
             else:
                 self._keep(page)
                 after, pause = page.next, pause * (len(page.ids) < _PAGE_EVENTS)

@@ -53,8 +53,7 @@ class Watchers:
             return await self.read(name, limit=BACKLOG_EVENTS, **query)
 
     def _feed(self, name: str) -> Feed:
-        feed = self._feeds.get(name)
-        if feed is None or feed.failure:
+        if (feed := self._feeds.get(name)) is None:
             feed = self._feeds[name] = Feed(partial(self.read, name))
             self._tasks.add(task := asyncio.create_task(self._run(name, feed)))
             task.add_done_callback(self._tasks.discard)
@@ -63,40 +62,37 @@ class Watchers:
 
     async def _run(self, name: str, feed: Feed) -> None:
         await feed.run()
-        if self._feeds.get(name) is feed:
-            del self._feeds[name]
+        del self._feeds[name]
 
 
 class Watcher:
     def __init__(self, feed: Feed, read: ReadEvents, after: str, device: str | None) -> None:
         self.after = after
         self._feed, self._read, self._device = feed, read, device
+        self._resets = feed.resets
 
     async def next_page(self) -> Page:
         """It may be empty, and one comes every few seconds. An outage only delays the events."""
-        feed = self._feed
         if (page := await self._at_hand()) is None:
-            if feed.failure:
-                raise feed.failure.with_traceback(None)
-            await feed.turn.wait()
-            page = await self._at_hand() or self._empty(self.after)
+            await self._feed.turn.wait()
+            page = await self._at_hand() or _empty(self.after)
         self.after = page.next
         return page
 
     async def _at_hand(self) -> Page | None:
-        after, floor = int(self.after), self._feed.floor
-        if floor is None:
-            return None
-        if after >= floor:
-            page = self._feed.page_after(after)
+        """After a reset of the feed, only the database can tell if this place still exists."""
+        feed, after, resets = self._feed, int(self.after), self._feed.resets
+        if resets == self._resets and after >= (feed.floor or 0):
+            page = feed.page_after(after)
             return page and page.part(after, self._device)
         try:
             page = Page(await self._read(after=self.after, device=self._device))
         except Busy:
             await asyncio.sleep(RETRY_SECONDS)
-            return self._empty(self.after)
-        return page if page.ids else self._empty(max(page.next, str(floor), key=int))
+            return _empty(self.after)
+        self._resets = resets
+        return page
 
-    @staticmethod
-    def _empty(after: str) -> Page:
-        return Page(EventBatch([], [], after))
+
+def _empty(after: str) -> Page:
+    return Page(EventBatch([], [], after))
