@@ -1,13 +1,15 @@
-"""Two servers behind HAProxy, as deploy/ configures it, all on loopback."""
+"""Servers behind HAProxy, as deploy/ configures it, and a PostgreSQL, all on loopback."""
 
 import csv
 import os
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from glob import glob
 from pathlib import Path
 
 from tests.servers import Server, free_port, running_server, wait_until_ready
@@ -22,11 +24,11 @@ class Replica:
         self._running = ExitStack()
 
     def start(self) -> None:
-        self._server = self._running.enter_context(running_server(self._env, port=self.port))
+        self.server = self._running.enter_context(running_server(self._env, port=self.port))
 
     def restart(self, signal: int) -> None:
-        os.kill(self._server.process.pid, signal)
-        self._server.process.wait(60)
+        os.kill(self.server.process.pid, signal)
+        self.server.process.wait(60)
         self.stop()
         self.start()
 
@@ -61,6 +63,48 @@ class Cluster:
                 return reply.read()
 
 
+class Postgres:
+    """A database server of its own, which may be crashed."""
+
+    def __init__(self, folder: str, programs: Path) -> None:
+        self._folder, self._programs, self._port = folder, programs, free_port()
+        self._user = "postgres" if os.geteuid() == 0 else None  # it will not run as root
+        self.url = f"postgresql://trellisd@127.0.0.1:{self._port}/postgres"
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run("initdb", "--username=trellisd", "--auth=trust", "--encoding=UTF8", "--no-sync")
+
+    def start(self) -> None:
+        options = f"--options=-h 127.0.0.1 -p {self._port} -k {self._folder}"
+        self._run("pg_ctl", "start", options, f"--log={self._folder}/log")
+
+    def crash(self) -> None:
+        """With no checkpoint, so that the next start has to recover."""
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def _run(self, program: str, *arguments: str) -> None:
+        command = [f"{self._programs}/{program}", *arguments, f"--pgdata={self._folder}/data"]
+        subprocess.run(command, user=self._user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+
+def postgres_programs() -> Path | None:
+    """The folder of PostgreSQL's server, which Debian keeps off the PATH."""
+    path = os.pathsep.join([*os.get_exec_path(), *glob("/usr/lib/postgresql/*/bin")])
+    found = shutil.which("initdb", path=path)
+    return Path(found).parent if found else None
+
+
+@contextmanager
+def running_postgres() -> Iterator[Postgres]:
+    programs = postgres_programs()
+    assert programs, "Install the PostgreSQL server."
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        database = Postgres(folder, programs)
+        database.start()
+        stack.callback(database.crash)
+        yield database
+
+
 def _local_config(replicas: list[Replica], port: int, admin: str) -> str:
     """The shipped configuration, with fixed addresses in place of the containers' names."""
     servers = [f"    server replica{i} 127.0.0.1:{r.port}\n" for i, r in enumerate(replicas)]
@@ -78,11 +122,11 @@ def _local_config(replicas: list[Replica], port: int, admin: str) -> str:
 
 
 @contextmanager
-def running_cluster(env: dict[str, str]) -> Iterator[Cluster]:
+def running_cluster(env: dict[str, str], size: int = 2) -> Iterator[Cluster]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         replicas = []
-        for _ in range(2):
+        for _ in range(size):
             replicas.append(replica := Replica(env))
             stack.callback(replica.stop)
             replica.start()
