@@ -79,7 +79,7 @@ class EventsEndpoint(Endpoint):
             await reply.write(b"id: %b\n\n" % page.next.encode() if from_now else _HEARTBEAT)
             written = monotonic()
             while True:
-                if page.ids or monotonic() - written > TICK_SECONDS:
+                if page.ids or monotonic() - written > TICK_SECONDS / 2:
                     await reply.write(page.text or _HEARTBEAT)
                     written = monotonic()
                 page = await watcher.next_page()

@@ -49,6 +49,7 @@ class FleetProcess:
                 log("no fleet process", logging.WARNING, reason=str(error))
             else:
                 await self._attend(process)
+                process.kill()  # in case it hangs, and has outlived its template
                 log("fleet process replaced", logging.WARNING, status=await process.exit_status())
             self._started.set()
             await asyncio.sleep(_RESTART_SECONDS)
