@@ -87,6 +87,7 @@ class Training:
             among_others = not self._parts and len(columns) < len(table.names)
             named = table.headed or covariates or among_others
             self.chosen = [table.names[column] for column in columns]
+            table.find(self.chosen)  # refuses two columns of one name
             self.features = self.chosen if named else list(names)
             self.covariates = [table.names[column] for column in covariates]
             self.left_out = left_out

@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.cli.conftest import run  # noqa: F401  the command line, to compare with
+
 PATIENCE = 60_000  # milliseconds
 
 
@@ -18,8 +20,9 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, tmp_path, monkeypatch):
     """Opens a URL. A script error, a breach of the page's policy or a foreign request fails."""
+    monkeypatch.chdir(tmp_path)
     contexts, faults = [], []
 
     def open_page(url, **options):
@@ -39,3 +42,8 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+@pytest.fixture
+def page(visit, server):
+    return visit(f"{server.url}/#file")

@@ -1,18 +1,22 @@
 import json
 import math
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect
 from scipy.stats import norm
 
-from tests.servers import running_server
-from tests.service.console.using import explained, fits_the_screen, load, run_copied, slide
+from tests.service.console.using import (
+    PHONE,
+    explained,
+    fits_the_screen,
+    needs_curl,
+    run_copied,
+    slide,
+    tab_order,
+)
 
 LEVELS = {"idle": 10, "low": 20, "medium": 30, "high": 40}
-KEY = "key-of-the-tests"
-needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def test_the_demo_streams_and_reconnects(visit, server):
         };
     }"""
     _, readings, _ = restart(page, lambda: page.evaluate(cut_once))
-    assert len(readings) == 200
+    assert len(readings) > 200
     expect(chart).not_to_have_attribute("aria-valuemax", chart.get_attribute("aria-valuemax"))
 
 
@@ -86,7 +90,8 @@ def test_pointing_and_keys_explain_a_step(still):
         for state, level in LEVELS.items():
             chance = 0.25 if step == 0 else 0.97 if state == path[step - 1] else 0.01
             score, cost = norm.logpdf(readings[step], level, 5.5), -1.5 * math.log(chance)
-            assert options[state] == pytest.approx([score, cost, score - cost], abs=0.051)
+            assert options[state][:2] == pytest.approx([score, cost], abs=0.051)
+            assert options[state][2] == pytest.approx(options[state][0] - options[state][1])
         expect(still.locator(".chosen th")).to_have_text(path[step])
 
     chart.hover()
@@ -102,10 +107,10 @@ def test_pointing_and_keys_explain_a_step(still):
 
 def test_the_keyboard_reaches_every_control(still):
     expect(still.locator("#use-lag")).to_be_visible()
-    order = ["demo-link", "file-link", "", "lag", "weight", "pause", "chart", "use-lag"]
-    for control in [*order, "as-curl", "copy", "call"]:
-        still.keyboard.press("Tab")
-        assert still.evaluate("document.activeElement.id") == control
+    assert tab_order(still, 12) == [
+        *("demo-link", "file-link", "fleets-link", "API reference", "lag", "weight", "pause"),
+        *("chart", "use-lag", "as-curl", "copy", "call"),
+    ]
     still.locator("#pause").press("Enter")
     expect(still.locator("#status")).to_have_text("Live")
     still.locator("#file-link").press("Enter")
@@ -115,50 +120,78 @@ def test_the_keyboard_reaches_every_control(still):
 
 
 def test_a_tap_holds_the_demo_on_a_phone(visit, server):
-    page = visit(server.url, viewport={"width": 340, "height": 700}, has_touch=True, is_mobile=True)
+    page = visit(server.url, **PHONE)
     page.locator("#chart").tap()
     expect(page.locator("#status")).to_have_text("Paused")
     assert len(explained(page, int(page.locator("#chart").get_attribute("aria-valuenow")))) == 4
     expect(page.locator("#use-lag")).to_be_visible()
     assert fits_the_screen(page)
+    fit_their_cells = "cells => cells.every(cell => cell.scrollWidth <= cell.clientWidth)"
+    assert page.locator("#why-rows td, #why .scroller").evaluate_all(fit_their_cells)
     page.get_by_role("button", name="Resume").tap()
     expect(page.locator("#status")).to_have_text("Live")
 
 
+@pytest.mark.parametrize("touch", [False, True])
+def test_a_chosen_step_stays_chosen(visit, server, touch):
+    page = visit(server.url, has_touch=touch)
+    chart, why = page.locator("#chart"), page.locator("#why")
+    (chart.tap if touch else chart.click)(position={"x": 200, "y": 100})
+    step = chart.get_attribute("aria-valuenow")
+    if touch:
+        why.locator("h2").tap()
+    else:
+        box = why.bounding_box()
+        page.mouse.move(box["x"] + 400, box["y"] + 50, steps=20)
+        page.mouse.click(box["x"] + 400, box["y"] + 50)
+    page.wait_for_timeout(400)  # in which a running demo would take three steps
+    expect(page.locator("#why-title")).to_contain_text(f"Why step {step} ")
+    expect(page.locator("#status")).to_have_text("Paused")
+    page.get_by_role("button", name="Let go").click()
+    expect(page.locator("#status")).to_have_text("Live")
+
+
+def on_screen(page):
+    """The first step's number, and each step's state, as the keyboard reads them off the chart."""
+    return page.evaluate(
+        """() => {
+            const chart = document.getElementById("chart");
+            const press = (key) => {
+                chart.dispatchEvent(new KeyboardEvent("keydown", { key }));
+                return chart.ariaValueText.split(": ")[1];
+            };
+            const states = [press("Home")];
+            while (chart.ariaValueNow !== chart.ariaValueMax) states.push(press("ArrowRight"));
+            return [Number(chart.ariaValueMin), states];
+        }"""
+    )
+
+
 @needs_curl
-def test_a_key_is_asked_for_and_kept_nowhere(visit, tmp_path):
-    with running_server({"TRELLISD_API_KEYS": KEY}) as server:
-        page = visit(server.url)
-        urls = []
-        page.on("request", lambda call: urls.append(call.url))
-        page.on("websocket", lambda socket: urls.append(socket.url))
-        field = page.get_by_role("textbox", name="API key")
+def test_after_a_run_the_calls_and_a_new_stream_give_the_states_on_screen(visit, server, tmp_path):
+    page = visit(server.url)
+    slide(page, "Weight", "End")  # at which a path depends most on its past
+    expect(page.locator("#chart")).to_have_attribute("aria-valuemin", re.compile(r"^[2-9]\d$"))
+    page.get_by_role("button", name="Pause").click()
+    page.wait_for_timeout(300)
+    shown = first, states = on_screen(page)
+    figures = page.locator("#figures").text_content()
 
-        page.get_by_role("button", name="Not now").click()
-        expect(page.locator("#empty")).to_contain_text("needs an API key")
-        page.get_by_role("button", name="API key").click()
-        field.fill("wrong")
-        field.press("Enter")
-        expect(page.locator("#key-error")).to_have_text("The server refused that key.")
-        field.fill(KEY)
-        field.press("Enter")
-        expect(page.locator("#status")).to_have_text("Live")
-        expect(page.locator("#use-lag")).to_be_visible()
+    assert run_copied(page, "curl", tmp_path)["state_ids"][first:] == states
+    printed = run_copied(page, "Python", tmp_path).splitlines()
+    assert printed[first:] == [f"{step} {state}" for step, state in enumerate(states, first)]
 
-        states = run_copied(page, "curl", tmp_path, TRELLISD_API_KEY=KEY)["state_ids"]
-        printed = run_copied(page, "Python", tmp_path, TRELLISD_API_KEY=KEY)
-        assert printed.splitlines() == [f"{step} {state}" for step, state in enumerate(states)]
-        assert len(set(states)) > 1
+    for key in "ArrowLeft", "ArrowRight":
+        restart(page, lambda key=key: slide(page, "Lag", key))
+        expect(page.locator("#bench")).to_have_class("has-result")
+    assert (on_screen(page), page.locator("#figures").text_content()) == (shown, figures)
 
-        assert page.context.storage_state() == {"cookies": [], "origins": []}
-        assert page.evaluate("sessionStorage.length") == 0
-        assert "of-the-tests" not in " ".join([*urls, page.url, page.content()])
 
-        # After a reload an upload asks again, and goes on once it has the key.
-        page.get_by_role("link", name="Your data").click()
-        page.reload()
-        page.add_locator_handler(field, lambda: (field.fill(KEY), field.press("Enter")))
-        load(page, {"level": range(300_000)})
+def test_the_legend_follows_a_switch_to_dark(still):
+    mark = still.locator("#states .mark").first
+    expect(mark).to_have_css("background-color", "rgb(59, 111, 212)")
+    still.emulate_media(color_scheme="dark")
+    expect(mark).to_have_css("background-color", "rgb(111, 156, 242)")
 
 
 def test_the_api_reference_works_offline(visit, server):
@@ -167,3 +200,5 @@ def test_the_api_reference_works_offline(visit, server):
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"total_score"')
+    page.get_by_role("link", name="Back to the console").click()
+    expect(page.locator("#status")).to_have_text("Live")

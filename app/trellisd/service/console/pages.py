@@ -63,16 +63,8 @@ def add_console(app: Starlette, is_ready: Callable[[], bool]) -> None:
 
 
 def _registry() -> str:
-    """A module with what the console needs to know of each family that reads columns itself."""
-    families = {
-        name: {
-            "summary": family.summary,
-            "symbolic": family.support.symbolic,
-            "axes": {each.name: each.axes.split(" x ") for each in family.parameters},
-        }
-        for name, family in FAMILIES.items()
-        if family.parameters
-    }
+    """A module with the summary of each family that reads columns itself."""
+    families = {name: family.summary for name, family in FAMILIES.items() if family.parameters}
     return f"export const FAMILIES = {json.dumps(families)};\n"
 
 

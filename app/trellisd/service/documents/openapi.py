@@ -7,7 +7,7 @@ from trellisd.service.documents import fleets
 from trellisd.service.documents.components import API_VERSION, query_fields, reference, schemas
 from trellisd.service.documents.examples import BODIES
 from trellisd.service.fleets.routes import FLEET_CALLS
-from trellisd.service.http.routes import CALLS
+from trellisd.service.http.routes import API_CALLS, CALLS
 from trellisd.wire import replies, requests
 from trellisd.wire.evaluation import Evaluation
 from trellisd.wire.fleets import Access
@@ -53,7 +53,8 @@ _EVENTS = (
 
 def openapi() -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
-    for name, call in CALLS.items():
+    for name in API_CALLS:
+        call = CALLS[name]
         paths.setdefault(call.path, {})[call.method.lower()] = _operation(name)
     for name, of_fleet in FLEET_CALLS.items():
         paths.setdefault(of_fleet.path, {})[of_fleet.method.lower()] = _fleet_operation(name)

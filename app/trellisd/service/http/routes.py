@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
+from trellisd.service.console import calls as console
 from trellisd.service.http import decoding, modelling
 from trellisd.service.http.call import AdmittedCall, CallContext
 from trellisd.wire.codec import Hold, hold_any, read_request
@@ -50,4 +51,13 @@ CALLS = {
     "put_model": Call("PUT", _MODEL, modelling.put_model, Place.DATABASE, _raw),
     "get_model": Call("GET", _MODEL, modelling.get_model, Place.DATABASE, _raw),
     "delete_model": Call("DELETE", _MODEL, modelling.delete_model, Place.DATABASE, _raw),
+}
+API_CALLS = list(CALLS)  # the rest are the console's own
+CALLS |= {
+    f"console_{name}": Call("POST", f"/console/{name}", admit, Place.JOB, console.with_file, True)
+    for name, admit in console.ON_FILES.items()
+} | {
+    "console_describe": Call("POST", "/console/describe", console.describe, Place.JOB),
+    "console_model": Call("POST", "/console/model", console.model_file),
+    "console_explain": Call("POST", "/console/explain", console.explain),
 }

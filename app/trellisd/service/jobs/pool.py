@@ -59,7 +59,7 @@ class Jobs:
         async with AsyncExitStack() as stack:
             self._count(1)
             stack.callback(self._count, -1)
-            if order.call in ("fit", "evaluate"):
+            if order.call.endswith(("fit", "evaluate")):
                 await stack.enter_async_context(self._fitting)
             await stack.enter_async_context(self._running)
             try:

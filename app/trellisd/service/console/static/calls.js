@@ -1,102 +1,134 @@
-// The curl and Python calls that match what the page shows.
+// The curl, Python and command-line calls that give what the page shows.
 
-import { $, element } from "./dom.js";
-import { serverUrl } from "./http.js";
+import { $, copy, save, setText } from "./dom.js";
+import { serverUrl } from "./health.js";
 import { currentKey } from "./key.js";
 import { jsonLiteral, pythonLiteral, shellWord } from "./literals.js";
 import { wireSettings } from "./sliders.js";
 
 const PASTED_ROWS = 1000; // more go in a file, as a terminal takes a long paste badly
+const LAYOUT = ["separator", "decimal", "header_line", "encoding"];
+export const KEY_NOTE = "Set TRELLISD_API_KEY to your key first.";
 
 let sample = null;
 let settings = null;
 
-const requestBody = () => ({ ...settings, model: sample.model, observations: sample.rows() });
-
 export function showCall(newSample, newSettings) {
   [sample, settings] = [newSample, wireSettings(newSettings)];
-  refresh();
+  $("as-command").parentElement.hidden = !sample.file;
+  if (!sample.file && $("as-command").checked) $("as-curl").checked = true;
+  refreshCall();
 }
 
-function refresh() {
+export function refreshCall() {
   if (!sample) return;
-  const asCurl = $("as-curl").checked;
-  $("call").textContent = (asCurl ? curlLines() : pythonLines()).join("\n");
-  $("download").hidden = !asCurl || sample.length <= PASTED_ROWS;
+  const write = $("as-curl").checked ? curl : $("as-python").checked ? python : command;
+  const { lines, note, callsServer, savesRequest } = write();
+  $("call").textContent = `${lines.join("\n")}\n`;
+  setText(
+    $("call-note"),
+    [note, callsServer && currentKey() && KEY_NOTE].filter(Boolean).join(" "),
+  );
+  $("download").hidden = !savesRequest;
   $("copy").textContent = "Copy";
 }
 
-function curlLines() {
-  const command = [
-    `curl ${shellWord(`${serverUrl}v1/decode`)} \\`,
-    ...(currentKey() ? ['  -H "Authorization: Bearer $TRELLISD_API_KEY" \\'] : []),
-  ];
-  const send = "  -H 'Content-Type: application/json' --data-binary";
-  if (sample.length > PASTED_ROWS) return [...command, `${send} @request.json`];
-  // The shell reads nothing in a quoted here-document, and no line of JSON can be its end mark.
-  return [...command, `${send} @- <<'JSON'`, jsonLiteral(requestBody()), "JSON", ""];
+/** The start of a curl command that posts JSON to `path`, up to the place of its data. */
+export const curlTo = (path) =>
+  [
+    `curl ${shellWord(serverUrl + path)} \\`,
+    ...(currentKey()
+      ? ['  -H "Authorization: Bearer ${TRELLISD_API_KEY:?set it to your key}" \\']
+      : []),
+    "  -H 'Content-Type: application/json' --data-binary",
+  ].join("\n");
+
+// The shell reads nothing in a quoted here-document, and no line of JSON can be its end mark.
+export const inPlace = (body) => `@- <<'JSON'\n${jsonLiteral(body)}\nJSON`;
+
+function requestBody() {
+  const { observations, times } = sample.steps();
+  return { ...settings, model: sample.model, observations, ...(times && { times }) };
 }
 
-function pythonLines() {
-  const { file, model } = sample;
-  const keyed = Boolean(currentKey());
-  const key = keyed ? ', api_key=os.environ["TRELLISD_API_KEY"]' : "";
-  const options = Object.entries(settings)
-    .map(([name, value]) => `${name}=${value}`)
-    .join(", ");
-  const call = `(readings, model=model, ${options})`;
-  return [
-    ...(keyed ? ["import os", ""] : []),
+function curl() {
+  const savesRequest = sample.length > PASTED_ROWS;
+  const data = savesRequest ? "@request.json" : inPlace(requestBody());
+  const note = [sample.note, savesRequest && "Save request.json where you run it."];
+  const lines = [`${curlTo("v1/decode")} ${data}`];
+  return { lines, note: note.filter(Boolean).join(" "), callsServer: true, savesRequest };
+}
+
+const keywords = (options) =>
+  Object.entries(options).map(([name, value]) => `${name}=${pythonLiteral(value)}`);
+
+function python() {
+  if (sample.file) return pythonOnFile(sample.file);
+  const key = currentKey() && ', api_key=os.environ["TRELLISD_API_KEY"]';
+  const options = keywords(settings).join(", ");
+  const lines = [
+    ...(key ? [`import os  # ${KEY_NOTE}`, ""] : []),
     "from trellisd.client import Client",
-    ...(file ? ["from trellisd.tables import read_table"] : []),
     "",
-    `model = ${pythonLiteral(model)}`,
-    ...(file ? readingLines(file) : [`readings = ${pythonLiteral(sample.rows())}`]),
+    `model = ${pythonLiteral(sample.model)}`,
+    `readings = ${pythonLiteral(sample.steps().observations)}`,
     "",
     `with Client(${pythonLiteral(serverUrl.slice(0, -1))}${key}) as client:`,
-    ...(file
-      ? [`    path = client.decode${call}`, "    print(path.state_ids)"]
-      : [
-          `    with client.stream${call} as stream:`,
-          "        for record in stream:",
-          "            print(record.index, record.state_id)",
-        ]),
-    "",
+    `    with client.stream(readings, model=model, ${options}) as stream:`,
+    "        for record in stream:",
+    "            print(record.index, record.state_id)",
   ];
+  return { lines, note: sample.note, callsServer: true };
 }
 
-function readingLines({ name, columns, symbols }) {
-  const found = columns.every((column) => column.unique)
-    ? `table.find(${pythonLiteral(columns.map((column) => column.name))})`
-    : pythonLiteral(columns.map((column) => column.place));
-  const each = symbols.map((words, at) =>
-    words ? `table.ids(columns[${at}])` : `table.numbers([columns[${at}]])[:, 0]`,
+function pythonOnFile({ name, options, document }) {
+  const [layout, roles] = [true, false].map((wanted) =>
+    keywords(
+      Object.fromEntries(
+        Object.entries(options).filter(([key]) => LAYOUT.includes(key) === wanted),
+      ),
+    ),
   );
-  const mixed = each.length > 1 ? `list(zip(${each.join(", ")}))` : each[0];
-  return [
-    `with open(${pythonLiteral(name)}, "rb") as file:`,
-    "    table = read_table(file.read())",
-    `columns = ${found}`,
-    `readings = ${symbols.some(Boolean) ? mixed : "table.numbers(columns)"}`,
+  const table = layout.length ? "table" : pythonLiteral(name);
+  const lines = [
+    "from trellisd import decode_table",
+    ...(layout.length ? ["from trellisd.tables import Hints, read_file"] : []),
+    "",
+    `model = ${pythonLiteral(document)}`,
+    ...(layout.length
+      ? [
+          `with open(${pythonLiteral(name)}, "rb") as file:`,
+          `    table = read_file(file, Hints(${layout.join(", ")}))`,
+        ]
+      : []),
+    `frame = decode_table(${[table, "model=model", ...roles, ...keywords(settings)].join(", ")})`,
+    'print(frame["state_id"].to_list())',
   ];
+  return { lines, note: "Run it in your file's folder. It needs no server." };
 }
 
-$("copy").addEventListener("click", async () => {
-  try {
-    await navigator.clipboard.writeText($("call").textContent);
-    $("copy").textContent = "Copied";
-  } catch {
-    // Browsers keep the clipboard from pages on plain HTTP, except on localhost.
-    getSelection().selectAllChildren($("call"));
-    $("copy").textContent = "Selected: now copy it";
-  }
-});
+function command() {
+  const { file, model } = sample;
+  const isStored = typeof model === "string";
+  const source = isStored ? { model, url: serverUrl.slice(0, -1) } : { model: "model.json" };
+  const options = Object.entries({ ...source, ...file.options, ...settings });
+  const lines = [`trellisd decode ${shellWord(`./${file.name}`)}`, ...options.map(commandOption)];
+  const note = `Run it in your file's folder${isStored ? "" : ", with the downloaded model.json"}.`;
+  return { lines: [lines.join(" \\\n  ")], note, callsServer: isStored };
+}
 
-$("download").addEventListener("click", () => {
-  const href = URL.createObjectURL(new Blob([JSON.stringify(requestBody())]));
-  element("a", { href, download: "request.json" }).click();
-  URL.revokeObjectURL(href);
-});
+function commandOption([name, value]) {
+  const flag = `--${name.replaceAll("_", "-")}`;
+  if (value === true) return flag;
+  const cell = (text) => (/[",]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
+  const text = Array.isArray(value) ? value.map(cell).join(",") : String(value);
+  return `${flag} ${shellWord(text === "\t" ? "tab" : text)}`;
+}
 
-$("languages").addEventListener("change", refresh);
-$("key-dialog").addEventListener("close", refresh);
+$("copy").addEventListener("click", () => {
+  refreshCall(); // the demo may have run on
+  copy($("call"), $("copy"));
+});
+$("download").addEventListener("click", () => save("request.json", JSON.stringify(requestBody())));
+$("languages").addEventListener("change", refreshCall);
+addEventListener("key", refreshCall);

@@ -3,7 +3,8 @@
 import { darkScheme } from "./colours.js";
 import { $ } from "./dom.js";
 import { whole } from "./format.js";
-import { MAX_LANES, drawTrace, stepAt } from "./plot.js";
+import { MAX_LANES, drawTrace } from "./plot.js";
+import { Scale } from "./scale.js";
 import { clearExplanation, explain } from "./why.js";
 
 const FEWEST_STEPS = 30;
@@ -12,6 +13,7 @@ const canvas = $("chart");
 let trace = null;
 let view = null; // { from, count }
 let pointed = null;
+let pinned = false; // by a click, a tap or a key. A passing pointer then changes nothing
 let frame = 0;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -28,11 +30,13 @@ export function showChart(newTrace) {
 
 export function clearChart() {
   trace = view = pointed = null;
+  pinned = false;
   clearExplanation();
 }
 
 export function release() {
   pointed = null;
+  pinned = false;
   refresh();
 }
 
@@ -56,6 +60,8 @@ function refresh() {
   $("scroll").max = path.length - view.count;
   $("scroll").value = view.from;
   $("scroll").disabled = view.count === path.length;
+  $("release").hidden = !pinned;
+  $("why-hint").hidden = pinned;
   explain(trace, step);
   cancelAnimationFrame(frame);
   frame = requestAnimationFrame(() => trace && drawTrace(canvas, trace, view, step));
@@ -66,14 +72,15 @@ function moveView(from, count) {
   refresh();
 }
 
-function point(step) {
+function point(step, pin = true) {
+  pinned = pin;
   pointed = clamp(step, 0, trace.path.length - 1);
   moveView(clamp(view.from, pointed - view.count + 1, pointed), view.count);
 }
 
 /** Zooms on the explained step if it is in view, else on the middle. */
 function zoom(factor) {
-  if ($("zoom").hidden) return;
+  if (!trace || $("zoom").hidden) return;
   const step = explainedStep();
   const inView = step >= view.from && step < view.from + view.count;
   const count = clamp(Math.round(view.count * factor), FEWEST_STEPS, trace.path.length);
@@ -104,24 +111,36 @@ const KEYS = {
 };
 
 canvas.addEventListener("keydown", (event) => {
-  if (!KEYS[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!trace || !KEYS[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   KEYS[event.key](explainedStep());
 });
 
-for (const type of ["pointerdown", "pointermove"]) {
-  canvas.addEventListener(type, (event) => point(stepAt(canvas, view, event.offsetX)));
-}
+const stepUnder = (event) => new Scale(trace, view, canvas.clientWidth).nearest(event.offsetX);
 
-// A live trace stands still while it is pointed at. A finger's choice stays after it lifts.
-const releaseLive = () => trace?.live && release();
-canvas.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && releaseLive());
-canvas.addEventListener("pointercancel", releaseLive);
-canvas.addEventListener("blur", (event) => event.relatedTarget !== $("pause") && releaseLive());
-canvas.addEventListener("focus", () => canvas.matches(":focus-visible") && point(explainedStep()));
+canvas.addEventListener("click", (event) => trace && point(stepUnder(event)));
+canvas.addEventListener("pointermove", (event) => {
+  if (trace && (event.buttons || !pinned)) point(stepUnder(event), pinned);
+});
+
+// A live trace stands still while it is pointed at, or has a step pinned.
+canvas.addEventListener("pointerleave", () => trace?.live && !pinned && release());
+$("release").addEventListener("click", () => {
+  canvas.focus();
+  release();
+});
+canvas.addEventListener("blur", ({ relatedTarget }) => {
+  if (trace?.live && !pinned && relatedTarget !== $("pause")) release();
+});
+canvas.addEventListener("focus", () => {
+  if (trace && canvas.matches(":focus-visible")) point(explainedStep(), pinned);
+});
 
 $("zoom-in").addEventListener("click", () => zoom(1 / 3));
 $("zoom-out").addEventListener("click", () => zoom(3));
-$("scroll").addEventListener("input", () => moveView($("scroll").valueAsNumber, view.count));
+$("scroll").addEventListener(
+  "input",
+  () => trace && moveView($("scroll").valueAsNumber, view.count),
+);
 darkScheme.addEventListener("change", refresh);
 new ResizeObserver(refresh).observe(canvas);

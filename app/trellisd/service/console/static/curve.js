@@ -1,10 +1,9 @@
-// The lag curve, from /v1/tune at the current weight.
+// The lag curve, from tuning at the current weight.
 
+import { ticks } from "./axis.js";
 import { $, shape } from "./dom.js";
 import { counted, percent, tick } from "./format.js";
-import { request } from "./http.js";
 import { Latest } from "./latest.js";
-import { ticks } from "./plot.js";
 import { FULL_PATH, changeSetting } from "./sliders.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [42, 12, 6, 22];
@@ -17,20 +16,13 @@ let lag = null;
 
 export function showCurve(sample, lags, settings) {
   lag = settings.lag;
-  if (sample !== asked.sample || settings.weight !== asked.weight || tuning.outlet.textContent) {
-    asked = { sample, weight: settings.weight };
-    const { model, observations, labels } = sample;
-    const body = {
-      model,
-      observations,
-      labels,
-      lags: lags.filter(Number.isFinite),
-      weights: [settings.weight],
-    };
-    svg.ariaBusy = true;
+  const { subject, tune, file } = sample;
+  if (subject !== asked.subject || settings.weight !== asked.weight || tuning.outlet.textContent) {
+    asked = { subject, weight: settings.weight, hasFullPath: Boolean(file) };
+    svg.ariaBusy = $("curve-advice").ariaBusy = true;
     tuning.run(async (signal) => {
-      answer = await request("POST", "v1/tune", { body, signal });
-      svg.ariaBusy = false;
+      answer = await tune(lags.filter(Number.isFinite), settings.weight, signal);
+      svg.ariaBusy = $("curve-advice").ariaBusy = false;
       draw();
     }, 200);
   }
@@ -46,7 +38,7 @@ export function clearCurve() {
 }
 
 function draw() {
-  if (!answer) return;
+  if (!answer || !svg.clientWidth) return;
   const { rows, recommended } = answer;
   const { width, height } = svg.getBoundingClientRect();
   const series = rows[0].accuracy === null ? ["agreement"] : ["agreement", "accuracy"];
@@ -83,7 +75,7 @@ function draw() {
 }
 
 function advise({ lag, agreement }) {
-  $("use-lag").hidden = lag === null && !asked.sample.file;
+  $("use-lag").hidden = lag === null && !asked.hasFullPath;
   $("use-lag").textContent = lag === null ? "Use full path" : `Use lag ${lag}`;
   $("curve-text").textContent =
     lag === null

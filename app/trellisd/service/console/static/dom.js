@@ -22,3 +22,25 @@ export const named = (text) => element("bdi", { className: "name", title: text }
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+/** A term and its value, for a list of figures. */
+export const figure = (value, name) =>
+  element("div", {}, element("dt", {}, name), element("dd", {}, value));
+
+export function save(name, content) {
+  const href = URL.createObjectURL(new Blob([content]));
+  element("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+/** Copies what `source` shows, and says so on the button. */
+export async function copy(source, button) {
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // Browsers keep the clipboard from pages on plain HTTP, except on localhost.
+    getSelection().selectAllChildren(source);
+    button.textContent = "Selected: now copy it";
+  }
+}

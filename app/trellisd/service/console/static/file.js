@@ -1,35 +1,47 @@
-// The user's own file: read by the server, then decoded with the chosen model.
+// "Your data": the user's file, decoded by the server with the chosen model.
 
-import { describeColumns, idsOf, laneOf, placesOf, readingsOf, withLevels } from "./columns.js";
-import { $, element } from "./dom.js";
-import { featuresOf } from "./emissions.js";
-import { labelColumn } from "./fitting.js";
-import { counted } from "./format.js";
-import { request } from "./http.js";
+import { clearChart } from "./chart.js";
+import { $ } from "./dom.js";
+import { offerDownloads } from "./downloads.js";
+import { clearEvaluation, showEvaluation } from "./evaluation.js";
+import { featureColumns, matchFeatures } from "./features.js";
+import { stopFit } from "./fitting.js";
+import { counted, percent } from "./format.js";
+import { stepsOf } from "./lanes.js";
 import { Latest } from "./latest.js";
-import { offerModels, onModelChosen } from "./models.js";
+import { chosen, listModels, onModelChosen } from "./models.js";
+import { chosenDevice, offerDevices, onDeviceChosen } from "./picker.js";
 import { MAX_LANES } from "./plot.js";
-import { clearResults, showSample, showStatus, showTrace, showWaiting } from "./results.js";
-import { LAGS, wireSettings } from "./sliders.js";
+import { showPortrait } from "./portrait.js";
+import {
+  clearResults,
+  markStale,
+  showSample,
+  showStatus,
+  showTrace,
+  showWaiting,
+} from "./results.js";
+import { FULL_PATH, LAGS, wireSettings } from "./sliders.js";
+import { callOn, current, onFileRead, showNotes } from "./upload.js";
 
-const reading = new Latest($("file-error"));
 const decoding = new Latest($("trace-error"));
-
 let isOpen = false;
-let fileName = null;
-let choice = null;
-let prepared = null; // what the choice gives, kept while only the sliders move
+let subject = null; // new for each file, way of reading it, and model
+let lastBlob = null;
 
 export const file = {
   lags: LAGS,
-  settings: { lag: 10, weight: 1 },
+  settings: { lag: FULL_PATH, weight: 1 },
 
   open() {
     isOpen = true;
+    listModels();
     restart();
   },
 
   update() {
+    markStale();
+    showStatus("Decoding…");
     decoding.run(decode, 80);
   },
 
@@ -39,92 +51,117 @@ export const file = {
   },
 };
 
-/** A file that cannot be read leaves the one before in place. */
-export function loadFile(upload) {
-  reading.run(async (signal) => {
-    $("file-panel").ariaBusy = true;
-    const reply = request("POST", "v1/table", { body: upload, signal });
-    const table = await reply.finally(() => signal.aborted || ($("file-panel").ariaBusy = false));
-    const columns = describeColumns(table.columns);
-    const rows = columns[0]?.values.length;
-    if (!rows) throw new Error("The file has no rows of readings. Give it one row for each step.");
-    fileName = upload.name;
-    $("file-name").textContent = fileName;
-    $("file-facts").textContent = `${counted(rows, "row")}, ${counted(columns.length, "column")}`;
-    $("file-notes").replaceChildren(...table.notes.map((note) => element("li", {}, note)));
-    offerModels(columns);
-  });
-}
-
 function restart() {
-  prepared = null;
+  subject = {};
+  $("fit-form").hidden = !current || Boolean($("model").value);
   if (!isOpen) return;
   decoding.cancel();
   clearResults();
-  $("title").textContent = fileName ?? "Your data";
-  if (choice) file.update();
-  else
-    showWaiting(
-      fileName
-        ? "Fit a model, or pick a stored one."
-        : "Drop a file here, with a row for each step.",
-    );
+  showUndecoded();
+  $("title").textContent = current?.name ?? "Your data";
+  if (!current) showWaiting("Drop a file here, with a row for each step.");
+  else if (!chosen) showWaiting("Fit a model, or pick a stored one.");
+  else file.update();
 }
 
-function prepare({ model, reference, columns }) {
-  const symbols = featuresOf(model.emission).map((feature) => feature.symbols);
-  const { observations, rows } = readingsOf(columns, symbols);
-  const labels = labelColumn() && idsOf(labelColumn());
-  const places = labels && placesOf(labels, model.states);
-  const truth = places?.some((place) => place >= 0) ? places : null;
-  return {
-    sample: {
-      model: reference,
-      observations,
-      labels: truth && labels,
-      length: columns[0].values.length,
-      rows,
-      file: { name: fileName, columns, symbols },
-    },
-    trace: {
-      model,
-      live: false,
-      first: 0,
-      truth,
-      rows,
-      lanes: columns.map((column, at) => laneOf(column, symbols[at])),
-    },
-    note: [
-      labels && !truth && "The true states are not this model's states.",
-      columns.length > MAX_LANES && `The first ${MAX_LANES} columns are drawn.`,
-    ]
-      .filter(Boolean)
-      .join(" "),
-  };
+function showUndecoded() {
+  offerDevices([]);
+  $("take-away").hidden = !chosen;
+  showPortrait(chosen, null);
+  clearEvaluation();
 }
+
+const decodeOptions = () => ({
+  ...featureColumns(),
+  ...wireSettings(file.settings),
+  labels: current.labels,
+  model: chosen.reference,
+});
 
 async function decode(signal) {
-  const { settings } = file;
-  showStatus("Decoding…");
   try {
-    const { sample, trace, note } = (prepared ??= prepare(choice));
-    const { model, observations } = sample;
-    const body = { model, observations, ...wireSettings(settings), explain: false };
-    const { state_ids: ids, breaks } = await request("POST", "v1/decode", { body, signal });
-    const { states } = trace.model;
-    const path = Int32Array.from(placesOf(ids, states));
-    const lanes = trace.lanes.map((lane) => withLevels(lane, path, states.length));
-    showTrace({ ...trace, lanes, path, breaks, committed: path.length, weight: settings.weight });
-    showSample(sample, file);
-    showStatus(note);
+    if (!chosen.model.emission) throw new Error("This model has no emission to score readings.");
+    const [upload, choice] = [current, chosen];
+    const asked = { ...decodeOptions(), device: chosenDevice() };
+    show(upload, choice, await callOn(upload, "decode", asked, { signal }));
   } catch (error) {
-    if (!signal.aborted) showStatus("Not decoded");
+    if (signal.aborted) return;
+    clearResults();
+    showUndecoded();
+    showStatus("Not decoded");
     throw error;
   }
 }
 
-onModelChosen((newChoice) => {
-  choice = newChoice;
+function show(upload, choice, answer) {
+  const columns = featureColumns();
+  const options = { ...columns, labels: upload.labels };
+  const { model, reference, fit } = choice;
+  const { settings } = file;
+  const steps = stepsOf(answer, model.states.length);
+  const clock = answer.clock && {
+    dates: answer.clock === "dates",
+    timezone: upload.options.timezone,
+  };
+  const { devices, device, matched } = answer;
+  const labelled = matched && { ...options, model: underLabels(model, matched) };
+
+  showTrace({ ...steps, model, reference, clock, live: false, first: 0, weight: settings.weight });
+  showStatus(steps.lanes.length > MAX_LANES ? `The first ${MAX_LANES} columns are drawn.` : "");
+  showNotes([...(fit?.file.blob === upload.blob ? fit.notes : []), ...answer.notes]);
+  offerDevices(devices, device, overall(answer));
+  showPortrait(choice, answer);
+  showEvaluation(upload, fit, labelled, wireSettings(settings));
+
+  const { length } = steps.path;
+  const sample = {
+    subject,
+    model: reference,
+    length,
+    note: devices.length > 1 && "It decodes the device on the chart.",
+    file: { name: upload.name, options: { ...upload.options, ...columns }, document: model },
+    steps: () => ({
+      observations: steps.rows(0, length),
+      times: model.transition_rates && [...steps.times],
+    }),
+    tune(lags, weight, signal) {
+      const asked = { ...options, model: reference, ...labelled, lags, transition_weight: weight };
+      return callOn(upload, "tune", asked, { signal });
+    },
+  };
+  showSample(sample, file);
+}
+
+/** The model with each state named as the label that it stands for. */
+function underLabels(model, matched) {
+  const states = model.states.map((id, state) => matched[state] ?? `${id} (no label)`);
+  return { ...model, states };
+}
+
+function overall({ devices, right, switches }) {
+  const accuracy = right === undefined ? "" : `${percent(right)} right, `;
+  return `All ${counted(devices.length, "device")}: ${accuracy}${counted(switches, "switch", "switches")}`;
+}
+
+function rematch() {
+  if (chosen && current) matchFeatures(chosen, current);
+  else $("features").hidden = true;
   restart();
+}
+
+onFileRead(() => {
+  if (lastBlob !== (lastBlob = current.blob)) stopFit();
+  listModels();
+  rematch();
 });
-$("labels").addEventListener("change", restart);
+onModelChosen((isSame) => {
+  if (!isSame) rematch();
+  else if (isOpen && current) file.update();
+  else restart();
+});
+onDeviceChosen(() => {
+  clearChart();
+  file.update();
+});
+$("features").addEventListener("change", restart);
+offerDownloads(decodeOptions);

@@ -1,104 +1,54 @@
 // The form that fits a model to the file's columns.
 
-import { idsOf, readingsOf } from "./columns.js";
-import { $, element, named } from "./dom.js";
+import { $ } from "./dom.js";
 import { counted, whole } from "./format.js";
-import { request } from "./http.js";
 import { Latest } from "./latest.js";
 import { FAMILIES } from "./registry.js";
+import { callOn, current, fitChoices, formSettled, showNotes } from "./upload.js";
 
-const fitting = new Latest($("model-error"));
-let columns = [];
-let boxes = new Map(); // each offered column's checkbox
+const fitting = new Latest($("fit-problem"));
 
-const takesSymbols = () => FAMILIES[$("family").value]?.symbolic;
-
-/** The column of true states, if one is chosen. */
-export const labelColumn = () => columns[$("labels").value];
-
-export function resetFitForm(newColumns) {
-  const kept = labelColumn()?.name;
-  columns = newColumns;
-  stopFit("");
-  const labels = columns.flatMap(({ name, mayLabel }, index) =>
-    mayLabel ? [new Option(name, index, false, name === kept)] : [],
-  );
-  $("labels").replaceChildren(new Option("Not known", ""), ...labels);
-  const anyNumbers = columns.some((column) => column.numeric);
-  const forSymbols = Object.keys(FAMILIES).find((type) => FAMILIES[type].symbolic);
-  $("family").value = anyNumbers ? "auto" : forSymbols;
-  const texts = columns.filter((column) => !column.numeric);
-  $("problems").replaceChildren(
-    ...texts.map(({ name, problem }) => element("li", {}, named(name), `: ${problem}`)),
-  );
-  boxes = new Map();
-  offerColumns();
-}
-
-/** Keeps the user's choices where they still apply, and otherwise guesses. */
-function offerColumns() {
-  const offered = columns.filter(
-    (column) => column !== labelColumn() && (takesSymbols() || column.numeric),
-  );
-  const type = takesSymbols() ? "radio" : "checkbox";
-  const guesses = [
-    (column) => boxes.get(column)?.checked && boxes.get(column).type === type,
-    (column) => (takesSymbols() ? column.mayLabel : column.looksMeasured),
-    (column) => column === offered.at(-1),
-  ];
-  const isChosen = guesses.find((guess) => offered.some(guess));
-  boxes = new Map(
-    offered.map((column) => [
-      column,
-      element("input", { type, name: "column", checked: isChosen(column) }),
-    ]),
-  );
-  $("columns").replaceChildren(
-    ...[...boxes].map(([column, box]) => element("label", {}, box, named(column.name))),
-  );
-  $("unusable").hidden = takesSymbols() || !$("problems").children.length;
-  $("count-field").hidden = $("count").disabled = Boolean(labelColumn());
-}
-
-/** `listener(model, columns)` hears of each finished fit. */
+/** `listener(model, fit)` hears of each finished fit, with its file and what was chosen. */
 export function onFitted(listener) {
   $("fit-form").addEventListener("submit", (event) => {
     event.preventDefault();
+    showProgress({});
     fitting.run(async (signal) => {
-      const chosen = [...boxes.keys()].filter((column) => boxes.get(column).checked);
-      if (!chosen.length) throw new Error("Choose at least one column of readings.");
-      showProgress({});
-      const options = { body: fitRequest(chosen), signal, onProgress: showProgress };
-      const fit = await request("POST", "v1/fit", options).finally(
-        () => signal.aborted || showOutcome(""),
-      );
-      const summary = `Fitted ${counted(fit.model.states.length, "state")}. BIC ${whole(fit.bic)}.`;
-      showOutcome([summary, ...(fit.choices ?? []), ...fit.warnings].join("\n"));
-      listener(fit.model, chosen);
+      try {
+        await formSettled();
+        listener(...(await fit(current, signal)));
+      } catch (error) {
+        if (!signal.aborted) showOutcome("");
+        throw error;
+      }
     });
   });
 }
 
-export function stopFit(message) {
+async function fit(file, signal) {
+  const choices = fitChoices();
+  if (!choices.labels) choices.states = $("states-count").valueAsNumber || { min: 2, max: 5 };
+  const result = await callOn(file, "fit", choices, { signal, onProgress: showProgress });
+  const { model, bic, selection, warnings, columns, notes } = result;
+  const tried = selection ? ", the lowest of those tried" : "";
+  const summary = `Fitted ${counted(model.states.length, "state")}. BIC ${whole(bic)}${tried}.`;
+  showOutcome([summary, ...warnings].join("\n"));
+  showNotes(notes);
+  return [model, { file, choices, columns, notes, families: result.choices }];
+}
+
+/** Leaves alone what the last fit said, if none is under way. */
+export function stopFit(message = "") {
+  if ($("fit-progress").hidden) return;
   fitting.cancel();
   showOutcome(message);
 }
 
-function fitRequest(chosen) {
-  const body = {
-    sequences: [readingsOf(chosen, chosen.map(takesSymbols)).observations],
-    emission: { type: $("family").value, features: chosen.map((column) => column.name) },
-    seed: 0,
-  };
-  if (labelColumn()) return { ...body, labels: [idsOf(labelColumn())] };
-  return { ...body, states: $("count").valueAsNumber || { min: 2, max: 5 } };
-}
-
 function showProgress({ stage, overall, states }) {
   $("fit-progress").hidden = $("fit-cancel").hidden = false;
-  if (stage) $("fit-progress").value = overall;
-  else $("fit-progress").removeAttribute("value");
-  $("fit-status").textContent = states
+  // `overall` gives each stage a share of what is left, and so is near 1 for most of a long fit.
+  $("fit-progress").value = 0.97 * (1 - (1 - (overall ?? 0)) ** 0.3);
+  $("fit-status").textContent = stage
     ? `Fitting ${counted(states, "state")}: ${stage}…`
     : "Fitting…";
 }
@@ -109,9 +59,6 @@ function showOutcome(message) {
   $("fit-status").textContent = message;
 }
 
-$("family").add(new Option("Chosen for each column (auto)", "auto"));
-for (const [type, { summary }] of Object.entries(FAMILIES))
-  $("family").add(new Option(`${summary} (${type})`, type));
-$("family").addEventListener("change", offerColumns);
-$("labels").addEventListener("change", offerColumns);
+for (const [type, summary] of Object.entries(FAMILIES))
+  $("emission").add(new Option(`${summary} (${type})`, type));
 $("fit-cancel").addEventListener("click", () => stopFit("Cancelled."));

@@ -1,57 +1,97 @@
 // Calls to the server. A refusal is thrown as an Error with the server's own words.
 
+import { checkHealth, serverUrl, untilReady } from "./health.js";
 import { currentKey, replaceKey } from "./key.js";
 import { sleep } from "./latest.js";
 
-const BUSY_RETRIES = 3;
+const RETRIES = 3;
 
-/** Relative to the page, so that a proxy may serve it all under a path. */
-export const serverUrl = new URL(".", location.href).href;
+class ConnectionLost extends Error {}
 
-/** `body` is a document or a file. `onProgress` asks for server-sent events. */
+/**
+ * `body` is a document or a Blob. `onProgress` asks for server-sent events.
+ * Every call is safe to repeat, so one that meets an outage waits for the server to come back.
+ */
 export async function request(method, path, { body, signal, onProgress }) {
-  const response = await admitted(path, {
+  const options = {
     method,
     signal,
     body: body instanceof Blob ? body : JSON.stringify(body),
-    headers: { accept: onProgress ? "text/event-stream" : "application/json" },
-  });
-  if (!response.ok) {
-    const problem = await response.json().catch(() => ({})); // a proxy's refusal is not JSON
-    throw new Error(problem.detail ?? `The server answered with status ${response.status}.`);
+    headers: {
+      accept: onProgress ? "text/event-stream" : "application/json",
+      "content-type": body instanceof Blob ? "application/octet-stream" : "application/json",
+    },
+  };
+  for (let retries = 0; ;) {
+    try {
+      const reply = await answerOf(await admitted(path, options), onProgress);
+      signal.throwIfAborted();
+      return reply;
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!(error instanceof ConnectionLost)) throw error;
+      if (!(await checkHealth())) await untilReady(signal);
+      else if (retries++ < RETRIES) await sleep(1000, signal);
+      else throw error;
+    }
   }
-  const reply = await (onProgress ? followEvents(response, onProgress) : response.json());
-  signal.throwIfAborted();
-  return reply;
 }
 
-/** The first response that neither asks for a key nor asks to retry. */
+function lost() {
+  throw new ConnectionLost("The connection ended before the answer came. Try again.");
+}
+
+/** The first response that does not ask for a key. */
 async function admitted(path, options) {
-  for (let retries = 0; ;) {
+  for (;;) {
     const key = currentKey();
     if (key) options.headers.authorization = `Bearer ${key}`;
-    const response = await fetch(serverUrl + path, options).catch(() => {
-      throw new Error("The server cannot be reached. Check that it is running, and try again.");
-    });
-    if (response.status === 401) await replaceKey(key);
-    else if (response.status === 503 && retries++ < BUSY_RETRIES) await sleep(1000, options.signal);
-    else return response;
+    const response = await fetch(serverUrl + path, options).catch(lost);
+    if (response.status !== 401) return response;
+    await replaceKey(key);
   }
 }
+
+async function answerOf(response, onProgress) {
+  const { ok, status } = response;
+  if (status === 204) return null;
+  if (ok) return onProgress ? followEvents(response, onProgress) : response.json().catch(lost);
+  const problem = await response.json().catch(() => ({})); // a proxy's refusal is not JSON
+  throw refusal({ detail: `The server answered with status ${status}.`, status, ...problem });
+}
+
+function refusal({ detail, status }) {
+  const passing = status >= 502 && status <= 504;
+  return Object.assign(new (passing ? ConnectionLost : Error)(detail), { status });
+}
+
+/** What a GET answers, or null if there is no such thing. */
+export const lookUp = (path, signal) =>
+  request("GET", path, { signal }).catch((error) =>
+    error.status === 404 ? null : Promise.reject(error),
+  );
 
 /** EventSource can send neither a body nor a key, so the events are read here. */
 async function followEvents(response, onProgress) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const events = (rest + chunk.value).split("\n\n");
-    rest = events.pop();
-    for (const event of events) {
-      const [, name, data] = event.match(/^event: (\w+)\ndata: (.*)$/s) ?? [];
-      if (name === "result") return JSON.parse(data);
-      if (name === "error") throw new Error(JSON.parse(data).detail);
-      if (name === "progress") onProgress(JSON.parse(data));
+  let unfinished = []; // the pieces of a line, which may be many megabytes long
+  let name;
+  for (;;) {
+    const { done, value } = await reader.read().catch(lost);
+    if (done) lost();
+    for (const [at, piece] of value.split("\n").entries()) {
+      if (at) {
+        const line = unfinished.join("");
+        unfinished = [];
+        if (line.startsWith("event: ")) name = line.slice("event: ".length);
+        if (line.startsWith("data: ")) {
+          const data = JSON.parse(line.slice("data: ".length));
+          if (name === "result") return data;
+          if (name === "error") throw refusal(data);
+          onProgress(data);
+        }
+      }
+      unfinished.push(piece);
     }
   }
-  throw new Error("The connection ended before the answer came. Try again.");
 }

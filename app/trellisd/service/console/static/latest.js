@@ -1,7 +1,10 @@
 // Work of which only the newest run matters.
 
+import { withControls } from "./advice.js";
+
 export class Latest {
   #controller = new AbortController();
+  #last = null;
 
   /** `outlet` is the element that shows a run's error. */
   constructor(outlet) {
@@ -9,15 +12,21 @@ export class Latest {
   }
 
   /** Aborts the run before. `delay` lets a moving slider settle first. */
-  async run(task, delay = 0) {
+  run(task, delay = 0) {
     this.cancel();
     const { signal } = (this.#controller = new AbortController());
-    try {
+    const work = async () => {
       if (delay) await sleep(delay, signal);
       await task(signal);
-    } catch (error) {
-      if (!signal.aborted) this.outlet.textContent = error.message;
-    }
+    };
+    this.#last = work().catch((error) => {
+      if (!signal.aborted) this.outlet.replaceChildren(...withControls(error.message));
+    });
+  }
+
+  /** Resolves when no run is under way. */
+  async settled() {
+    for (let awaited; awaited !== this.#last;) await (awaited = this.#last);
   }
 
   cancel() {

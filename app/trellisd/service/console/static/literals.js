@@ -9,7 +9,8 @@ const jsonEscape = (character) =>
   character.replace(/./gs, (unit) => `\\u${hex(unit.charCodeAt(0), 4)}`);
 const pythonEscape = (character) => `\\U${hex(character.codePointAt(0), 8)}`;
 
-export const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+export const shellWord = (text) =>
+  /^[\w./@:,-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 export const jsonLiteral = (value) =>
   layOut(value, "", "  ", (atom) => JSON.stringify(atom).replace(UNSEEN, jsonEscape));
@@ -21,8 +22,11 @@ const PYTHON_WORDS = new Map([
 ]);
 
 export const pythonLiteral = (value) =>
-  layOut(value, "", "    ", (atom) =>
-    PYTHON_WORDS.get(atom) ?? JSON.stringify(atom).replace(UNSEEN, pythonEscape),
+  layOut(
+    value,
+    "",
+    "    ",
+    (atom) => PYTHON_WORDS.get(atom) ?? JSON.stringify(atom).replace(UNSEEN, pythonEscape),
   );
 
 /** On one line if it fits. If not, a list fills its lines and an object takes one for each field. */

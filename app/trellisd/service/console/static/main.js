@@ -1,28 +1,33 @@
-// The console's entry: which source is shown, and files dropped on the page.
+// The console's entry: which view is shown, and files dropped on the page.
 
+import { may } from "./access.js";
 import { demo } from "./demo.js";
 import { $ } from "./dom.js";
-import { file, loadFile } from "./file.js";
+import { file } from "./file.js";
+import { fleets } from "./fleets.js";
 import { clearResults } from "./results.js";
 import { attachSliders } from "./sliders.js";
+import { loadFile } from "./upload.js";
 
-let source = null;
+const VIEWS = { demo, file, fleets };
+let view = null;
 
 function route() {
-  source?.close();
-  source = location.hash === "#file" ? file : demo;
-  for (const [name, each] of Object.entries({ demo, file })) {
-    $(`${name}-panel`).hidden = each !== source;
-    $(`${name}-link`).ariaCurrent = each === source ? "page" : null;
-  }
-  $("pause").hidden = source !== demo;
+  const [asked, ...path] = location.hash.slice(1).split("/");
+  const wanted = Object.hasOwn(VIEWS, asked) ? asked : "demo";
+  const name = may("write") ? wanted : "fleets"; // decoding and fitting need a full key
+  view?.close();
+  view = VIEWS[name];
+  document.body.dataset.view = name;
+  for (const each of Object.keys(VIEWS))
+    $(`${each}-link`).ariaCurrent = each === name ? "page" : null;
   clearResults();
-  attachSliders(source);
-  source.open();
+  if (view.settings) attachSliders(view);
+  view.open(...path);
 }
 
 function openFile([upload]) {
-  if (!upload) return;
+  if (!upload || !may("write")) return;
   location.hash = "#file";
   loadFile(upload);
 }
@@ -42,4 +47,5 @@ for (const type of ["dragover", "dragleave", "drop"]) {
 }
 
 addEventListener("hashchange", route);
+addEventListener("access", route);
 route();

@@ -1,111 +1,101 @@
-// Choosing the file's model: a new fit, or a stored one with a column for each of its features.
+// The model in use: a new fit or a stored one. It outlasts a file, and can be renamed and stored.
 
-import { findColumn } from "./columns.js";
-import { $, element, named } from "./dom.js";
-import { featuresOf } from "./emissions.js";
-import { onFitted, resetFitForm, stopFit } from "./fitting.js";
-import { request } from "./http.js";
+import { ask } from "./ask.js";
+import { $, named } from "./dom.js";
+import { onFitted, stopFit } from "./fitting.js";
+import { lookUp, request } from "./http.js";
 import { Latest } from "./latest.js";
 
 const loading = new Latest($("model-error"));
 const listing = new Latest($("model-error"));
+const storing = new Latest($("store-error"));
 const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;
 
-let columns = [];
 let fitted = null;
 let announce;
 
-/** `listener` hears `{ model, reference, columns }`, or null while there is no choice. */
+/**
+ * `{ model, reference, portrait, fit }`, or null. `reference` names the model in a call, `portrait`
+ * describes it apart from any readings, and `fit` tells how it was made, if it was made here.
+ */
+export let chosen = null;
+
+/** `listener(isSame)` hears of another model, or of the same one under other names. */
 export function onModelChosen(listener) {
   announce = listener;
 }
 
-/** A stored model stays chosen for the next file, and so does a fit whose columns it has. */
-export function offerModels(newColumns) {
-  columns = newColumns;
-  const found = fitted?.columns.map(({ name }) => findColumn(columns, name));
-  fitted = found?.every(Boolean) ? { ...fitted, columns: found } : null;
-  resetFitForm(columns);
-  if (fitted) $("fit-status").textContent = "Decoded with the last fit.";
-  $("model-panel").hidden = false;
-  listModels();
-  choose();
+export async function storedNames(signal) {
+  const { models } = await request("GET", "v1/models", { signal });
+  return models.map((model) => model.name);
 }
 
-function listModels() {
+export function listModels() {
   listing.run(async (signal) => {
-    const { models } = await request("GET", "v1/models", { signal });
-    const chosen = $("model").value;
-    const options = models.map(({ name }) => new Option(name, name, false, name === chosen));
-    $("stored").replaceChildren(...options);
-    $("stored").hidden = !options.length;
-    showStoreAction();
-    if ($("model").value !== chosen) choose();
+    const names = await storedNames(signal);
+    const now = $("model").value;
+    if (now && !names.includes(now)) names.push(now); // the page still has it
+    $("stored").replaceChildren(
+      ...names.map((name) => new Option(name, name, false, name === now)),
+    );
+    $("stored").hidden = !names.length;
   });
+}
+
+function use(choice, isSame = false) {
+  chosen = choice;
+  if (choice?.fit) fitted = choice;
+  announce(isSame);
+}
+
+async function portrayed(choice, signal) {
+  const body = { model: choice.reference };
+  return { ...choice, portrait: await request("POST", "console/describe", { body, signal }) };
 }
 
 function choose() {
   const name = $("model").value;
   loading.cancel();
-  $("fit-form").hidden = Boolean(name);
-  $("store-form").hidden = Boolean(name) || !fitted;
-  $("features").hidden = true;
-  announce(name ? null : fitted);
+  $("store-status").textContent = "";
+  use(name ? null : fitted);
   if (!name) return;
-  stopFit("");
-  loading.run(async (signal) => matchFeatures(await request("GET", modelPath(name), { signal })));
+  stopFit();
+  $("store-name").value = name;
+  loading.run(async (signal) => {
+    const { version, model } = await request("GET", modelPath(name), { signal });
+    use(await portrayed({ model, reference: `${name}@${version}` }, signal));
+  });
 }
 
-function matchFeatures({ name, version, model }) {
-  if (!model.emission) throw new Error("This model has no emission, so it cannot score readings.");
-  const features = featuresOf(model.emission).map((feature) => feature.name);
-  const selects = features.map((feature) => {
-    const options = columns.map((column, index) => new Option(column.name, index));
-    const select = element("select", {}, new Option("Choose…", ""), ...options);
-    select.selectedIndex = feature ? 1 + columns.indexOf(findColumn(columns, feature)) : 0;
-    return select;
-  });
-  const fields = selects.map((select, feature) => {
-    const title = element(
-      "span",
-      {},
-      "Column for ",
-      named(features[feature] ?? `feature ${feature + 1}`),
-    );
-    return element("label", { className: "field" }, title, select);
-  });
-  $("features").replaceChildren(...fields);
-  $("features").hidden = false;
-  $("features").onchange = () => {
-    const chosen = selects.map((select) => columns[select.value]);
-    announce(
-      chosen.every(Boolean) ? { model, reference: `${name}@${version}`, columns: chosen } : null,
-    );
-  };
-  $("features").onchange();
+/** The stored version, if there is one, keeps its own names until this is stored. */
+export function renameStates(states) {
+  const model = { ...chosen.model, states };
+  $("store-status").textContent = "The new names are not stored yet.";
+  use({ ...chosen, model, reference: model }, true);
 }
 
-function showStoreAction() {
+async function store(signal) {
   const name = $("store-name").value.trim();
-  const taken = name && [...$("model").options].some((option) => option.value === name);
-  $("store").textContent = taken ? "Replace" : "Store";
+  const { model } = chosen;
+  const taken = await lookUp(modelPath(name), signal);
+  if (taken && `${name}@${taken.version}` !== chosen.reference) {
+    const question = ["A model is already stored as ", named(name), ". Replace it?"];
+    if (!(await ask("Replace", ...question))) return;
+  }
+  const { version } = await request("PUT", modelPath(name), { body: model, signal });
+  $("store-status").replaceChildren("Stored as ", named(name), ".");
+  if (chosen?.model === model) use({ ...chosen, reference: `${name}@${version}` }, true);
+  listModels();
 }
 
-onFitted((model, chosen) => {
-  fitted = { model, reference: model, columns: chosen };
-  choose();
+onFitted((model, fit) => {
+  $("store-status").textContent = "";
+  use(null);
+  loading.run(async (signal) => use(await portrayed({ model, reference: model, fit }, signal)));
 });
 
 $("store-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  loading.run(async (signal) => {
-    const path = modelPath($("store-name").value.trim());
-    const { name, version } = await request("PUT", path, { body: fitted.model, signal });
-    fitted = { ...fitted, reference: `${name}@${version}` };
-    $("fit-status").replaceChildren("Stored as ", named(name), ".");
-    announce(fitted);
-    listModels();
-  });
+  storing.run(store);
 });
-$("store-name").addEventListener("input", showStoreAction);
 $("model").addEventListener("change", choose);

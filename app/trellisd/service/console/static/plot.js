@@ -1,39 +1,21 @@
 // Drawing a trace: a lane for each feature, above ribbons of the decoded and true states.
 
+import { ticks } from "./axis.js";
 import { stateColours, themeColour } from "./colours.js";
 import { tick } from "./format.js";
+import { LEFT, Scale } from "./scale.js";
 
 export const MAX_LANES = 6;
-const LEFT = 48; // pixels for the labels
-const RIGHT = 6;
 const TOP = 18;
 const AXIS = 20;
 const RIBBON = 15;
 const LANE_GAP = 22;
 
-export function stepAt(canvas, { from, count }, x) {
-  const share = Math.max(0, x - LEFT) / (canvas.clientWidth - LEFT - RIGHT);
-  return from + Math.min(count - 1, Math.floor(share * count));
-}
-
-/** About `count` round numbers from `low` to `high`. */
-export function ticks(low, high, count, least = 0) {
-  const power = 10 ** Math.floor(Math.log10((high - low) / count));
-  const gaps = [1, 2, 5, 10].map((digit) => digit * power);
-  const gap = Math.max(
-    least,
-    gaps.find((size) => size * count >= high - low),
-  );
-  const start = Math.ceil(low / gap - 1e-9);
-  const length = Math.floor(high / gap + 1e-9) - start + 1;
-  return Array.from({ length }, (_, index) => (start + index) * gap);
-}
-
 export function drawTrace(canvas, trace, view, marked) {
   const { clientWidth: width, clientHeight: height } = canvas;
   canvas.width = width * devicePixelRatio;
   canvas.height = height * devicePixelRatio;
-  const plot = new Plot(canvas.getContext("2d"), trace, view, width - RIGHT);
+  const plot = new Plot(canvas.getContext("2d"), trace, new Scale(trace, view, width));
   const ribbons = height - AXIS - RIBBON * (trace.truth ? 2 : 1);
   const lanes = trace.lanes.slice(0, MAX_LANES);
   const pitch = (ribbons - 8 - TOP + LANE_GAP) / lanes.length;
@@ -42,24 +24,22 @@ export function drawTrace(canvas, trace, view, marked) {
   lanes.forEach((lane, index) => plot.lane(lane, TOP + index * pitch, pitch - LANE_GAP, marked));
   plot.ribbon("state", trace.path, ribbons, trace.committed);
   if (trace.truth) plot.ribbon("truth", trace.truth, ribbons + RIBBON, Infinity);
-  plot.stepAxis(height - 7);
+  plot.axis(height - 7);
   plot.cursor(marked, height - AXIS);
 }
 
 class Plot {
-  constructor(pen, trace, { from, count }, width) {
-    Object.assign(this, { pen, trace, from, to: from + count, width });
-    this.pitch = (width - LEFT) / count;
-    this.dense = this.pitch < 0.4;
+  constructor(pen, trace, scale) {
+    const { from, to, right: width, pitch } = scale;
+    Object.assign(this, { pen, trace, scale, from, to, width, pitch, dense: pitch < 0.4 });
     this.colour = stateColours();
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = `11px ${getComputedStyle(pen.canvas).fontFamily}`;
     pen.textBaseline = "middle";
   }
 
-  /** The left edge of a step. */
   x(step) {
-    return LEFT + (step - this.from) * this.pitch;
+    return this.scale.x(step);
   }
 
   shows(step) {
@@ -88,8 +68,10 @@ class Plot {
 
   /** Calls `visit(start, end, x)` for the steps behind each column of pixels. */
   columns(visit) {
-    const step = (x) => Math.min(this.to, this.from + Math.round((x - LEFT) / this.pitch));
-    for (let x = LEFT; x < this.width; x++) visit(step(x), step(x + 1), x);
+    for (let x = LEFT, start = this.from, end; x < this.width; x++, start = end) {
+      end = this.scale.firstFrom(x + 1);
+      visit(start, end, x);
+    }
   }
 
   previewZone(bottom) {
@@ -114,11 +96,11 @@ class Plot {
         LEFT - 8,
       );
     }
-    if (name) this.label(name.slice(0, 60), LEFT, top - 9, "left");
+    if (name) this.label(name.slice(0, (this.width - LEFT) / 5), LEFT, top - 9, "left");
     if (this.dense) this.ranges(values, y);
     else this.dots(values, y);
     if (lane.levels && !this.dense) this.levels(lane.levels, y);
-    if (this.shows(marked)) this.ring(this.x(marked + 0.5), y(values[marked]));
+    if (this.shows(marked)) this.ring(this.scale.centre(marked), y(values[marked]));
   }
 
   dots(values, y) {
@@ -127,7 +109,7 @@ class Plot {
     pen.fillStyle = themeColour("reading");
     for (let step = this.from; step < this.to; step++) {
       pen.beginPath();
-      pen.arc(this.x(step + 0.5), y(values[step]), radius, 0, 2 * Math.PI); // skips a NaN
+      pen.arc(this.scale.centre(step), y(values[step]), radius, 0, 2 * Math.PI); // skips a NaN
       pen.fill();
     }
   }
@@ -187,7 +169,7 @@ class Plot {
     if (!this.dense) {
       return this.runs(states, committed, (start, end) => {
         if (Number.isNaN(states[start])) return;
-        const width = (end - start) * this.pitch;
+        const width = this.x(end) - this.x(start);
         this.box(
           fill(states[start]),
           this.x(start),
@@ -201,6 +183,7 @@ class Plot {
     // Each state takes its share of the column's height.
     const counts = new Int32Array(this.trace.model.states.length + 1);
     this.columns((start, end, x) => {
+      if (start === end) start--; // a state lasts through a gap
       counts.fill(0);
       for (let step = start; step < end; step++) if (states[step] >= -1) counts[states[step] + 1]++;
       let y = top;
@@ -212,16 +195,16 @@ class Plot {
     });
   }
 
-  stepAxis(y) {
-    const { first } = this.trace;
-    this.label("step", LEFT - 8, y, "right");
-    for (const step of ticks(first + this.from, first + this.to, Math.max(5, this.width / 80), 1)) {
-      const x = this.x(step - first + 0.5);
-      if (x > LEFT + 14 && x < this.width - 24) this.label(tick(step), x, y, "center");
+  axis(y) {
+    this.label(this.scale.times ? "time" : "step", LEFT - 8, y, "right");
+    for (const [x, text] of this.scale.marks()) {
+      const half = this.pen.measureText(text).width / 2;
+      if (x - half > LEFT && x + half < this.width) this.label(text, x, y, "center");
     }
   }
 
   cursor(step, bottom) {
-    if (this.shows(step)) this.box(themeColour("ink"), this.x(step + 0.5) - 0.5, 0, 1, bottom, 0.4);
+    if (!this.shows(step)) return;
+    this.box(themeColour("ink"), this.scale.centre(step) - 0.5, 0, 1, bottom, 0.4);
   }
 }

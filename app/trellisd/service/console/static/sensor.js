@@ -14,8 +14,7 @@ export const MODEL = {
 };
 
 /** Endless `{ state, reading }` steps, the same on every visit. */
-export function* sensor() {
-  let seed = 7;
+export function* sensor(seed = 7) {
   const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   const normal = () => Math.sqrt(-2 * Math.log(random())) * Math.cos(2 * Math.PI * random());
   for (let state = 1; ; state = (state + 1 + Math.floor(3 * random())) % LEVELS.length) {

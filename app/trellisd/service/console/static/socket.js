@@ -1,6 +1,6 @@
 // One connection to /v1/stream.
 
-import { serverUrl } from "./http.js";
+import { obstacle, serverUrl } from "./health.js";
 import { currentKey } from "./key.js";
 
 /**
@@ -11,21 +11,27 @@ export function runStream(settings, onReply, signal) {
   const socket = new WebSocket(`${serverUrl.replace(/^http/, "ws")}v1/stream`);
   const send = (message) => socket.send(JSON.stringify(message));
   const start = { type: "start", ...settings, api_key: currentKey() || undefined };
-  const close = () => socket.close();
-  let error = null;
+  const { promise, resolve } = Promise.withResolvers();
 
-  signal.addEventListener("abort", close);
+  // A server that hangs would not answer the closing either, so nothing waits for that.
+  function end(error = null) {
+    socket.onmessage = null;
+    socket.close();
+    signal.removeEventListener("abort", abandon);
+    removeEventListener("obstacle", abandonIfCutOff);
+    resolve(error);
+  }
+  const abandon = () => end();
+  const abandonIfCutOff = () => obstacle() && end();
+
+  signal.addEventListener("abort", abandon);
+  addEventListener("obstacle", abandonIfCutOff);
   socket.onopen = () => send(start);
+  socket.onclose = abandon;
   socket.onmessage = ({ data }) => {
     const reply = JSON.parse(data);
-    if (reply.type !== "error") return onReply(reply, send);
-    error = reply;
-    close();
+    if (reply.type === "error") end(reply);
+    else onReply(reply, send);
   };
-  return new Promise((resolve) => {
-    socket.onclose = () => {
-      signal.removeEventListener("abort", close);
-      resolve(error);
-    };
-  });
+  return promise;
 }
