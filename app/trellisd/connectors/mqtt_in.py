@@ -7,6 +7,7 @@ stays alive through an outage of the server, and the broker holds what does not 
 import ssl
 import threading
 from concurrent.futures import Future, wait
+from select import select
 from time import time_ns
 from typing import Any
 
@@ -87,13 +88,19 @@ class Subscriber:
         client, batch = self._client, self._arriving
         if self._storing and (batch.is_full or self._bridge.stopping.is_set()):
             wait([self._storing], 0.1)
+            client.loop_write()
             client.loop_misc()
             return
-        received = self._received
-        client.loop(0.005 if self._storing else 0.2)
+        # Not paho's own loop, which adds a system call to each message and each acknowledgement.
+        before, received = self._received, -1
         while self._received > received and not batch.is_full:
             received = self._received
-            client.loop_read()  # it spares the wait that `loop` makes for each message
+            client.loop_read()
+        client.loop_write()
+        client.loop_misc()
+        if self._received == before and (link := client.socket()):
+            is_busy = self._storing or batch.messages or batch.unacknowledged
+            select([link], [link] * client.want_write(), [], 0.005 if is_busy else 0.2)
 
     def _hand_over(self, intake: Intake) -> None:
         if self._storing:
