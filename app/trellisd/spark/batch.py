@@ -1,5 +1,6 @@
 """`decode_table` on each bucket of a batch DataFrame."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -8,13 +9,16 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ByteType, DataType, DoubleType, LongType, StringType, StructType
 
+from trellisd.checks import read_count
 from trellisd.errors import InvalidRequest, TrellisError
-from trellisd.spark.columns import bucket_of, find_columns, numbered
+from trellisd.spark.columns import device_hash, find_columns, numbered
 from trellisd.tables.api import decode_table, read_model, read_roles
 from trellisd.tables.decoding import check_segments
 from trellisd.tables.sequences import read_names
 from trellisd.tables.writing import output_names, record_names
 from trellisd.trellis import Settings
+
+_BATCH_ROWS = 10_000  # handed back to Spark at a time
 
 
 def decode_frame(
@@ -31,7 +35,7 @@ def decode_frame(
     """Every row and column, in no particular order, and a column `state_id`.
 
     The other keywords are those of `decode_table`. A bucket of devices must fit in a worker's
-    memory, and by default there are `spark.sql.shuffle.partitions` of them.
+    memory. By default Spark chooses how many there are, as for any shuffle.
     """
     rows, model = numbered(frame), read_model(model, "model")
     if frame.isStreaming:
@@ -60,8 +64,12 @@ def decode_frame(
     arrow_schema = to_arrow_schema(schema, timezone="UTC", prefers_large_types=large)
     settings.update(model=model, by=by, time=time, columns=columns, segments=segments)
 
-    def decode_bucket(table: pa.Table) -> pa.Table:
-        table = table.sort_by("order").drop_columns(["order", "bucket"]).rename_columns(names)
+    def decode_bucket(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if not (batches := [part for part in parts if len(part)]):
+            return
+        table = pa.Table.from_batches(batches)
+        order = table["order"].to_numpy().argsort(kind="stable")
+        table = table.drop_columns("order").take(order).rename_columns(names)
         flat = table.select([field.name for field in table.schema if not field.type.num_fields])
         try:
             decoded = decode_table(flat, **settings)
@@ -70,14 +78,10 @@ def decode_frame(
         cells = decoded.columns[: len(kept)] if segments else table.columns
         for name in added:  # a bucket may have fewer paths than n_best
             cells.append(decoded[name] if name in decoded.column_names else pa.nulls(len(decoded)))
-        return pa.table(cells, names=schema.names).cast(arrow_schema)
+        yield from pa.table(cells, names=schema.names).cast(arrow_schema).to_batches(_BATCH_ROWS)
 
-    if buckets is None:
-        buckets = int(conf.get("spark.sql.shuffle.partitions"))
-    decoded = (
-        rows.withColumn("order", sql.monotonically_increasing_id())  # a shuffle would lose it
-        .withColumn("bucket", bucket_of(ids, buckets) if ids else sql.lit(0))
-        .groupBy("bucket")
-        .applyInArrow(decode_bucket, schema)
-    )
+    # A partition is a bucket, which spares Spark a sort and lets it merge the small ones.
+    count = [] if buckets is None else [read_count(buckets, "buckets", 1)]
+    rows = rows.withColumn("order", sql.monotonically_increasing_id())  # a shuffle would lose it
+    decoded = rows.repartition(*count, device_hash(ids)).mapInArrow(decode_bucket, schema)
     return decoded.toDF(*output_names([names[at] for at in kept], list(added)))

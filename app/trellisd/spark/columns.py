@@ -1,4 +1,4 @@
-"""Finding a Spark frame's columns, and the bucket of each row."""
+"""Finding a Spark frame's columns, and hashing its devices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,6 @@ import polars as pl
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
-from trellisd.checks import read_count
 from trellisd.errors import InvalidRequest
 from trellisd.tables.frames import Source
 from trellisd.tables.layout import Hints
@@ -31,7 +30,7 @@ def find_columns(frame: DataFrame, names: Sequence[str]) -> list[int]:
     return Source(header, Hints(), print).table.find(names)
 
 
-def bucket_of(ids: Sequence[int], buckets: Any) -> Column:
+def device_hash(ids: Sequence[int]) -> Column:
     """`ids` are the places of the columns that name a device. Checkpoints depend on this hash."""
-    texts = (sql.trim(sql.col(f"c{at}").cast("string")) for at in ids)
-    return sql.pmod(sql.xxhash64(*texts), sql.lit(read_count(buckets, "buckets", 1)))
+    texts = [sql.trim(sql.col(f"c{at}").cast("string")) for at in ids]
+    return sql.xxhash64(*texts) if texts else sql.lit(0)

@@ -17,10 +17,11 @@ from pyspark.sql import functions as sql
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 from pyspark.sql.types import BinaryType, DataType, DoubleType, FloatType, NumericType
 
+from trellisd.checks import read_count
 from trellisd.data.times import PER_SECOND
 from trellisd.errors import InvalidRequest, shown
 from trellisd.fleets import Definition, Fleet
-from trellisd.spark.columns import bucket_of, find_columns, numbered
+from trellisd.spark.columns import device_hash, find_columns, numbered
 from trellisd.wire.fleets import Event
 
 _COUNTS = ("taken", "repeats", "late", "refused")
@@ -74,11 +75,13 @@ def fleet_events(
     cells = (_plain(sql.col(f"c{at}"), types[at]).alias(field) for field, at in named)
     row = sql.to_json(sql.struct(*cells), _AS_JSON)
 
+    buckets = read_count(buckets, "buckets", 1)
+    bucket = sql.pmod(device_hash(places[:1]), sql.lit(buckets))
     time_type, unit = types[places[1]], PER_SECOND[definition.clock.time_unit or "s"]
     ticks = unit if isinstance(time_type, NumericType) else None
     timers = definition.max_wait is not None or definition.offline_after is not None
     output = (
-        rows.select(bucket_of(places[:1], buckets).alias("bucket"), row.alias("row"))
+        rows.select(bucket.alias("bucket"), row.alias("row"))
         .groupBy("bucket")
         .applyInPandasWithState(
             _Bucket(definition.to_dict(), buckets, ticks, clock.time()).advance,
