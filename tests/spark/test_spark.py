@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -18,8 +19,11 @@ from trellisd import HMM, InvalidRequest, decode_table
 from trellisd.fleets import Fleet
 
 pytest.importorskip("pyspark", reason="needs the spark extra, and Java")
+from pyspark.sql.streaming.state import GroupState
+
 from tests.spark.cluster import ROWS, small_cluster, start_query
 from trellisd.spark import decode_frame, fleet_events
+from trellisd.spark.streaming import _Bucket
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 
@@ -149,8 +153,8 @@ def test_a_query_that_is_killed_and_restarted_gives_the_unbroken_events(spark, t
     for each in rows:
         if each["device"] in ("d1", "d2") and 20 < each["time"] < 55:
             each["x"] = {"d1": 50.0, "d2": None}[each["device"]]
-    for first in range(0, len(rows), 1200):
-        send(tmp_path, rows[first : first + 1200])
+    for first in range(0, len(rows), 1500):
+        send(tmp_path, rows[first : first + 1500])
     command = [sys.executable, "-m", "tests.spark.cluster", tmp_path]
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], start_new_session=True) as driver:
         try:
@@ -200,3 +204,21 @@ def test_a_silent_device_is_flushed_and_goes_offline(spark, tmp_path):
     change, offline = events_in(spark, tmp_path)
     assert (change["state_id"], change["time"], offline["type"]) == ("high", 0, "offline")
     assert began < offline["time"] / 1000 < time.time()
+
+
+def test_time_that_a_query_spends_stopped_is_no_silence():
+    def advance(value, now, started, rows=()):
+        """One batch, on Spark's own state object and at a time of our choice."""
+        given = value, 1000 * now, -1, "ProcessingTimeTimeout", False, False, bool(value)
+        state = GroupState(*given, False, False, -1, b"", None)
+        bucket = _Bucket({"model": LEVELS, "lag": 4, "offline_after": 60}, 1, None, started)
+        (output,) = bucket.advance(
+            (0,), [pd.DataFrame({"row": list(map(json.dumps, rows))})], state
+        )
+        return state.get, output["type"].dropna().tolist()
+
+    state, _ = advance(None, 100, started=90, rows=[row(0, 0)])
+    assert advance(state, 1000, started=90)[1] == ["change", "offline"]
+    state, events = advance(state, 1000, started=990)
+    assert not events
+    assert advance(state, 1061, started=990)[1] == ["change", "offline"]
