@@ -128,6 +128,8 @@ for name, bodies in BODIES.items():
 stream = Stream(Host(context.limits, context.find_model))
 for message, reply in CONVERSATION:
     assert json.loads(stream.answer(json.dumps(message).encode(), 0))["type"] == reply["type"]
+if {in_job}:
+    import trellisd.service.fleets.answering  # forked from the same template
 
 from trellisd.compiled.kernel import _kernels
 assert all(kernel.overloads for kernel in _kernels), "a request imported a cold kernel"

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from functools import cached_property
+from itertools import batched
 
 import msgspec
 
@@ -20,7 +21,8 @@ _PAGE_EVENTS = 1000
 _RING_BYTES = 4 << 20
 _EVENT_BYTES, _PAGE_BYTES = 200, 1000  # of the objects around their text
 # Waking a watcher takes as long as many events do, so a larger crowd gets them in fewer pages.
-_PAUSE_SECONDS, _PAUSE_A_WATCHER = 0.002, 50e-6
+_PAUSE_SECONDS, _PAUSE_A_WATCHER = 0.002, 30e-6
+_WOKEN_A_ROUND = 10
 
 
 class _Owner(msgspec.Struct):
@@ -70,10 +72,15 @@ class Feed:
         self.watchers = 0
         self.floor: int | None = None  # until it has begun
         self.resets = 0  # how often it has lost its place, as when the fleet was deleted
-        self.turn = asyncio.Event()  # set, and replaced, whenever there may be news
         self._read = read
         self._ring: deque[Page] = deque()
         self._bytes = 0
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def turn(self) -> asyncio.Future[None]:
+        """Done when there may be news."""
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        return turn
 
     def page_after(self, after: int) -> Page | None:
         """The one that holds the next event, if that has come."""
@@ -98,9 +105,17 @@ class Feed:
             else:
                 self._keep(page)
                 after, pause = page.next, pause * (len(page.ids) < _PAGE_EVENTS)
-            turn, self.turn = self.turn, asyncio.Event()
-            turn.set()
+            await self._wake()
             await asyncio.sleep(pause)
+
+    async def _wake(self) -> None:
+        """A few in each round of the loop, so that a crowd holds up no stream or sender."""
+        waiting, self._waiting = self._waiting, []
+        for some in batched(waiting, _WOKEN_A_ROUND, strict=False):
+            for turn in some:
+                if not turn.cancelled():
+                    turn.set_result(None)
+            await asyncio.sleep(0)
 
     def _keep(self, page: Page) -> None:
         if self.floor is None:

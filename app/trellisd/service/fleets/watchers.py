@@ -74,7 +74,7 @@ class Watcher:
     async def next_page(self) -> Page:
         """It may be empty, and one comes every few seconds. An outage only delays the events."""
         if (page := await self._at_hand()) is None:
-            await self._feed.turn.wait()
+            await self._feed.turn()
             page = await self._at_hand() or _empty(self.after)
         self.after = page.next
         return page
