@@ -2,10 +2,12 @@ import json
 import signal
 import subprocess
 import time
+from itertools import repeat
 
 import pytest
 
 from tests.brokers import MOSQUITTO, Mosquitto, bridge, mqtt_client, wait_for
+from tests.client.relay import Relay
 from tests.connectors.plant import (
     LAG,
     MODEL,
@@ -149,6 +151,33 @@ def test_an_id_stays_within_its_level_and_one_bridge_publishes(
             wait_for(lambda: any(message.topic == "a%2Fb/now/events" for message in heard))
     below = [json.loads(m.payload) for m in heard if m.topic.endswith("/events")]
     assert {(event["type"], event["device"]) for event in below} == {("deleted", "a/b")}
+
+
+def test_a_message_with_no_time_that_comes_again_counts_once(
+    broker, client, fleet, server, tmp_path
+):
+    """The broker's connection is cut while the bridge cannot reach the server."""
+    with (
+        Relay(broker.url) as to_broker,
+        Relay(server.url) as to_server,
+        Relay(server.url, repeat(0)) as outage,
+        mqtt_client(broker.port) as devices,
+    ):
+        arguments = [to_broker.url.replace("http", "mqtt"), f"--url={to_server.url}", *TOPICS[:2]]
+        with bridge(tmp_path / "log", *arguments, f"--fleet={fleet}") as running:
+            running.wait_to_say("Reading")
+            to_server.target = outage.url
+            to_server.cut()
+            for _ in range(100):
+                devices.publish("plant/a/data", "3", 1)
+            running.wait_to_say("Trying again")
+            to_broker.cut()
+            wait_for(lambda: running.output.count("Reading") == 2)
+            to_server.target = server.url
+            devices.publish("plant/b/data", "3", 1)
+            wait_for_readings(client, fleet, 101)
+            wait_for(lambda: client.list_devices(fleet, search="b")["devices"])
+            assert client.get_device(fleet, "a")["readings"] == 100
 
 
 def test_tls_a_password_and_two_keys(keyed_server, tmp_path):

@@ -22,23 +22,23 @@ from trellisd.connectors.topics import Pattern, StateTopics
 from trellisd.errors import TrellisError, Unauthorized, shown
 
 _BATCH = 5000
+_IN_FLIGHT = 2 * _BATCH  # with a broker's default of 20, no batch would be larger
 _BATCH_BYTES = 2**23
 _SESSION_SECONDS = 7 * 86_400  # for which the broker keeps messages for an absent bridge
 _BAD_LOGIN = (134, 135)  # MQTT's reason codes
-_TAKEN_OVER = 142
 
 
 class _Batch:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.topics: list[str] = []
-        self.unacknowledged: list[int] = []  # packet ids, in order of arrival
+        self.unacknowledged: dict[int, Message] = {}  # by packet id, in order of arrival
         self.size = 0
 
     @property
     def is_full(self) -> bool:
-        most = max(len(self.messages), len(self.unacknowledged))
-        return most >= _BATCH or self.size >= _BATCH_BYTES
+        """All that is in flight fits, so the answer to a ping is not stuck behind it."""
+        return len(self.messages) > _IN_FLIGHT or self.size >= _BATCH_BYTES
 
 
 class Subscriber:
@@ -51,6 +51,7 @@ class Subscriber:
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
         self._arriving, self._sent = _Batch(), _Batch()
+        self._expected: dict[int, Message] = {}  # unacknowledged when a connection was lost
         self._storing: Future[None] | None = None
         self._received = self._last_stamp = 0
         self._has_subscribed = False
@@ -64,15 +65,16 @@ class Subscriber:
                 untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
                 if untrusted and not self._has_subscribed:
                     raise BrokerAway(f"{error.detail} Check the host, and --ca-file.") from None
-                # The rows are still sent, but their packet ids mean nothing on a new connection.
-                self._arriving.unacknowledged, self._sent.unacknowledged = [], []
+                # The rows are still sent, but can be acknowledged only when they come again.
+                for batch in self._sent, self._arriving:
+                    self._expected |= batch.unacknowledged
+                    batch.unacknowledged = {}
                 self._hand_over(intake)
                 self._bridge.wait_out(error)
 
     def _serve(self, intake: Intake) -> None:
         client, self._fault = self._client, None
-        # With the broker's default of 20 in flight, no batch would be larger.
-        asked = {"ReceiveMaximum": 2 * _BATCH, "SessionExpiryInterval": _SESSION_SECONDS}
+        asked = {"ReceiveMaximum": _IN_FLIGHT, "SessionExpiryInterval": _SESSION_SECONDS}
         connect(client, self._broker, clean=False, **asked)
         try:
             while not self._fault and client.socket():
@@ -93,7 +95,7 @@ class Subscriber:
             return
         # Not paho's own loop, which adds a system call to each message and each acknowledgement.
         before, received = self._received, -1
-        while self._received > received and not batch.is_full:
+        while received < self._received < before + _BATCH and not batch.is_full:
             received = self._received
             client.loop_read()
         client.loop_write()
@@ -110,6 +112,7 @@ class Subscriber:
             self._storing = None
             for packet in self._sent.unacknowledged:
                 self._client.ack(packet, 1)
+            self._sent = _Batch()
         self._bridge.pause(0)
         if self._arriving.messages or self._arriving.unacknowledged:
             self._sent, self._arriving, self._storing = self._arriving, _Batch(), Future()
@@ -119,16 +122,20 @@ class Subscriber:
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         batch, topic, payload = self._arriving, message.topic, bytes(message.payload)
         self._received += 1
-        if message.qos:
-            batch.unacknowledged.append(message.mid)
+        batch.size += len(payload) + len(topic)
         device = self._pattern.device_in(topic)
+        # Two equal readings with one time would pass for a repeat. A true repeat keeps its time.
+        self._last_stamp = max(time_ns() // 1000, self._last_stamp + 1)
+        stamped: Message = payload, device, self._last_stamp
+        earlier = self._expected.pop(message.mid, None)
+        if earlier and message.dup and earlier[:2] == stamped[:2]:
+            stamped = earlier
+        if message.qos:
+            batch.unacknowledged[message.mid] = stamped
         if device is None or (self._out and _is_output(payload) and self._out.holds(topic)):
             return
-        # Two equal readings with one time would be taken for a repeat.
-        self._last_stamp = stamp = max(time_ns() // 1000, self._last_stamp + 1)
-        batch.messages.append((payload, device, stamp))
+        batch.messages.append(stamped)
         batch.topics.append(topic)
-        batch.size += len(payload) + len(topic)
 
     def _on_connect(self, client: Client, _data: Any, flags: Any, reason: Any, _more: Any) -> None:
         if reason.value in _BAD_LOGIN and not self._has_subscribed:
@@ -140,6 +147,7 @@ class Subscriber:
             self._fault = away(self._broker, f"it refused an MQTT 5 connection: {reason}")
         else:
             if self._has_subscribed and not flags.session_present:
+                self._expected.clear()
                 logger.warning("The broker has lost this bridge's session, and what it held.")
             # A retained reading with no time would count anew on each connection.
             once = SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
@@ -158,9 +166,7 @@ class Subscriber:
             logger.warning("The broker grants only QoS 0, so messages may be lost.")
 
     def _on_disconnect(self, _client: Client, _data: Any, _flags: Any, reason: Any, _: Any) -> None:
-        cause = f"it hung up ({reason})"
-        if reason.value == _TAKEN_OVER:
-            cause = f"another client is {self._client_id}. Give each bridge its own --client-id"
+        cause = f"it hung up ({reason}). If it keeps on, two bridges may have one --client-id"
         self._fault = self._fault or away(self._broker, cause)
 
 
