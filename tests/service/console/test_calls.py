@@ -84,6 +84,10 @@ def test_bad_input_is_refused(http, name):
     assert call(http, name, "a,b\n" * 3_000_000, model=MODEL).status_code == 413
 
 
+def test_a_row_for_each_device_is_too_few_to_fit(http):
+    assert "Check --by" in call(http, "fit", by=["minute"], states=2).json()["detail"]
+
+
 @pytest.mark.parametrize(
     "fields",
     [{"observations": []}, {"previous": 2}, {"observations": ["a"]}, {"gap": -1}, {"model": 1}],

@@ -78,10 +78,10 @@ def _features(emission: Emission, seen: Decoding | None) -> list[dict[str, Any]]
             continue
         law, data = ([_finite(rows[:, at]) for rows in each] for each in (fitted, found))
         if symbols:
-            low, width, bins = -0.5, 1.0, min(len(symbols), _BINS)
+            step, low, width, bins = 1.0, -0.5, 1.0, min(len(symbols), _BINS)
         else:
-            low, width, bins = _bins(data if any(map(len, data)) else law)
-        feature |= {"low": low, "width": width}
+            step, low, width, bins = _bins(data if any(map(len, data)) else law)
+        feature |= {"step": step, "low": low, "width": width}
         for name, each in ("fitted", law), ("found", data):
             feature[name] = [_histogram(values, low, width, bins) for values in each]
         feature["typical"] = [_typical(values, bool(symbols)) for values in law]
@@ -99,16 +99,16 @@ def _finite(values: Floats) -> Floats:
     return values[np.isfinite(values)]
 
 
-def _bins(groups: list[Floats]) -> tuple[float, float, int]:
-    """The first edge, the width and the count. Readings that come in steps get whole steps."""
+def _bins(groups: list[Floats]) -> tuple[float, float, float, int]:
+    """The readings' least step, and the first edge, width and count of bins of whole steps."""
     ends = [np.quantile(each, [_TAIL, 1 - _TAIL], method="nearest") for each in groups if len(each)]
     low, high = (float(np.min(ends)), float(np.max(ends))) if ends else (0.0, 0.0)
     if not 0 < high - low < math.inf:
-        return low - 1.5, 1.0, 3
+        return 1.0, low - 1.5, 1.0, 3
     values = np.unique(np.concatenate([each[:10_000] for each in groups]))
     step = max(float(np.diff(values).min(initial=high - low)), (high - low) / 1e6)
     width = step * math.ceil(((high - low) / step + 1) / _BINS - 1e-6)
-    return low - step / 2, width, math.floor((high - low + step / 2) / width) + 1
+    return step, low - step / 2, width, math.floor((high - low + step / 2) / width) + 1
 
 
 def _histogram(values: Floats, low: float, width: float, bins: int) -> Floats:

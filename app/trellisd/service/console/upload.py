@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from trellisd.errors import InvalidRequest
 from trellisd.hmm import HMM
 from trellisd.service.admission.calls import admit_decodes
 from trellisd.service.admission.limits import Limits
@@ -84,6 +85,9 @@ class Upload:
         training = self.new_training()
         hints = training.wanted(self.hints)
         training.add(self.table(hints), hints)
+        if max(map(len, training.sequences)) == 1:
+            mend = "Check --by" if self.choices.by else "Give the file a row for each step"
+            raise InvalidRequest(f"No sequence has a second row, so there is no move. {mend}.")
         training.require_states(self.choices.states)
         arguments = training.arguments()
         if "emission" in arguments:

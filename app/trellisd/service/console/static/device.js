@@ -89,7 +89,8 @@ function showTimeline(changes, device, write) {
   $("timeline").replaceChildren(...bars);
 
   const clock = { dates: isDate(high), timezone: fleet.timezone };
-  const marks = high > low ? timeTicks(low, high, $("timeline").clientWidth / 90, clock) : [];
+  const marks =
+    high > low ? timeTicks(low, high, Math.max(4, $("timeline").clientWidth / 90), clock) : [];
   const labels = marks.flatMap(([time, text]) => {
     const share = (time - low) / (high - low);
     const label = element("span", {}, text);

@@ -38,7 +38,7 @@ const NOTICES = {
   "No connection":
     "The server cannot be reached, so what is shown may be out of date. " +
     "This page goes on by itself when it is back.",
-  Compiling: "Compiling. A first start takes a few minutes, and later ones a few seconds.",
+  Compiling: "Compiling. A first start takes a minute or more, and later ones a few seconds.",
   Locked: "This server needs an API key.",
 };
 

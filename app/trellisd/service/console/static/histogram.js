@@ -5,14 +5,16 @@ import { element, named, shape } from "./dom.js";
 import { about } from "./format.js";
 
 export function histogram(feature, state) {
-  const { symbols, low, width, typical } = feature;
+  const { symbols, step, low, width, typical } = feature;
   const [fitted, found = []] = [feature.fitted[state], feature.found[state]];
   const top = 1.05 * Math.max(1e-9, ...fitted, ...found);
   const y = (share) => (1 - share / top).toFixed(3);
   const isStepped = symbols || fitted.length < 12; // too few bins to join into a curve
   const gap = isStepped ? 0.12 : 0.06;
 
-  const bars = found.map((share, bin) => `M${bin + gap} 1V${y(share)}H${bin + 1 - gap}V1z`);
+  const bars = (found.length ? found : fitted).map(
+    (share, bin) => `M${bin + gap} 1V${y(share)}H${bin + 1 - gap}V1z`,
+  );
   const line = fitted.map((share, bin) =>
     isStepped
       ? `M${bin + gap} ${y(share)}H${bin + 1 - gap}`
@@ -22,17 +24,19 @@ export function histogram(feature, state) {
   const svg = shape(
     "svg",
     { viewBox: `0 0 ${fitted.length} 1`, preserveAspectRatio: "none", "aria-hidden": true },
-    shape("path", { class: "found", d: bars.join("") }),
+    shape("path", { class: found.length ? "found" : "shade", d: bars.join("") }),
     shape("path", { class: "fitted", d: line.join("") }),
   );
   svg.style.color = stateColour(state);
 
+  // A few bins are each named, and more by the least and the greatest reading that they hold.
   const middle = (bin) => symbols?.[bin] ?? about(low + (bin + 0.5) * width);
-  const bins = fitted.length <= 6 ? [...fitted.keys()] : [0, fitted.length - 1];
-  const axis = element("div", {
-    className: bins.length > 2 || symbols?.length <= 2 ? "axis each" : "axis",
-  });
-  axis.append(...bins.map((bin) => named(middle(bin))));
+  const [count, isEach] = [fitted.length, fitted.length <= 6];
+  const ends = symbols
+    ? [middle(0), middle(count - 1)]
+    : [low + step / 2, low + count * width - step / 2].map(about);
+  const marks = isEach ? [...fitted.keys()].map(middle) : ends;
+  const axis = element("div", { className: isEach ? "axis each" : "axis" }, ...marks.map(named));
   const caption = element("figcaption", {}, named(feature.name ?? "Reading"), named(usual));
   return element("figure", { className: "histogram" }, caption, svg, axis);
 }

@@ -2,13 +2,14 @@
 
 import { ticks } from "./axis.js";
 import { stateColours, themeColour } from "./colours.js";
-import { tick } from "./format.js";
+import { dateWriter, tick } from "./format.js";
 import { LEFT, Scale } from "./scale.js";
 
 export const MAX_LANES = 6;
 const TOP = 18;
 const AXIS = 20;
 const RIBBON = 15;
+const DAYS = 150; // at the top right, for the dates in view
 const LANE_GAP = 22;
 
 export function drawTrace(canvas, trace, view, marked) {
@@ -96,7 +97,8 @@ class Plot {
         LEFT - 8,
       );
     }
-    if (name) this.label(name.slice(0, (this.width - LEFT) / 5), LEFT, top - 9, "left");
+    const titleRoom = this.width - LEFT - (top === TOP && this.trace.clock?.dates ? DAYS : 0);
+    if (name) this.label(name.slice(0, titleRoom / 5), LEFT, top - 9, "left", titleRoom);
     if (this.dense) this.ranges(values, y);
     else this.dots(values, y);
     if (lane.levels && !this.dense) this.levels(lane.levels, y);
@@ -197,6 +199,12 @@ class Plot {
 
   axis(y) {
     this.label(this.scale.times ? "time" : "step", LEFT - 8, y, "right");
+    const { times, clock } = this.trace;
+    if (clock?.dates) {
+      const day = dateWriter({ dateStyle: "medium" }, clock.timezone);
+      const days = new Set([this.from, this.to - 1].map((step) => day(times[step])));
+      this.label([...days].join(" to "), this.width, TOP - 9, "right");
+    }
     for (const [x, text] of this.scale.marks()) {
       const half = this.pen.measureText(text).width / 2;
       if (x - half > LEFT && x + half < this.width) this.label(text, x, y, "center");
