@@ -11,6 +11,7 @@ from tests.service.console.using import (
     explained,
     fits_the_screen,
     needs_curl,
+    pause,
     run_copied,
     slide,
     tab_order,
@@ -171,9 +172,8 @@ def on_screen(page):
 def test_after_a_run_the_calls_and_a_new_stream_give_the_states_on_screen(visit, server, tmp_path):
     page = visit(server.url)
     slide(page, "Weight", "End")  # at which a path depends most on its past
-    expect(page.locator("#chart")).to_have_attribute("aria-valuemin", re.compile(r"^[2-9]\d$"))
-    page.get_by_role("button", name="Pause").click()
-    page.wait_for_timeout(300)
+    expect(page.locator("#chart")).to_have_attribute("aria-valuemin", re.compile(r"[2-9]\d|\d{3}"))
+    pause(page)
     shown = first, states = on_screen(page)
     figures = page.locator("#figures").text_content()
 

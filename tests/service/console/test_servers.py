@@ -17,6 +17,7 @@ from tests.service.console.using import (
     fit,
     load,
     needs_curl,
+    pause,
     room_log,
     run_copied,
     saved_states,
@@ -64,8 +65,7 @@ def test_each_view_tells_of_an_outage_and_recovers(visit, tmp_path):
         server.process.send_signal(signal.SIGCONT)
         for status in statuses:
             expect(status).to_have_text("Live")
-        demo.get_by_role("button", name="Pause").click()
-        demo.wait_for_timeout(300)
+        pause(demo)
         before = demo.locator("#figures").text_content(), demo.locator("#chart").screenshot()
 
     slide(file, "Weight", "Home")
@@ -136,7 +136,7 @@ def test_a_key_is_asked_for_once_and_kept_nowhere(visit, locked, tmp_path):
     enter_key(page, KEY)
     expect(page.locator("#status")).to_have_text("Live")
     expect(page.locator("#call-note")).to_contain_text("Set TRELLISD_API_KEY")
-    page.get_by_role("button", name="Pause").click()
+    pause(page)
     states = run_copied(page, "curl", tmp_path, TRELLISD_API_KEY=KEY)["state_ids"]
     printed = run_copied(page, "Python", tmp_path, TRELLISD_API_KEY=KEY)
     assert printed.splitlines() == [f"{step} {state}" for step, state in enumerate(states)]

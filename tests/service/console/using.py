@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -151,3 +152,10 @@ def enter_key(page, key):
     field = page.get_by_role("textbox", name="API key")
     field.fill(key)
     field.press("Enter")
+
+
+def pause(page):
+    """Until the chart has the last step that was sent, which the call's note names."""
+    page.get_by_role("button", name="Pause").click()
+    last = re.search(r"to (\d+)\.", page.locator("#call-note").text_content())[1]
+    expect(page.locator("#chart")).to_have_attribute("aria-valuemax", last)

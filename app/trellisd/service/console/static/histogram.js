@@ -43,7 +43,7 @@ export function histogram(feature, state) {
 
 function usualText(typical, symbols) {
   if (typical === null) return "";
-  if (symbols) return `mostly ${symbols[typical]}`;
+  if (symbols) return `most often ${symbols[typical]}`;
   const [low, high] = typical.map(about);
   return low === high ? low : `${low} to ${high}`;
 }
