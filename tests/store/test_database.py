@@ -156,3 +156,16 @@ def test_a_restored_file_is_used_at_once(open_store, tmp_path, restore):
     restore(tmp_path / "backup.db", tmp_path / "models.db")
     assert store.list() == [saved[:2]]
     assert store.put("next", numbered_model(2)) == store.get("next")
+
+
+def test_threads_that_could_not_start_leave_the_store_working(open_store, tmp_path, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    store = open_store(f"sqlite:///{tmp_path}/models.db", timeout=5)
+    with monkeypatch.context() as patch:
+        patch.setattr("threading.Thread.start", refuse)
+        for _ in range(20):
+            with pytest.raises(Busy, match="threads"):
+                store.list()
+    assert store.list() == []

@@ -56,10 +56,10 @@ def read_rows(definition: Definition, rows: Sequence[Any]) -> Reading:
         ids = [_read_id(row, definition.by, at, faults) for at, row in enumerate(rows)]
         numbers = np.flatnonzero([at not in faults for at in range(len(rows))])
         rows, ids = [dict(rows[at]) for at in numbers.tolist()], list(filter(None, ids))
-    places = dict(zip(dict.fromkeys(ids), count(), strict=False))
     owners = np.arange(len(ids))
-    if len(places) < len(ids):
-        owners = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))
+    if len(set(ids)) < len(ids):
+        places = dict(zip(dict.fromkeys(ids), count(), strict=False))
+        owners, ids = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids)), list(places)
 
     bad: dict[int, str] = {}
     parts = _sift(lambda some: _read_part(definition, some), rows, 0, bad) if rows else []
@@ -68,7 +68,7 @@ def read_rows(definition: Definition, rows: Sequence[Any]) -> Reading:
         numbers, owners = np.delete(numbers, list(bad)), np.delete(owners, list(bad))
     whole = parts[0] if len(parts) == 1 else _joined(parts, VALUES + definition.columns.width)
     refused = [Refusal(row=row, detail=detail) for row, detail in faults.items()]
-    return Reading(Batch(list(places), owners, *whole), numbers, refused)
+    return Reading(Batch(ids, owners, *whole), numbers, refused)
 
 
 def _sift(

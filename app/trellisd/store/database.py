@@ -112,7 +112,7 @@ class _Lane:
             raise Busy(self._no_answer)
         try:
             if self._places.acquire(timeout=self._timeout):
-                threading.Thread(target=attempt, name="trellisd-store", daemon=True).start()
+                self._start(attempt)
             return outcome.result(deadline - monotonic())
         except TimeoutError:
             self._resting_until = monotonic() + _REST
@@ -121,3 +121,10 @@ class _Lane:
             # The reason names hosts and users, so it goes to the log and not to the client.
             _log.warning("The database failed: %s", getattr(error, "orig", error))
         raise Busy(self._no_answer)
+
+    def _start(self, attempt: Callable[[], None]) -> None:
+        try:
+            threading.Thread(target=attempt, name="trellisd-store", daemon=True).start()
+        except RuntimeError:
+            self._places.release()
+            raise Busy("The server is short of memory or threads. Try again.") from None

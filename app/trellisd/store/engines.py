@@ -97,13 +97,14 @@ def _sqlite(url: URL, timeout: float, connections: int) -> Engine:
         poolclass=QueuePool,
         pool_size=1 if in_memory else connections,
         max_overflow=0,
+        pool_use_lifo=True,
     )
     if in_memory:
         return engine
 
     @event.listens_for(engine, "do_connect")
     def note_file(_: object, record: Any, arguments: list[str], __: object) -> None:
-        record.info.update(path=arguments[0], stamp=_stamp(arguments[0]), new=True)
+        record.info.update(path=arguments[0], stamp=_stamp(arguments[0]), new=True, changes=0)
 
     @event.listens_for(engine, "connect")
     def spare_free_pages(driver: Any, _: object) -> None:
@@ -116,6 +117,14 @@ def _sqlite(url: URL, timeout: float, connections: int) -> Engine:
         stamp = _stamp(record.info["path"])
         if not record.info.pop("new", False) and (not stamp or stamp != record.info["stamp"]):
             raise DisconnectionError  # on which the pool opens another
+
+    @event.listens_for(engine, "checkin")
+    def note_own_write(driver: Any, record: Any) -> None:
+        """That is no reason to connect again, which would cost more than a small commit."""
+        if driver and driver.total_changes != record.info["changes"]:
+            before, stamp = record.info["stamp"], _stamp(record.info["path"])
+            if before and stamp and before[0] == stamp[0]:
+                record.info.update(stamp=stamp, changes=driver.total_changes)
 
     return engine
 

@@ -12,7 +12,7 @@ from trellisd.store.fleets.keeper import Keeper
 from trellisd.store.fleets.parcel import Parcel
 from trellisd.wire.fleets import Receipt
 
-_ROWS_A_COMMIT = 20_000  # unless one call has more
+_ROWS_A_COMMIT = 10_000  # unless one call has more
 _LARGE = 1000  # rows, from which a call is read on its own, while the disk is busy with others
 
 

@@ -65,8 +65,9 @@ def read_snapshot(database: Database, standing: Standing) -> list[bytes] | None:
 
 
 def is_snapshot_due(standing: Standing, devices: int, clock: float) -> bool:
-    """Once replaying the log would cost a few times what a snapshot does."""
-    long = standing.position - standing.snapshot_position > 50_000 + 4 * devices
+    """Once it costs little beside the rows since the last, or a restart would take too long."""
+    most = min(50_000 + 20 * devices, 1_000_000 + devices)
+    long = standing.position - standing.snapshot_position > most
     return long and abs(clock - standing.snapshot_claimed_at) > _CLAIM_SECONDS
 
 
