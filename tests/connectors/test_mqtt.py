@@ -140,7 +140,9 @@ def test_an_id_stays_within_its_level_and_one_bridge_publishes(
             first.wait_to_say("Reading")
             for device in levels:
                 devices.publish("rows", json.dumps({"device": device, "flow": 3}), 1)
-            wait_for(lambda: len(heard) == len(levels), lambda: first.output)
+            wait_for(
+                lambda: len({m.topic for m in list(heard)}) == len(levels), lambda: first.output
+            )
             states = retained(broker.port)
             assert {e["device"]: t.removesuffix("/now") for t, e in states.items()} == levels
             assert "Publishing" not in other.output

@@ -79,7 +79,7 @@ def list_fleets(server: Server) -> None:
 @click.argument("device", required=False)
 @options.server
 def show(name: str, device: str | None, server: Server) -> None:
-    """Print a fleet's definition and counts, or one DEVICE's state, as JSON."""
+    """Print a fleet, or one DEVICE of it, as JSON."""
     with server.connect() as client:
         found = client.get_fleet(name) if device is None else client.get_device(name, device)
     print(_escaped(indented_json(found).decode()), end="")
