@@ -47,6 +47,7 @@ def refusals(answer):
         (row(NOW + 301, 1, "z"), "max_ahead"),
         (row(1, "hot", "z"), "'x'.* not a number"),
         (row(1, [1], "z"), "not a number"),
+        (row(1, "\ud800", "z"), "not a number"),
         (row(1, float("inf"), "z"), "infinite"),
         ({"device": "z", "time": 1, "X": 1}, "spelt 'x'"),
         ({"device": "z", "time": 1, "volts": 1}, "none of the features"),

@@ -39,7 +39,7 @@ def plain_numbers(cells: Sequence[Any]) -> Floats | None:
     """None unless every cell is a Python number or None."""
     try:
         cells = msgspec.convert((cells,), _Plain).cells
-    except msgspec.ValidationError:
+    except msgspec.ValidationError, UnicodeEncodeError:  # the second for half a character
         return None
     return np.fromiter(cells, np.float64, len(cells))
 
