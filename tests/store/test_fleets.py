@@ -219,6 +219,23 @@ async def test_timers_fire_once_and_an_outage_is_no_silence(url):
 
 
 @on_a_loop
+async def test_max_wait_goes_on_after_a_call_that_failed(url, monkeypatch):
+    def failing(connection):
+        raise Busy("The connection broke.")
+
+    async with replica(url, upkeep=False) as store:
+        await store.put("f", defined(max_wait=0))
+        await store.take("f", run_of([4]))
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "commit", failing)
+            with pytest.raises(Busy):
+                await store.take("f", run_of([0], "b"))
+        upkeep = asyncio.create_task(store.run())
+        assert (await store.events("f", wait=60)).ids
+        upkeep.cancel()
+
+
+@on_a_loop
 async def test_events_are_paged_by_device_across_volumes(url, monkeypatch):
     monkeypatch.setattr(stored_events, "_VOLUME", 4)
     odd = "a\0'%/é😀"

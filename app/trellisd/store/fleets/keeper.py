@@ -74,7 +74,8 @@ class Keeper:
         try:
             outcomes = self._write(decide, seconds, sum(map(len, parcels)))
         except Busy:  # then this replica is no proof that rows could be taken
-            self._failing_until = monotonic() + 2 * outage_seconds(engine)
+            if engine.definition.offline_after is not None:
+                self._failing_until = monotonic() + 2 * outage_seconds(engine)
             raise
         self._failing_until = -math.inf
         answers = [
