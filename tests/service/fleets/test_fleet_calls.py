@@ -156,6 +156,7 @@ def test_csv_cells_are_typed_by_the_model(http, new_fleet):
         (json.dumps(CLEAN)[:-1], "not valid JSON"),
         (LINES.replace("\n", ""), "--data-binary"),
         ("pump,time,amps\na,1,1\n", "'device' and 'time'"),
+        pytest.param(" " * 1_000_000 + "x", "needs a header", id="spaces"),
         ("device,time,volts\na,1,1\n", "'amps'"),
         (CSV.encode("utf-16"), "charset"),
     ],

@@ -18,7 +18,7 @@ from trellisd.service.admission.limits import Limits
 from trellisd.wire.codec import count
 lazy from trellisd.tables import read_rows  # Polars, which only CSV needs
 
-_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[\[{]|\Z|.*\n\{\")")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:[\[{]|\Z|.*\n\{\")")
 _LINES = re.compile(r"ndjson|jsonl|json-lines")
 _CHARSET = re.compile(r'charset="?([\w-]+)')
 _FILLED_LINE = re.compile(rb"\S[^\r\n]*")
