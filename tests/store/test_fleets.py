@@ -4,9 +4,10 @@ import asyncio
 import json
 import shutil
 import sqlite3
+import threading
 import time
 from contextlib import asynccontextmanager, closing
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,10 @@ from sqlalchemy import Connection, func, select
 from tests.fleets.plain_fleet import LEVELS, changes, row, run_of, simulated_rows
 from trellisd import Fleet
 from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge
-from trellisd.fleets import Definition
+from trellisd.fleets import Definition, watch
 from trellisd.store import FleetStore, schema
 from trellisd.store.database import Database
+from trellisd.store.fleets import catalogue
 from trellisd.store.fleets import events as stored_events
 
 
@@ -343,6 +345,66 @@ async def test_limits_cost_only_what_is_past_them(url):
         assert "TRELLISD_MAX_FLEET_BYTES" in answer["refused"][0]["detail"]
         with pytest.raises(TooLarge, match="TRELLISD_MAX_FLEET_BYTES"):
             await store.put("f", defined(lag=1000))
+
+
+@on_a_loop
+async def test_one_call_cannot_take_all_memory(url):
+    async with replica(url, max_call_bytes=1 << 20) as store:
+        await store.put("f", defined(min_duration=100))
+        for call in run_of([0] * 1000), [row(0, 0, d) for d in range(1000)]:
+            with pytest.raises(TooLarge, match="TRELLISD_MAX_STREAM_BYTES"):
+                await store.take("f", call)
+        assert (await store.take("f", simulated_rows(0, 10, 100)))["taken"] == 1000
+
+
+@on_a_loop
+async def test_a_device_claims_its_whole_lag_until_it_is_deleted(url):
+    async with replica(url, max_bytes=1 << 20) as store:
+        await store.put("f", defined(lag=1000))
+        for device in range(40):
+            await store.take("f", [row(0, 0, device)])
+        assert 10 < (await store.get("f"))["devices"] < 30  # 1000 rows fill 32 kB
+        await store.forget("f", "0")
+        assert (await store.take("f", [row(0, 0, "new"), row(0, 0, "newer")]))["taken"] == 1
+
+
+@on_a_loop
+async def test_refused_rows_do_not_pile_up_in_the_log(url):
+    async with replica(url) as store:
+        await store.put("f", defined())
+        await store.take("f", [{"device": d} for d in range(51_000)])
+        with closing(Database(url, 60)) as database:
+
+            async def has_snapshot():
+                return database.read(partial(catalogue.find, name="f")).snapshot_position > 0
+
+            await until(has_snapshot)
+
+
+@on_a_loop
+async def test_waiting_rows_do_not_count_as_commits_towards_a_calls_work(url):
+    async with replica(url) as store:
+        await store.put("f", defined(lag=200, confidence=True))
+        await store.take("f", [row(t, 0, d) for d in range(50) for t in range(200)])
+    async with replica(url, max_seconds=0.05) as store:
+        assert (await store.take("f", [row(200, 0, d) for d in range(50)]))["taken"] == 50
+
+
+@on_a_loop
+async def test_a_new_model_is_calibrated_once_and_before_the_lock(url, monkeypatch):
+    threads, calibrate = [], watch.calibrate
+
+    def noting(model):
+        threads.append(threading.current_thread().name)
+        return calibrate(model)
+
+    other = LEVELS.to_dict() | {"transitions": [[0.8, 0.1, 0.1]] * 3}
+    async with replica(url, upkeep=False) as store:
+        await store.put("f", defined())
+        monkeypatch.setattr(watch, "calibrate", noting)
+        await store.put("f", defined(model=other))
+    assert len(threads) == 1
+    assert "trellisd-store" not in threads  # where transactions run
 
 
 @on_a_loop

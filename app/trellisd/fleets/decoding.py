@@ -1,5 +1,6 @@
 """Scoring and decoding the waiting rows of many devices together."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -53,7 +54,11 @@ class Decoder:
         self._layout = fixed_layout(settings, states)
         self._rows_a_pass = max(_CELLS // (states * (1 + states * model.varying)), 1)
         sample = Series(np.empty((1000, 0)), self.emission.columns)  # only its length is read
-        self.row_seconds = 1e-9 * estimate(settings, sample, "observations").work / len(sample)
+        cost = estimate(settings, sample, "observations")
+        self.row_seconds, self.row_bytes = 1e-9 * cost.work / len(sample), cost.memory / len(sample)
+        # Going over a row again commits nothing, and commits are what `confidence` makes dear.
+        waiting = estimate(replace(settings, lag=len(sample)), sample, "observations")
+        self.held_row_seconds = min(1e-9 * waiting.work / len(sample), self.row_seconds)
         nodes = states * settings.min_duration
         covariates = ANCHOR + nodes * (1 + settings.confidence)
         watch = covariates + len(model.covariates)

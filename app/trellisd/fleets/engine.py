@@ -107,7 +107,12 @@ class Engine:
         if (bound := seconds + self.seconds_over(len(batch.devices))) <= negligible:
             return bound
         held = self.devices.count_rows(self.devices.find(batch.devices))
-        return seconds + held * self.decoder.row_seconds
+        return seconds + held * self.decoder.held_row_seconds
+
+    def bytes_for(self, batch: Batch) -> float:
+        """The estimated memory for taking it. A device's rows are all decoded at once."""
+        window = int(np.bincount(batch.owners).max(initial=0)) * self.decoder.row_bytes
+        return window + 3 * 8 * self.decoder.head.width * len(batch.devices)  # heads are copied
 
     def seconds_over(self, devices: int) -> float:
         """About the most that it takes to go over the rows which this many devices hold."""

@@ -33,6 +33,7 @@ async def _serve(channel: socket, config: Config) -> None:
         max_devices=config.max_devices,
         max_bytes=config.max_fleet_bytes,
         max_seconds=config.max_message_seconds,
+        max_call_bytes=config.max_stream_bytes,
     )
     calls = FleetCalls(store, config)
     reader, writer = await asyncio.open_connection(sock=channel, limit=2**20)

@@ -31,6 +31,7 @@ class Limits(NamedTuple):
     devices: int  # in one fleet
     free_bytes: Callable[[], int]  # of the memory that all fleets share
     seconds: float  # of estimated work in one call
+    call_bytes: int  # of estimated memory to work in
 
 
 class Keeper:
@@ -49,6 +50,15 @@ class Keeper:
         engine = self.replica.engine
         return engine.devices.nbytes if engine else 0
 
+    @property
+    def claimed_bytes(self) -> int:
+        """With the rows that its devices have yet to fill, and less the slots that are free."""
+        if (engine := self.replica.engine) is None:
+            return 0
+        devices = engine.devices
+        beyond = devices.nbytes - len(devices.ids) * devices.bytes_each
+        return len(devices) * devices.bytes_each + max(beyond, 0)
+
     def take(self, parcels: list[Parcel]) -> list[Receipt]:
         """In one commit. Gives a receipt for each of their calls."""
         engine = self.replica.engine or self.replica.current()
@@ -60,6 +70,12 @@ class Keeper:
                 f"The call's estimated work in CPU seconds is {seconds:.3g}, over the limit of "
                 f"{self._limits.seconds:g}. Send fewer rows at a time, or raise "
                 "TRELLISD_MAX_MESSAGE_SECONDS."
+            )
+        if (size := max(map(engine.bytes_for, batches))) > self._limits.call_bytes:
+            raise TooLarge(
+                f"Decoding the call would take about {size:,.0f} bytes, over the limit of "
+                f"{self._limits.call_bytes:,}. Send fewer rows at a time, or raise "
+                "TRELLISD_MAX_STREAM_BYTES."
             )
         answerers: list[Callable[[Ints], list[Receipt]]] = []
 
@@ -93,15 +109,21 @@ class Keeper:
 
     def redefine(self, definition: Definition) -> None:
         engine = self.replica.current()
-        if engine.redefinition(definition) is None:
+        # Calibrating a wide model takes seconds, so it is done before the lock.
+        if (entry := engine.redefinition(definition)) is None:
             return
-        growth = Engine(definition).devices.bytes_each - engine.devices.bytes_each
+        growth = Engine(definition, entry.baseline).devices.bytes_each - engine.devices.bytes_each
         if growth * len(engine.devices) > max(self._limits.free_bytes(), 0):
             raise TooLarge(
                 "Under these settings the fleet's devices would not fit in memory. Use a shorter "
                 "lag or fewer states, or raise TRELLISD_MAX_FLEET_BYTES."
             )
-        self._write_all(lambda engine, now: [engine.redefinition(definition)])
+        was = engine.definition
+        self._write_all(
+            lambda engine, now: [
+                entry if engine.definition is was else engine.redefinition(definition)
+            ]
+        )
 
     def forget(self, device: str) -> None:
         self._write(lambda engine, now: [Forget(now, queries.known_id(engine, device))])

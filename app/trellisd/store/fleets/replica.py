@@ -148,7 +148,7 @@ class Replica:
         for entry in filter(None, decide(engine, clock)):
             match entry:
                 case Take():
-                    weight += len(entry.batch.rows)
+                    weight += max(len(entry.batch.rows), len(entry.batch.devices))
                 case Tick():
                     weight += len(entry.devices)
                 case Flush() | Define():  # undone by loading the fleet again

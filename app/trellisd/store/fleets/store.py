@@ -46,9 +46,12 @@ class FleetStore:
         max_devices: int = 2_000_000,
         max_bytes: int = 4 << 30,
         max_seconds: float = 5.0,
+        max_call_bytes: int = 1 << 30,
     ) -> None:
         self._database, self._max_fleets = Database(url, timeout), max_fleets
-        self._limits = Limits(max_devices, lambda: max_bytes - self._bytes(), max_seconds)
+        self._limits = Limits(
+            max_devices, lambda: max_bytes - self._bytes(), max_seconds, max_call_bytes
+        )
         self._desks: dict[str, Desk] = {}
         self._threads = ThreadPoolExecutor(32, "trellisd-fleets")
         self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -249,4 +252,4 @@ class FleetStore:
             news.set()
 
     def _bytes(self) -> int:
-        return sum(desk.keeper.nbytes for desk in builtins.list(self._desks.values()))
+        return sum(desk.keeper.claimed_bytes for desk in builtins.list(self._desks.values()))
