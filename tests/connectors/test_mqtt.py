@@ -54,6 +54,10 @@ def test_no_reading_or_event_is_lost_whatever_is_killed(broker, tmp_path):
         mqtt_client(broker.port, "devices") as devices,
     ):
         client.put_fleet("pumps", MODEL, lag=LAG)
+        # This one is deleted later. No old message of the broker's can bring it back.
+        client.send_rows("pumps", {"device": "retired", "time": START, "flow": 0})
+        client.flush_fleet("pumps")
+        plant.changes["retired"] = [(None, "off", START)]
         arguments = [broker.url, "--fleet=pumps", f"--url={server.url}", *TOPICS]
         with bridge(tmp_path / "bridge.log", *arguments) as running:
             running.wait_to_say("Reading plant/+/data")
@@ -70,7 +74,7 @@ def test_no_reading_or_event_is_lost_whatever_is_killed(broker, tmp_path):
                     victim.kill(signal.SIGTERM if victim is broker else signal.SIGKILL)
                     victim.start()
                 if fault != "bridge":  # so that the next fault meets a bridge at work
-                    count = 300 * each * (turn + 1)
+                    count = 1 + 300 * each * (turn + 1)
                     wait_for_readings(client, "pumps", count, lambda: running.output)
             client.flush_fleet("pumps")
             assert changes_in(client.events("pumps")) == plant.changes
@@ -85,7 +89,7 @@ def test_no_reading_or_event_is_lost_whatever_is_killed(broker, tmp_path):
                 wait_for(lambda: retained(broker.port) == expected, lambda: running.output)
 
             # A broker that is killed comes back with its old save, or with nothing.
-            client.forget_device("pumps", "pump-007")
+            client.forget_device("pumps", "retired")
             wait_for_states()
             for loses_all in False, True:
                 broker.kill()
@@ -93,7 +97,7 @@ def test_no_reading_or_event_is_lost_whatever_is_killed(broker, tmp_path):
                     broker.saved.unlink()
                 broker.start()
                 wait_for_states()
-            assert len(retained(broker.port)) == 299
+            assert len(retained(broker.port)) == 300
             assert running.kill(signal.SIGTERM) == 0
             assert "Traceback" not in running.output
 
