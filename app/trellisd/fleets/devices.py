@@ -22,6 +22,7 @@ from trellisd.trellis.kernels.rows import copy
 
 _START, _COUNT, _ROOM = range(3)  # the columns of a span of rows
 _AHEAD = 6  # devices, whose memory is asked for before it is needed
+_COPIED_AT_ONCE = 1 << 16  # rows
 _FIRST_ROOM = 32  # rows, so that a long lag costs memory only once it is used
 
 
@@ -50,7 +51,7 @@ class Devices:
 
     @property
     def nbytes(self) -> int:
-        return self._heads.nbytes + self._rows.nbytes + self._spans.nbytes + 150 * len(self.ids)
+        return (8 * len(self._fresh) + 200) * len(self.ids) + self._rows_used * self._rows.strides[0]
 
     @property
     def bytes_each(self) -> int:
@@ -90,8 +91,8 @@ class Devices:
         self.ids += ids[len(slots) :]
         slots += range(first, len(self.ids))
         self.slots.update(zip(ids, slots, strict=True))
-        _grow(self._heads, len(self.ids))
-        _grow(self._spans, len(self.ids))
+        self._heads = _grown(self._heads, len(self.ids))
+        self._spans = _grown(self._spans, len(self.ids))
         self._in_order = False
         return np.array(slots, np.int64)
 
@@ -104,22 +105,30 @@ class Devices:
         self._in_order = False
 
     def write(self, slots: Sizes, held: Held) -> None:
-        if (wider := held.rows.shape[1] - self._rows.shape[1]) > 0:
-            self._rows = np.pad(self._rows, ((0, 0), (0, wider)))
         targets = np.empty(len(slots), np.int64)
         self._rows_used = _make_room(
             self._spans, slots, held.counts, self._usual_rows, self._rows_used, targets
         )
-        _grow(self._rows, self._rows_used)
+        self._rows = _grown(self._rows, self._rows_used, held.rows.shape[1])
         _move_rows(held.rows, held.starts, held.counts, self._rows, targets)
         self._heads[slots] = held.heads
         self.most_rows = int(held.counts.max(initial=self.most_rows))
 
 
-def _grow(array: Any, length: int) -> None:
-    """In place, and with zeros. A copy would need as much memory again."""
-    if length > len(array):
-        array.resize((length + length // 8, array.shape[1]), refcheck=False)
+def _grown(array: Any, length: int, width: int = 0) -> Any:
+    """Padded with zeros, which take no memory until they are written.
+
+    A new array gets huge pages, unlike one that grows in place. The old one is given back as it is
+    copied, so that they never take twice the memory.
+    """
+    if length <= len(array) and width <= array.shape[1]:
+        return array
+    grown = np.zeros((2 * length, max(width, array.shape[1])), array.dtype)
+    array.resize((min(len(array), length), array.shape[1]), refcheck=False)
+    for first in reversed(range(0, len(array), _COPIED_AT_ONCE)):
+        grown[first : len(array), : array.shape[1]] = array[first:]
+        array.resize((first, array.shape[1]), refcheck=False)
+    return grown
 
 
 @inline

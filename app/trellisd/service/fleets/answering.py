@@ -1,6 +1,7 @@
 """Inside the fleet process: take orders from the worker, and answer each when it is done."""
 
 import asyncio
+import os
 import sys
 import gc
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ from trellisd.store import FleetStore
 def answer_orders(channel: socket, config: Config) -> None:
     """Until the worker has no more."""
     gc.freeze()
+    os.nice(5)  # after streams, and before jobs
     sys.setswitchinterval(0.0002)  # a commit leaves the GIL often, and must soon have it back
     uvloop.run(_serve(channel, config))
 
