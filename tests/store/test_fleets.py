@@ -14,6 +14,7 @@ import pytest
 from sqlalchemy import Connection, func, select
 
 from tests.fleets.plain_fleet import LEVELS, changes, row, run_of, simulated_rows
+from tests.store import stored_fleet
 from trellisd import Fleet
 from trellisd.errors import Busy, InvalidRequest, NotFound, TooLarge
 from trellisd.fleets import Definition, watch
@@ -300,7 +301,8 @@ async def test_a_deleted_fleet_leaves_nothing_to_one_of_the_same_name(url):
         await first.delete("f")
         await first.put("f", defined(lag=0, by="unit"))
         assert (await second.take("f", [{"unit": "u", "time": 0, "x": 0}]))["taken"] == 1
-        assert [each["device"] for each in await all_events(first)] == ["u"]
+        for after in None, "0":
+            assert [each["device"] for each in await all_events(first, after=after)] == ["u"]
         assert await second.cursor("f", "c", "you", 100) == {"held": True, "after": None}
         with pytest.raises(InvalidRequest, match="not all kept"):
             await second.events("f", "1")
@@ -445,3 +447,18 @@ async def test_upkeep_makes_no_database(tmp_path):
         await asyncio.sleep(0.2)
         assert await store.list() == []
     assert not list(tmp_path.iterdir())
+
+
+@on_a_loop
+async def test_a_format_2_database_opens_whole_and_goes_on(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format-2.db"), tmp_path)
+    alone, expected = Fleet(**stored_fleet.FIELDS), []
+    for first, end in (0, 15), (15, 20):
+        expected += alone.take(stored_fleet.rows(first, end))["events"] + alone.flush()
+    expected += alone.take(stored_fleet.rows(20, 25))["events"] + alone.forget("gone")
+    async with replica(f"sqlite:///{path}") as store:
+        assert await store.devices("f") == alone.devices()
+        await store.take("f", stored_fleet.rows(25, 40))
+        expected += alone.take(stored_fleet.rows(25, 40))["events"]
+        assert changes(await all_events(store)) == changes(expected)
+        assert (await store.cursor("f", "c", "another", 1))["after"] == "4"

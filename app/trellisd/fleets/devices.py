@@ -51,7 +51,9 @@ class Devices:
 
     @property
     def nbytes(self) -> int:
-        return (8 * len(self._fresh) + 200) * len(self.ids) + self._rows_used * self._rows.strides[0]
+        return (8 * len(self._fresh) + 200) * len(self.ids) + self._rows_used * self._rows.strides[
+            0
+        ]
 
     @property
     def bytes_each(self) -> int:

@@ -75,6 +75,7 @@ fleets = Table(
     Column("mark", BigInteger, nullable=False),
     Column("last_event", BigInteger, nullable=False),
     Column("last_dropped", BigInteger, nullable=False),  # events up to this one are not kept
+    Column("before_first_event", BigInteger, nullable=False),
     Column("written_at", Double, nullable=False),
     Column("snapshot", BigInteger, nullable=False),
     Column("snapshot_position", BigInteger, nullable=False),

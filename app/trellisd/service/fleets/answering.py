@@ -1,9 +1,9 @@
 """Inside the fleet process: take orders from the worker, and answer each when it is done."""
 
 import asyncio
+import gc
 import os
 import sys
-import gc
 from contextlib import closing, suppress
 from socket import socket
 from typing import Any

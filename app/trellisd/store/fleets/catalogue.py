@@ -23,6 +23,7 @@ class Standing(NamedTuple):
     mark: int
     last_event: int
     last_dropped: int
+    before_first_event: int
     written_at: float
     snapshot: int
     snapshot_position: int
@@ -36,7 +37,7 @@ _FIND = select(fleets).where(_named)
 _LOCK = update(fleets).where(_named).values(mark=fleets.c.mark).returning(fleets)
 _CHANGE = update(fleets).where(fleets.c.id == bindparam("fleet"))
 # How many rows to delete in one transaction, so that it holds up no other writer for long.
-_AT_A_TIME = {events: 10_000, log: 50, pieces: 8, cursors: 1000}
+_AT_A_TIME = {events: 10_000, log: 50, pieces: 32, cursors: 1000}
 
 
 def new_mark() -> int:
@@ -83,7 +84,7 @@ def create(connection: Connection, name: str, first_piece: bytes, most: int) -> 
     )
     ((fleet, event),) = connection.execute(counted).all()
     mark = new_mark()
-    row = Standing(fleet, name, 0, mark, event, event, now(connection), 0, 0, mark, 1, 0.0)
+    row = Standing(fleet, name, 0, mark, event, event, event, now(connection), 0, 0, mark, 1, 0.0)
     connection.execute(insert(fleets).values(row._asdict()))
     connection.execute(insert(pieces).values((fleet, 0, 0, 0, first_piece)))
     return True

@@ -48,13 +48,13 @@ def add(connection: Connection, standing: Standing, told: list[Event], clock: fl
 
 
 def read_id(standing: Standing, after: str) -> int:
-    """An id that the fleet has given out."""
+    """An id that the fleet has given out. 0 stands before its first event."""
     if not _ID.fullmatch(after) or int(after) > standing.last_event:
         raise InvalidRequest(
             f"after is {shown(after)}, which is no id of this fleet's events. Pass the last id "
             "that you got, or leave it out."
         )
-    return int(after)
+    return int(after) or standing.before_first_event
 
 
 def page(

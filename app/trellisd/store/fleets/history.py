@@ -6,12 +6,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select
 
 from trellisd.store.database import Database
-from trellisd.store.engines import now
+from trellisd.store.engines import insert_many, now
 from trellisd.store.fleets import catalogue
 from trellisd.store.fleets.catalogue import Standing
 from trellisd.store.schema import log, pieces
 
 STRETCH = 200_000  # positions that are read at a time
+_PIECES_AT_ONCE = 16
 _CLAIM_SECONDS = 15  # after which another replica may try for a snapshot
 
 
@@ -80,12 +81,12 @@ def claim_snapshot(connection: Connection, name: str, devices: int) -> bool:
 
 
 def write_snapshot(database: Database, name: str, place: Place, packed: list[bytes]) -> None:
-    """A piece a transaction, so that rows are taken in between. Then drop what it replaces."""
+    """Some pieces a transaction, so that rows are taken in between. Then drop what it replaces."""
     snapshot, fleet = catalogue.new_mark(), database.read(partial(catalogue.find, name=name)).id
 
-    def add(connection: Connection, number: int) -> None:
-        row = fleet, snapshot, number, place.position, packed[number]
-        connection.execute(insert(pieces), dict(zip(pieces.c.keys(), row, strict=True)))
+    def add(connection: Connection, numbers: range) -> None:
+        rows = [(fleet, snapshot, number, place.position, packed[number]) for number in numbers]
+        insert_many(connection, pieces, rows)
         catalogue.find(connection, name, lock=True)  # so that a deleted fleet is left no piece
 
     def adopt(connection: Connection) -> Standing | None:
@@ -106,8 +107,9 @@ def write_snapshot(database: Database, name: str, place: Place, packed: list[byt
         )
         return old
 
-    for number in range(len(packed)):
-        database.write(partial(add, number=number), alone=False)
+    for first in range(0, len(packed), _PIECES_AT_ONCE):
+        numbers = range(first, min(first + _PIECES_AT_ONCE, len(packed)))
+        database.write(partial(add, numbers=numbers), alone=False)
     if (old := database.write(adopt, alone=False)) is None:
         return
     # The log stays back to the snapshot before, for replicas that are a little behind.

@@ -24,7 +24,6 @@ from trellisd.wire.fleets import Receipt
 
 _TIMERS_AT_A_TIME = 20_000  # devices
 _SECONDS_AN_EVENT = 50e-6  # to store one, on a slow day
-_RECOUNT_SECONDS = 1.0
 
 
 class Limits(NamedTuple):
@@ -41,7 +40,7 @@ class Keeper:
         self.replica, self._database, self._limits = Replica(database, name), database, limits
         self.rows: Counter[str] = Counter(taken=0, repeats=0, late=0, refused=0)
         self.events = 0
-        self.statuses: dict[Any, int] = {}  # counted now and then
+        self.statuses: dict[Any, int] = {}  # counted now and then, as that takes time
         self._counted = Place(0, 0), -math.inf
         self._failing_until = -math.inf
 
@@ -154,7 +153,7 @@ class Keeper:
         engine = replica.engine if replica.place.mark == standing.mark else None
         engine = engine or replica.current()
         place, when = self._counted
-        if place != replica.place and monotonic() - when > _RECOUNT_SECONDS:
+        if place != replica.place and monotonic() - when > 1 + len(engine.devices) / 100_000:
             self.statuses = dict(queries.count_devices(engine)["by_status"])
             self._counted = replica.place, monotonic()
         claim = partial(history.claim_snapshot, name=replica.name, devices=len(engine.devices))
