@@ -51,7 +51,7 @@ def streams(scale: float) -> Iterator[Result]:
     with running_server() as server:
         idle = _resident_mib(server)
         held, in_all = uvloop.run(hold(server))
-    figure = f"{held:.0f} MiB ({idle:.0f} idle; {in_all:.0f} with the process that forks jobs)"
+    figure = f"{held:.0f} MiB ({idle:.0f} idle; {in_all:.0f} with its child processes)"
     yield f"{count:,} open streams, 8 states, lag 32", figure, "under 600 MiB", held < 600
 
 

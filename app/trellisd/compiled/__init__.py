@@ -14,7 +14,7 @@ from trellisd.compiled.arrays import (
     Random,
     Sizes,
 )
-from trellisd.compiled.kernel import inline, kernel, routine, warm
+from trellisd.compiled.kernel import count_warm, inline, kernel, routine, warm
 
 __all__ = [
     "Cube",
@@ -29,6 +29,7 @@ __all__ = [
     "OutSizes",
     "Random",
     "Sizes",
+    "count_warm",
     "inline",
     "kernel",
     "routine",

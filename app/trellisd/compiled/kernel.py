@@ -131,6 +131,11 @@ def inline[Function: Callable[..., Any]](function: Function) -> Function:
     return cast(Function, _Routine(function, False, forceinline=True))
 
 
+def count_warm() -> tuple[int, int]:
+    """How many kernels are ready, and how many the modules imported so far have."""
+    return sum(bool(each.overloads) for each in _kernels), len(_kernels)
+
+
 def warm(backward: bool = False) -> None:
     """Compile, or load from the cache, the kernels of every module imported so far.
 

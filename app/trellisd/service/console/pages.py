@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 
-from trellisd.compiled.kernel import _kernels
+from trellisd.compiled import count_warm
 from trellisd.emissions import FAMILIES
 
 _STATIC = Path(__file__).with_name("static")
@@ -46,8 +46,8 @@ def add_console(app: Starlette, is_ready: Callable[[], bool]) -> None:
 
     async def status(_: Request) -> Response:
         """How far a start has come. The page also learns from it that the server lives."""
-        done = sum(bool(each.overloads) for each in _kernels)
-        progress = {"ready": is_ready(), "done": done, "total": len(_kernels)}
+        done, total = count_warm()
+        progress = {"ready": is_ready(), "done": done, "total": total}
         return JSONResponse(progress, headers={"cache-control": "no-store"})
 
     app.add_route("/", console)

@@ -67,7 +67,7 @@ def read_snapshot(database: Database, standing: Standing) -> list[bytes] | None:
 
 def is_snapshot_due(standing: Standing, devices: int, clock: float) -> bool:
     """Once it costs little beside the rows since the last, or a restart would take too long."""
-    most = min(50_000 + 20 * devices, 500_000 + devices // 2)
+    most = min(50_000 + 20 * devices, 500_000 + devices)
     long = standing.position - standing.snapshot_position > most
     return long and abs(clock - standing.snapshot_claimed_at) > _CLAIM_SECONDS
 
