@@ -104,7 +104,9 @@ def test_the_servers_budgets_fit_the_pod(resources, monkeypatch):
     (container,) = pod["containers"]
     jobs = config.max_jobs * (config.max_job_bytes + 64 * 2**20)
     budgets = jobs + config.max_stream_bytes + 1.125 * config.max_buffered_bytes
-    assert int(container["resources"]["limits"]["cpu"]) == config.workers + config.max_jobs
+    budgets += config.max_fleet_bytes + 10 * config.max_queued_bytes
+    budgets += config.max_watchers * 0.4 * 2**20
+    assert int(container["resources"]["limits"]["cpu"]) == 2 * config.workers + config.max_jobs
     limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
     assert budgets + 2**30 <= limit
     draining = container["lifecycle"]["preStop"]["sleep"]["seconds"] + config.shutdown_seconds

@@ -114,11 +114,11 @@ def cap(server, memory, seconds):
 
 
 def forks(server, jobs):
-    """A worker's job processes, which run at a lower priority, or else its fleet process."""
+    """A worker's job processes, which run at the lowest priority, or else its fleet process."""
     worker, found = psutil.Process(server.process.pid), set()
     for fork in (fork for template in worker.children() for fork in template.children()):
         with suppress(psutil.NoSuchProcess):
-            if is_running(fork) and (fork.nice() > worker.nice()) == jobs:
+            if is_running(fork) and (fork.nice() > worker.nice() + 5) == jobs:
                 found.add(fork)
     return found
 
