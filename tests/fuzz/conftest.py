@@ -38,9 +38,8 @@ def target():
     with running_server(env) as server, _client(server) as server.http:
         cap(server)
         yield server
-        log = server.log.read_text()
-    assert "Traceback" not in log, log[-5000:]
-    assert "Warning" not in log, log[-5000:]
+        log = server.log.read_text().splitlines()
+    assert not [line for line in log if "Traceback" in line or "Warning" in line]
 
 
 def _client(server):

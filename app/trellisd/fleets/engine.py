@@ -30,6 +30,10 @@ from trellisd.wire.fleets import Event
 
 _PIECE_BYTES = 4 << 20  # of devices at a time, in work that goes over them all
 
+# Once glibc has freed one large block, it keeps the memory of smaller ones. Otherwise every call
+# would fault its working arrays in anew, which takes a third of its time.
+np.empty(30 << 20, np.uint8)
+
 type Undo = list[Callable[[], object]]  # to be called last to first
 
 
@@ -42,9 +46,6 @@ class Engine:
     def __init__(self, definition: Definition, baseline: Any = None) -> None:
         self.paused = 0.0  # seconds of outage so far
         self._install(Decoder(definition, baseline))
-        # Once glibc has freed one large block, it keeps the memory of smaller ones. Otherwise every
-        # call faults its working arrays in anew, which takes a third of its time.
-        np.empty(30 << 20, np.uint8)
 
     def _install(self, decoder: Decoder) -> None:
         self.decoder, self.definition = decoder, decoder.definition

@@ -150,7 +150,8 @@ def write_token(snapshot: Snapshot) -> str:
 
 def read_token(token: Any) -> Snapshot:
     try:
-        data = base64.urlsafe_b64decode(token)
+        # `urlsafe_b64decode` would warn of a "+" in a damaged token.
+        data = base64.b64decode(str(token).replace("-", "+").replace("_", "/"))
         body = data[1 + _CHECKSUM :]
         # Base64 decoders skip stray characters, so compare with the one right spelling.
         intact = base64.urlsafe_b64encode(data).decode() == token
