@@ -25,6 +25,7 @@ import numpy as np
 
 from benchmarks.cluster import Cluster, running_cluster, running_postgres
 from benchmarks.fleet_clients import FLEET, GROUP, KEYS, MEANS, Sender, Watcher, client, readings
+from benchmarks.saved import show
 from tests.service.talk import forks, wait_for
 
 LAG = 8
@@ -207,10 +208,12 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=10_000)
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--save", action="store_true", help="keep the table in results/")
     options, began = parser.parse_args(), time.monotonic()
     counts = run(options.database, options.devices, options.faults, options.seed)
-    for name, count in (counts | {"seconds": round(time.monotonic() - began)}).items():
-        print(f"{name:>28} {count:,}")
+    counts["seconds"] = round(time.monotonic() - began)
+    rows = [f"| {name} | {count:,} |" for name, count in counts.items()]
+    show(f"fleet_faults_{options.database}", ["| What | Count |\n|---|---|", *rows], options.save)
     sys.exit(any(counts[kind] for kind in ERRORS))
 
 

@@ -268,4 +268,4 @@ def streams(scale: float) -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    report(__doc__, rate, replicas, single, events, million, endurance, streams)
+    report("fleets", __doc__, rate, replicas, single, events, million, endurance, streams)

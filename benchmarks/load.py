@@ -22,6 +22,7 @@ import uvloop
 from websockets.sync.client import connect
 
 from benchmarks.abusers import abuse
+from benchmarks.saved import show
 from benchmarks.sockets import frame, open_streams
 from tests.servers import Server, running_server
 from trellisd.client import calls
@@ -143,25 +144,35 @@ def latency(scale: float) -> Iterator[Result]:
             yield uvloop.run(reply_times(server, round(1000 * scale), 10, abused))
 
 
-def report(description: str | None, *all_parts: Callable[[float], Iterator[Result]]) -> None:
+def report(
+    suite: str, description: str | None, *all_parts: Callable[[float], Iterator[Result]]
+) -> None:
     """Run the parts that the command line names."""
     parts = {part.__name__: part for part in all_parts}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
+    parser.add_argument("--save", action="store_true", help="keep the table in results/")
     options = parser.parse_args()
+    if options.save and (options.parts or options.scale != 1):
+        parser.error("--save replaces the whole table, so it needs every part at full size")
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"no part is named {unknown.pop()}")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print("| Load | Measured | Target |\n|---|---|---|")
     missed = False
-    for name in options.parts or parts:
-        for load, figure, target, met in parts[name](options.scale):
-            print(f"| {load} | {figure} | {target}{'' if met else ', **missed**'} |", flush=True)
-            missed |= not met
+
+    def table() -> Iterator[str]:
+        nonlocal missed
+        yield "| Load | Measured | Target |\n|---|---|---|"
+        for name in options.parts or parts:
+            for load, figure, target, met in parts[name](options.scale):
+                yield f"| {load} | {figure} | {target}{'' if met else ', **missed**'} |"
+                missed |= not met
+
+    show(suite, table(), options.save)
     sys.exit(missed)
 
 
 if __name__ == "__main__":
-    report(__doc__, streams, memory, latency)
+    report("load", __doc__, streams, memory, latency)
