@@ -1,10 +1,13 @@
 """Strict readers for the ids and numbers that users give, as JSON values or NumPy arrays."""
 
 import math
+import struct
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import reduce
 from itertools import chain
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from trellisd.errors import InvalidRequest, shown
 
 LISTS = (list, tuple, np.ndarray)
-_PLAIN_NUMBERS = {float, int}
+PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
 _SHAPES = ["a number", "a list of numbers", "a list of equally long lists of numbers"]
 
 
@@ -92,14 +95,36 @@ def as_float(value: Any, null: float = math.nan) -> float:
         return math.nan
 
 
-def as_floats(values: list[Any], null: float = math.nan) -> NDArray[np.float64]:
-    """`as_float` on a whole list, at full speed when it holds plain numbers."""
-    if set(map(type, values)) <= _PLAIN_NUMBERS:
+def as_floats(
+    values: list[Any], null: float = math.nan, kinds: set[type] | None = None
+) -> NDArray[np.float64]:
+    """`as_float` on a whole list, at full speed when it holds plain numbers.
+
+    `kinds` is the set of their types, if the caller has it.
+    """
+    if (kinds or set(map(type, values))) <= PLAIN_NUMBERS:
         try:
-            return np.array(values, np.float64)
-        except OverflowError:
+            return as_array(values, "d")
+        except struct.error:  # an integer too large
             pass
-    return np.array([v if type(v) is float else as_float(v, null) for v in values], np.float64)
+    return as_array([v if type(v) is float else as_float(v, null) for v in values], "d")
+
+
+def as_array(numbers: list[Any], code: str) -> NDArray[Any]:
+    """`code` is a type in the module `struct`, which reads a list three times as fast as NumPy."""
+    array = np.empty(len(numbers), code)
+    struct.Struct(f"{len(numbers)}{code}").pack_into(array, 0, *numbers)
+    return array
+
+
+def flatten(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    """Not for arrays, which would be added."""
+    return reduce(iadd, lists, [])
+
+
+def largest(array: NDArray[np.float64]) -> float:
+    """`array.max()`, NaN if any is, without its microsecond of setting up."""
+    return array.item(array.argmax())
 
 
 def read_numbers(value: Any, what: str, ndim: int, null: float = math.nan) -> NDArray[np.float64]:

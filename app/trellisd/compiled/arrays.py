@@ -28,6 +28,8 @@ Sizes = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=T
 OutSizes = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
 OutSizeTable = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 
+Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
+
 Random = Annotated[np.random.Generator, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}

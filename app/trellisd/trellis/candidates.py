@@ -1,12 +1,15 @@
 """Steps given as lists of candidates."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import is_not_none
 from typing import Any
 
 import msgspec
 
-from trellisd.checks import is_list, read_fields
+from trellisd.checks import flatten, is_list, read_fields
 from trellisd.errors import InvalidRequest, shown
 
 
@@ -23,13 +26,66 @@ class Candidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     costs_from: Any = None
 
 
-def read_candidates(steps: Any, first_step: int) -> list[list[Candidate]]:
+_Steps, _LISTS = list[list[Candidate]], {list, tuple}
+
+
+class Columns(msgspec.Struct, gc=False):
+    """The fields of some steps' candidates, end to end. One that no candidate has may be None."""
+
+    widths: list[int]  # by step
+    ids: list[Any]
+    scores: list[Any]
+    values: list[Any] | None
+    costs_from: list[Any] | None
+
+    def part(self, first: int, end: int) -> Columns:
+        """Of these steps only."""
+        span = slice(sum(self.widths[:first]), sum(self.widths[:end]))
+        values, costs = (field and field[span] for field in (self.values, self.costs_from))
+        return Columns(self.widths[first:end], self.ids[span], self.scores[span], values, costs)
+
+    def step_of(self, candidate: int) -> int:
+        return bisect_right(list(accumulate(self.widths)), candidate)
+
+
+def read_candidates(steps: Any, first_step: int) -> Columns:
     """Check the shape of the steps. The fields' contents are checked as they are laid out."""
+    if _LISTS.issuperset(map(type, steps)) and (fields := _read_alike(flatten(steps))):
+        return Columns(list(map(len, steps)), *fields)
     try:
-        read = msgspec.convert(steps, list[list[Candidate]])
+        read = msgspec.convert(steps, _Steps)
     except msgspec.ValidationError:
         read = [_read_step(step, t) for t, step in enumerate(steps, first_step)]
-    return read
+    flat = flatten(read)
+    return Columns(
+        list(map(len, read)),
+        [each.id for each in flat],
+        [each.score for each in flat],
+        _unless_null([each.value for each in flat]),
+        _unless_null([each.costs_from for each in flat]),
+    )
+
+
+def _read_alike(flat: list[Any]) -> tuple[Any, ...] | None:
+    """The fields of plain dicts that all have the same ones, which is quicker than converting."""
+    if set(map(type, flat)) != {dict}:
+        return None
+    valued, costed = "value" in flat[0], "costs_from" in flat[0]
+    if sum(map(len, flat)) != (2 + valued + costed) * len(flat):
+        return None
+    try:
+        return (
+            [each["id"] for each in flat],
+            [each["score"] for each in flat],
+            _unless_null([each["value"] for each in flat]) if valued else None,
+            _unless_null([each["costs_from"] for each in flat]) if costed else None,
+        )
+    except KeyError:
+        return None
+
+
+def _unless_null(field: list[Any]) -> list[Any] | None:
+    return field if any(map(is_not_none, field)) else None
 
 
 def _read_step(step: Any, t: int) -> list[Candidate]:

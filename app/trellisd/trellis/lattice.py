@@ -1,22 +1,33 @@
 """The layout of candidate lists that change from step to step."""
 
 import math
-from bisect import bisect_right
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, pairwise, repeat
+from operator import is_not_none, sub
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.checks import as_floats, read_ids
+from trellisd.checks import as_array, as_floats, largest, read_ids
+from trellisd.compiled import Matrix, Sizes
 from trellisd.errors import InvalidRequest, NoPath
-from trellisd.trellis.candidates import Candidate, bad_score, read_candidates
-from trellisd.trellis.edges import Edges
+from trellisd.trellis.candidates import Candidate, Columns, bad_score, read_candidates
+from trellisd.trellis.columns import (
+    id_text,
+    ids_as_places,
+    match_names,
+    read_id_column,
+    read_value_column,
+)
+from trellisd.trellis.edges import Edges, called_edges, given_edges, graph_edges
 from trellisd.trellis.kernels import moves as kinds
+from trellisd.trellis.kernels.lists import sort_values
 from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.settings import Settings
-from trellisd.trellis.states import States, Value, place_of, read_value
+from trellisd.trellis.states import States, Value, place_of
 from trellisd.trellis.transitions import GivenCost, GraphCost
+
+_MOST_COUNTED = 200  # candidates in a step, beyond which sorting beats counting ranks
 
 
 class Lattice(TrellisLayout):
@@ -31,10 +42,8 @@ class Lattice(TrellisLayout):
         self.ids, self.values = [], []
         self._scores: list[float] = []  # kept only for a cost function
         self._starts = [0]
-        self._sizes = [0]  # like `_starts`, in bytes of ids and values
+        self._weighed = self._weight = 0  # slots whose ids and values are counted, and their bytes
         self._arrays: dict[str, NDArray[Any]] = {}
-        self._put("starts", 0, [0], np.int64)
-        self._put("edge_starts", 0, [0], np.int64)
 
     def unshared(self) -> Self:
         return self
@@ -46,8 +55,8 @@ class Lattice(TrellisLayout):
         return self.moves.starts[:steps]
 
     def widest(self, first: int, end: int) -> int:
-        starts = self._starts
-        return max((starts[t + 1] - starts[t] for t in range(first, end)), default=0)
+        starts = self._starts[first : end + 1]
+        return max(map(sub, starts[1:], starts, strict=False)) if first < end else 0
 
     def slots(self, path: NDArray[np.int32]) -> NDArray[Any]:
         return self.starts(path.shape[-1]) + path
@@ -61,9 +70,14 @@ class Lattice(TrellisLayout):
 
     @property
     def nbytes(self) -> int:
-        return (
-            self._sizes[-1] - self._sizes[0] + sum(array.nbytes for array in self._arrays.values())
-        )
+        self._weight += self._weigh(self._weighed, len(self.ids))
+        self._weighed = len(self.ids)
+        return self._weight + sum(array.nbytes for array in self._arrays.values())
+
+    def _weigh(self, low: int, high: int) -> int:
+        ids = self.ids[low:high]
+        parts = sum(len(value) for value in self.values[low:high] if type(value) is list)
+        return 140 * len(ids) + 4 * len("".join(ids)) + 32 * parts
 
     def step(self, t: int) -> list[Candidate]:
         """Step `t`, as far as later steps depend on it."""
@@ -76,47 +90,30 @@ class Lattice(TrellisLayout):
 
         `index` is the number that errors call the first of them.
         """
-        moves, first = self.moves, self._starts[at]
-        del self._starts[at + 1 :], self._sizes[at + 1 :]
-        del self.ids[first:], self.values[first:], self._scores[first:]
-        steps = read_candidates(data, index)
-        flat = list(chain.from_iterable(steps))
-        bounds = list(accumulate(map(len, steps), initial=0))
-        scores = as_floats([candidate.score for candidate in flat], -math.inf)
-        if not (good := scores < math.inf).all():
-            bad = int(good.argmin())
-            raise bad_score(flat[bad].score, index + bisect_right(bounds, bad) - 1)
-        if not isinstance(self._transition, GivenCost):
-            self._refuse_costs_from(flat, bounds, index)
+        columns = read_candidates(data, index)
+        scores = as_floats(columns.scores, -math.inf)
+        if len(scores) and not largest(scores) < math.inf:
+            bad = int((scores < math.inf).argmin())
+            raise bad_score(columns.scores[bad], index + columns.step_of(bad))
+        if columns.costs_from and not isinstance(self._transition, GivenCost):
+            t = index + columns.step_of(list(map(is_not_none, columns.costs_from)).index(True))
+            raise InvalidRequest(
+                f"Step {t} has costs_from, which only a given transition reads. "
+                'Set transition to {"type": "given"}.',
+                t,
+            )
+        self.check_width(widest := max(columns.widths))
         if callable(self._transition):
-            self._scores += scores.tolist()
-        self._starts += [first + bound for bound in bounds[1:]]
-        self.check_width(max(map(len, steps)))
-
-        ids = self.ids[self._starts[at - 1] : first] if at else []
-        before = dict(zip(ids, range(len(ids)), strict=True))
-        same: list[int] = []
-        keys: list[int] = []
-        edges = Edges()
-        for t, step in enumerate(steps, index):
-            ids, places = self._name(step, t, keys)
-            same += map(before.get, ids, repeat(-1))
-            if moves.kind == kinds.EDGES:
-                self._connect(edges, step, ids, before, at + t - index, t)
-            before = places
-
-        self._put("starts", at + 1, self._starts[at + 1 :], np.int64)
-        self._put("same", first, same, np.int32)
-        if self._states:
-            self._put("keys", first, keys, np.int32)
-        if moves.kind == kinds.EDGES:
-            offset = moves.edge_starts[first]
-            ends, sources, costs = edges.allowed()
-            self._put("edge_starts", first + 1, offset + ends, np.int64)
-            self._put("edge_sources", offset, sources, np.int32)
-            self._put("costs", offset, self.checked(costs), np.float64)
-        elif moves.kind in (kinds.DISTANCE, kinds.LINE):
-            self._place(first, bounds, index)
+            self._scores[self._starts[at] :] = scores.tolist()
+        try:
+            rows = self._name(columns, at, index)
+        except InvalidRequest, NoPath:
+            self._find_fault(columns, at, index)
+            raise
+        if self.moves.kind == kinds.EDGES:
+            self._connect(columns, at, index)
+        elif self.moves.kind in (kinds.DISTANCE, kinds.LINE):
+            self._place(rows, at, index, widest)
         return scores
 
     def drop(self, steps: int) -> None:
@@ -132,98 +129,136 @@ class Lattice(TrellisLayout):
                 array = self._arrays[name][low:high]
                 self._set(name, array - array[0] if name.endswith("starts") else array.copy())
         self._starts = [start - cut for start in self._starts[steps:]]
-        del self._sizes[:steps], self.ids[:cut], self.values[:cut], self._scores[:cut]
+        self._weight -= self._weigh(0, min(cut, self._weighed))
+        self._weighed = max(self._weighed - cut, 0)
+        del self.ids[:cut], self.values[:cut], self._scores[:cut]
 
     def _set(self, name: str, array: NDArray[Any]) -> None:
         self._arrays[name] = array
         setattr(self.moves, name, array)
 
-    def _put(self, name: str, at: int, values: Any, dtype: type) -> None:
-        array, end = self._arrays.get(name), at + len(values)
+    def _room(self, name: str, at: int, end: int, dtype: type) -> NDArray[Any]:
+        """The array, with room up to `end`, and with what it holds before `at`."""
+        array = self._arrays.get(name)
         if array is None or len(array) < end:
             old, array = array, np.empty(end + at, dtype)
             if old is not None:
                 array[:at] = old[:at]
             self._set(name, array)
-        array[at:end] = values
+        return array
 
-    def _refuse_costs_from(self, flat: list[Candidate], bounds: list[int], index: int) -> None:
-        for n, candidate in enumerate(flat):
-            if candidate.costs_from is not None:
-                t = index + bisect_right(bounds, n) - 1
-                raise InvalidRequest(
-                    f"Step {t} has costs_from, which only a given transition reads. "
-                    'Set transition to {"type": "given"}.',
-                    t,
-                )
-
-    def _name(
-        self, step: list[Candidate], t: int, keys: list[int]
-    ) -> tuple[list[str], dict[str, int]]:
-        """Record a step's ids, values and states. Gives the ids, and the place of each."""
-        if not step:
-            raise NoPath(f"Step {t} has no candidates. Give it at least one.", t)
-        ids = [candidate.id for candidate in step]
-        places = dict(zip(ids, range(len(ids)), strict=True)) if _all_text(ids) else {}
-        if len(places) < len(ids):
-            ids = list(read_ids(ids, f"Step {t}", t))
-            places = dict(zip(ids, range(len(ids)), strict=True))
-        values = [
-            None if candidate.value is None else read_value(candidate.value, candidate.id, t)
-            for candidate in step
-        ]
-        if self._states:
-            numbers = self._states.numbers(ids, f"Step {t}", t)
-            keys += numbers
-            if known := self._states.values:
-                values = [
-                    known[k] if v is None else v for k, v in zip(numbers, values, strict=True)
-                ]
-        self.ids += ids
-        self.values += values
-        parts = sum(len(value) for value in values if type(value) is list)
-        self._sizes.append(self._sizes[-1] + 140 * len(ids) + 4 * len("".join(ids)) + 32 * parts)
-        return ids, places
-
-    def _connect(
-        self,
-        edges: Edges,
-        step: list[Candidate],
-        ids: list[str],
-        before: dict[str, int],
-        at: int,
-        t: int,
-    ) -> None:
-        transition = self._transition
-        edges.begin_step(t)
-        if isinstance(transition, GraphCost):
-            edges.add_graph(transition, ids, before)
-        elif callable(transition):
-            edges.add_calls(transition, self.step(at - 1) if at else [], self.step(at), t)
+    def _put(self, name: str, at: int, values: NDArray[Any]) -> None:
+        if at:
+            end = at + len(values)
+            self._room(name, at, end, values.dtype.type)[at:end] = values
         else:
-            edges.add_given(step, before, t)
+            self._set(name, values)
 
-    def _place(self, first: int, bounds: list[int], index: int) -> None:
-        moves, ids, values = self.moves, self.ids[first:], self.values[first:]
+    def _since(self, at: int) -> tuple[list[str], Sizes]:
+        """The ids and starts of the steps from place `at` on, after any step before them."""
+        before = max(at - 1, 0)
+        starts = self.moves.starts[before : len(self._starts)]
+        return self.ids[self._starts[before] :], starts - self._starts[before]
+
+    def _name(self, columns: Columns, at: int, t: int) -> Matrix | None:
+        """Record the ids, values and states. Gives a row for each value, if they are all alike.
+
+        Errors name step `t`, so they are right only if it is the only one.
+        """
+        first, states = self._starts[at], self._states
+        if first < self._weighed:
+            self._weight -= self._weigh(first, self._weighed)
+            self._weighed = first
+        del self.ids[first:], self.values[first:]
+        if 0 in columns.widths:
+            raise NoPath(f"Step {t} has no candidates. Give it at least one.", t)
+        self._starts[at:] = bounds = list(accumulate(columns.widths, initial=first))
+        self._put("starts", at, as_array(bounds, "q"))
+
+        ids, before = read_id_column(columns.ids, t), max(at - 1, 0)
+        self.ids += ids
+        text = id_text(self.ids[self._starts[before] :] if at else ids)
+        starts = self.moves.starts[before : len(self._starts)]
+        same = self._room("same", first, bounds[-1], np.int32)
+        if not match_names(text, starts, text, starts, same):
+            read_ids(ids, f"Step {t}", t)  # which words the error
+
+        values: list[Value] = [None] * len(ids)
+        rows = None
+        if columns.values:
+            values, rows = read_value_column(columns.values, columns.ids, t)
+        if states:
+            keys = states.numbers(ids, f"Step {t}", t)
+            self._put("keys", first, as_array(keys, "i"))
+            if (known := states.values) and rows is None:
+                values = [known[k] if v is None else v for k, v in zip(keys, values, strict=True)]
+                values, rows = read_value_column(values, ids, t)
+        self.values += values
+        return rows
+
+    def _find_fault(self, columns: Columns, at: int, index: int) -> None:
+        """Raise the error of the first step at fault, in ids, values or costs, by halving."""
+        steps = len(columns.widths)
+        for first, end in pairwise([0, steps // 2, steps] if steps > 1 else []):
+            part = columns.part(first, end)
+            try:
+                self._name(part, at + first, index + first)
+            except InvalidRequest, NoPath:
+                self._find_fault(part, at + first, index + first)
+                raise
+            if isinstance(self._transition, GivenCost):
+                self._given(part, at + first, index + first)
+
+    def _given(self, columns: Columns, at: int, index: int) -> Edges:
+        ids, starts = self._since(at)
+        given = columns.costs_from or []
+        given = [None] * (len(ids) - len(given)) + given
+        return given_edges(given, ids, starts, index - bool(at))
+
+    def _connect(self, columns: Columns, at: int, index: int) -> None:
+        transition, first, t = self._transition, self._starts[at], index - bool(at)
+        ids, starts = self._since(at)
+        if isinstance(transition, GraphCost):
+            edges = graph_edges(transition, ids, starts)
+        elif callable(transition):
+            steps = list(map(self.step, range(max(at - 1, 0), len(self._starts) - 1)))
+            edges = called_edges(transition, steps, t).allowed(starts, t)
+        else:
+            edges = self._given(columns, at, index).allowed(starts, t)
+        offset = self.moves.edge_starts.item(first) if at else 0
+        ends = edges.ends[starts[1] - 1 :] + offset if at else np.append(0, edges.ends)
+        self._put("edge_starts", first, ends)
+        self._put("edge_sources", offset, edges.sources)
+        self._put("costs", offset, self.checked(edges.costs))
+
+    def _place(self, rows: Matrix | None, at: int, index: int, widest: int) -> None:
+        moves, first, end = self.moves, self._starts[at], self._starts[-1]
+        if rows is None and self.values[first:].count(None) == end - first:
+            rows = ids_as_places(self.ids[first:])
         try:
-            places = self.read_places(list(map(place_of, ids, values, strict=True)))
+            places = self.read_places(self._places(first, end) if rows is None else rows)
         except InvalidRequest:
-            for t, (low, high) in enumerate(pairwise(bounds), index):
-                own = list(map(place_of, ids[low:high], values[low:high], repeat(t)))
-                moves.parts = self.read_places(own, t).shape[1]
+            for t, (low, high) in enumerate(pairwise(self._starts[at:]), index):
+                moves.parts = self.read_places(self._places(low, high, t), t).shape[1]
             raise
-        moves.parts = places.shape[1]
-        moves.kind = kinds.LINE if moves.parts == 1 else kinds.DISTANCE
-        self._put("values", first * moves.parts, places.ravel(), np.float64)
-        if moves.kind == kinds.LINE:
-            starts = np.repeat(bounds[:-1], np.diff(bounds))
-            order = np.lexsort((places[:, 0], starts))
-            self._put("order", first, order - starts, np.int32)
-            self._put("places", first, places.take(order), np.float64)
+        moves.parts = parts = places.shape[1]
+        moves.kind = kinds.LINE if parts == 1 else kinds.DISTANCE
+        self._put("values", first * parts, places.ravel())
+        if parts == 1:
+            self._sort(at, widest)
 
+    def _places(self, low: int, high: int, t: int | None = None) -> list[Any]:
+        return list(map(place_of, self.ids[low:high], self.values[low:high], repeat(t)))
 
-def _all_text(ids: list[Any]) -> bool:
-    return set(map(type, ids)) == {str}
+    def _sort(self, at: int, widest: int) -> None:
+        values, first, end = self.moves.values, self._starts[at], self._starts[-1]
+        order = self._room("order", first, end, np.int32)
+        places = self._room("places", first, end, np.float64)
+        sort_values(values, self.moves.starts[at : len(self._starts)], _MOST_COUNTED, order, places)
+        for low, high in pairwise(self._starts[at:] if widest > _MOST_COUNTED else ()):
+            if high - low > _MOST_COUNTED:
+                order[low:high] = ranked = values[low:high].argsort(kind="stable")
+                places[low:high] = values[low:high][ranked]
 
 
 def as_candidates(scores: NDArray[np.float64], states: States | None) -> list[list[Candidate]]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import largest
 from trellisd.compiled.aligned import aligned
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
@@ -113,21 +114,21 @@ class TrellisLayout:
         if width * self.moves.layers >= 2**31:
             raise TooLarge("States times min_duration must stay below 2**31. Lower min_duration.")
 
-    def read_places(self, places: list[Any], step: int | None = None) -> NDArray[np.float64]:
-        """The values that distances are measured between, one row each."""
-        moves = self.moves
-        sizes = {len(place) if type(place) is list else 1 for place in places}
+    def read_places(self, places: Any, step: int | None = None) -> NDArray[np.float64]:
+        """The values that distances are measured between, one row each. They may be so already."""
+        moves, listed = self.moves, type(places) is list
+        sizes = {len(p) if type(p) is list else 1 for p in places} if listed else {places.shape[1]}
         parts = 2 if moves.metric == kinds.HAVERSINE else moves.parts or min(sizes)
         where = "" if step is None else f" at step {step}"
         if sizes != {parts}:
             shape = "[lat, lon]" if moves.metric == kinds.HAVERSINE else f"{parts} number(s) each"
             raise InvalidRequest(f"The values{where} differ in length. Use {shape}.", step)
-        if parts == 1:
+        if parts == 1 and listed:
             places = [place[0] if type(place) is list else place for place in places]
-        array = np.array(places, np.float64).reshape(-1, parts)
-        if moves.metric == kinds.HAVERSINE and np.abs(array[:, 0]).max() > 90:
+        array = np.asarray(places, np.float64).reshape(-1, parts)
+        if moves.metric == kinds.HAVERSINE and largest(np.abs(array[:, 0])) > 90:
             raise InvalidRequest(f"A latitude{where} is beyond 90. Use [lat, lon] degrees.", step)
-        span = 2 * float(np.abs(array).max())
+        span = 2 * largest(np.abs(array))
         longest = parts * (span if moves.metric == kinds.ABSOLUTE else span * span)
         if not longest * max(moves.weight, 1.0) < math.inf:
             raise InvalidRequest(f"Distances{where} overflow. Scale the values down.", step)

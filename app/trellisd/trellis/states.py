@@ -84,7 +84,7 @@ class States:
     def numbers(self, ids: Sequence[str], what: str, step: int | None = None) -> list[int]:
         """The place of each id in this set."""
         try:
-            return [self._numbers[state_id] for state_id in ids]
+            return list(map(self._numbers.__getitem__, ids))
         except KeyError as error:
             raise InvalidRequest(
                 f"{what} names {shown(error.args[0])}, which is not one of the states "

@@ -133,14 +133,6 @@ class GraphCost(_Stated):
         )
 
     @cached_property
-    def incoming(self) -> dict[str, dict[str, float]]:
-        """`incoming[to][from]` is a cost."""
-        incoming: dict[str, dict[str, float]] = {}
-        for source, target, cost in self.edges:
-            incoming.setdefault(target, {})[source] = cost
-        return incoming
-
-    @cached_property
     def costs(self) -> NDArray[np.float64]:
         return as_floats([edge[2] for edge in self.edges])
 

@@ -13,10 +13,12 @@ from typing import Any
 from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import load_first, where_above
+from trellisd.trellis.kernels.globe import enter_globe
 from trellisd.trellis.kernels.line import enter_line, line_offers, line_sources, nearby_source
 from trellisd.trellis.kernels.moves import (
     DISTANCE,
     EDGES,
+    HAVERSINE,
     INF,
     LINE,
     SWITCH,
@@ -210,5 +212,7 @@ def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFl
         enter_line(moves, t, before, entry, scratch)
     elif moves.kind == VARYING and moves.width:
         _enter_varying(moves, t, before, entry)
+    elif moves.kind == DISTANCE and moves.metric == HAVERSINE:
+        enter_globe(moves, t, before, entry, scratch)
     else:
         _enter_pairs(moves, t, before, entry)
