@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RESULTS = sorted((ROOT / "benchmarks" / "results").glob("*.md"))
 RUN = ["tutorial", "decoding", "command-line", "tuning", "map-matching", "smoothing", "time"]
-RUN += ["client", "tables", "fleets"]
+RUN += ["client", "tables", "fleets", "concepts"]
 RUN_PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in RUN)]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # These make the environment, the image or the server that this test already has, or run the tests.
