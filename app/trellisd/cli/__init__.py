@@ -1,5 +1,7 @@
 """The `trellisd` command. Its heavy imports are lazy, so it starts quickly."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -53,6 +55,9 @@ click.version_option(package_name="trellisd")(app)
 
 
 def main() -> None:
+    # Loading makes many objects and little garbage. Looking for it would double a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # data does not depend on the locale
     try:

@@ -102,7 +102,7 @@ def stream(
                     mention_breaks(lines, decoder["max_gap"])
                     surprises.extend(batch.surprise or ())  # they come before their commits
                     due = [surprises.popleft() for _ in batch.state_ids if records["surprise"]]
-                    columns = [batch.state_ids, *record_columns(batch, fields, due)]
+                    columns = [batch.state_ids, *record_columns(batch, fields, surprise=due)]
                     added = tables.csv_rows(columns) if columns[1:] else map(written, columns[0])
                     sys.stdout.write("".join([f"{waiting.popleft()[1]},{end}\n" for end in added]))
                     sys.stdout.flush()

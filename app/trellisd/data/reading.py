@@ -41,7 +41,7 @@ def as_steps(data: Any) -> Any:
     """A list or plain array with one item a step."""
     if type(data) in _ROWS or (type(data) is np.ndarray and data.ndim):
         return data
-    if np.ma.isMaskedArray(data):
+    if isinstance(data, np.ndarray) and np.ma.isMaskedArray(data):
         data = data.tolist()
     elif hasattr(data, "isna") and getattr(data, "ndim", 0) == 1:  # pandas has nulls of its own
         data = np.where(data.isna(), None, data) if data.isna().any() else np.asarray(data)

@@ -218,7 +218,9 @@ def _open(given: Any) -> tuple[Any, Any, bool]:
     if type(given) in (list, tuple, range):
         return (given := list(given)), given, False
     if isinstance(given, np.ndarray) and given.ndim == 1:
-        typed = given.dtype.kind in "fiumM" and not np.ma.isMaskedArray(given)
+        typed = given.dtype.kind in "fiumM" and (
+            type(given) is np.ndarray or not np.ma.isMaskedArray(given)  # slow to import
+        )
         return (given := given.copy() if typed else given.tolist()), given, False
     native = hasattr(given, "__array__") and not isinstance(given, np.ndarray | np.generic)
     if native and (opened := open_times(given)):

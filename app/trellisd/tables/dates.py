@@ -106,8 +106,10 @@ def _from_text(
     table: Table, columns: Sequence[int], clock: Clock, date_order: str | None
 ) -> TimeColumn:
     cells = time_cells(table, columns)
-    text = (table.text(columns[0]) if len(columns) == 1 else cells).str.strip_chars()
+    text = table.text(columns[0]) if len(columns) == 1 else cells
     dateless, moments = False, iso_moments(text)
+    if moments.has_nulls() and not (bare := text.str.strip_chars()).equals(text):
+        moments = iso_moments(text := bare)
     if moments.has_nulls():
         text = text.str.replace(r"^\d{4}-\d\d$", "${0}-01")  # a month counts from its first day
         parts = text.str.to_uppercase().str.extract_groups(_SPELLING).struct.unnest()

@@ -119,7 +119,8 @@ def decode_sequences(
             listed = callable(settings.transition)  # ruled-out states then have no index
             states[rank][rows] = list(map(ids.index, each.state_ids)) if listed else each.indices
             totals[rank] += each.total_score if settings.n_best > 1 else 0
-        for name, cells in zip(names, record_columns(path, names, path.surprises), strict=True):
+        recorded = record_columns(path, names, surprise=path.surprises, confidence=path.confidences)
+        for name, cells in zip(names, recorded, strict=True):
             fields[name][rows] = cells
         if (settings.restarts or settings.max_gap is not None) and path.breaks:
             breaks.append(first + np.array(path.breaks))

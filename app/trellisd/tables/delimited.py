@@ -46,15 +46,24 @@ def read_delimited(chunks: Iterable[str], layout: Layout, refuse: Tell | None) -
 
 def _split_regular(text: str, layout: Layout) -> pl.DataFrame | None:
     """If each line is one row, with the right number of cells and no loose quotes or spaces."""
-    width, mark = len(layout.names), rf"\x{{{ord(layout.separator):x}}}"
+    width, separator = len(layout.names), layout.separator
+    with suppress(pl.exceptions.ComputeError):  # a line with too many cells, or too long a pattern
+        if text and separator.isascii() and _may_be_regular(text, separator, width):
+            header = separator.join(f"c{at}" for at in range(width))
+            data = f"{header}\n{text}".encode()
+            return pl.read_csv(data, separator=separator, infer_schema=False)
+    return None
+
+
+def _may_be_regular(text: str, separator: str, width: int) -> bool:
+    """With no quotes, counting will do: if a line is short then another is long, and is refused."""
+    if '"' not in text:
+        loose = " " in text and (text[0] == " " or "\n " in text or f"{separator} " in text)
+        return not loose and text.count(separator) == (width - 1) * text.count("\n")
+    mark = rf"\x{{{ord(separator):x}}}"
     cell = rf'(?:"(?:[^"\n]|"")*"|(?:[^" \n{mark}][^"\n{mark}]*)?)'
     regular = rf"\A(?:(?:{cell}{mark}){{{width - 1}}}{cell}\n)+\z"
-    with suppress(pl.exceptions.ComputeError):  # thousands of columns make too long a pattern
-        if layout.separator.isascii() and pl.Series([text]).str.contains(regular)[0]:
-            header = layout.separator.join(f"c{at}" for at in range(width))
-            data = f"{header}\n{text}".encode()
-            return pl.read_csv(data, separator=layout.separator, infer_schema=False)
-    return None
+    return bool(pl.Series([text]).str.contains(regular)[0])
 
 
 def split_irregular(

@@ -1,9 +1,11 @@
 """A table's cells, and its columns as numbers, ids or times."""
 
+import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +33,9 @@ _FLAGS = {"true": "1", "false": "0"}
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
 _MOST_KEYS = 256  # that are each compared with all the others
 _SAMPLE_ROWS = 100
+_ISO_PARTS = re.compile(
+    r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(?:\.(\d{3}|\d{6}|\d{9}))?)?(Z|[-+]\d\d:\d\d)?)?"
+)
 
 
 class BadCell(InvalidRequest):
@@ -306,11 +311,29 @@ class Table:
 
 def iso_moments(text: pl.Series) -> pl.Series:
     """Null for a cell that is not ISO 8601 of the first one's kind, with or without an offset."""
+    if (moments := _uniform_moments(text)) is not None:
+        return moments
     iso = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d(?:[T ]|$)"), None)  # not 01/02/2026
     try:
         return iso.str.to_datetime(strict=False)
     except pl.exceptions.ComputeError:  # no format fits
         return pl.repeat(None, len(text), dtype=pl.Datetime, eager=True)
+
+
+def _uniform_moments(text: pl.Series) -> pl.Series | None:
+    """If every cell is spelt as the first. Polars is six times faster when told a fixed width."""
+    if text.has_nulls() or not len(text) or not (first := _ISO_PARTS.fullmatch(text[0])):
+        return None
+    mark, seconds, fraction, offset = first.groups("")
+    spelling = f"%Y-%m-%d{mark}%H:%M{seconds and ':%S'}" if mark else "%Y-%m-%d"
+    spelling += f".%{len(fraction)}f{offset}" if fraction else offset
+    with suppress(pl.exceptions.PolarsError, ValueError):
+        if (text.str.len_bytes() == len(first[0])).all() and text[-1].endswith(offset):
+            moments = text.str.to_datetime(spelling, time_unit="us", cache=False)
+            if (shift := datetime.fromisoformat(first[0]).utcoffset()) is not None:
+                moments = (moments - shift).dt.replace_time_zone("UTC")
+            return moments
+    return None
 
 
 def as_text(cells: pl.Series) -> pl.Series:

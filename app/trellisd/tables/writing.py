@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -11,11 +12,12 @@ from trellisd.errors import InvalidRequest
 from trellisd.tables.cells import NUMBER, fold
 from trellisd.tables.table import Table, as_text
 
-_ROWS_AT_ONCE = 2**17
+_ROWS_AT_ONCE, _BLOCKS_AT_ONCE = 2**16, 3
+_FIRST_ROWS = 100
 _EXPLANATION = ("score", "transition_cost", "cumulative_score", "break")
 _QUOTED = r'[,"\n\r;\t]'  # spreadsheets in some regions split on the last two
 _FORMULA = r"^\s*[-=+@]"
-_PLAIN = r'^(?:-[0-9]+(?:\.[0-9]+)?|[^-=+@\s,";][^,"\n\r;\t]*)?$'  # needs neither
+_PLAIN = r'(?:-[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?|[^-=+@\s,";][^,"\n\r;\t]*)?'  # needs neither
 _ID = r"^\s*(0[0-9]|[0-9]{16,}\s*$)"  # a number would lose its zeros or its last digits
 
 
@@ -25,11 +27,14 @@ def record_names(explain: bool, confidence: bool, surprise: bool) -> list[str]:
     return [*names, *_EXPLANATION * bool(explain)]
 
 
-def record_columns(result: Any, names: Sequence[str], surprise: Any) -> list[Sequence[Any]]:
-    """The cells under `record_names`, from a path or from a stream's commits."""
+def record_columns(result: Any, names: Sequence[str], **ready: Any) -> list[Sequence[Any]]:
+    """The cells under `record_names`, from the records of a path or of a stream's commits.
+
+    Some columns may be `ready`, and `surprise` must be.
+    """
     return [
-        surprise
-        if name == "surprise"
+        ready[name]
+        if ready.get(name) is not None or name == "surprise"
         else [int(record.is_break) for record in result.steps]
         if name == "break"
         else [getattr(record, name) for record in result.steps]
@@ -61,29 +66,53 @@ def write_rows(
         return
     file.write(as_csv([[name] for name in names]))
     columns = [*(table.cells if table else []), *added]
-    for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
-        progress(start, len(columns[0]))
-        file.write(as_csv([cells[start : start + _ROWS_AT_ONCE] for cells in columns]))
+    starts = range(0, len(columns[0]), _ROWS_AT_ONCE)
+    blocks = ([cells[start : start + _ROWS_AT_ONCE] for cells in columns] for start in starts)
+    with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
+        written = pool.map(as_csv, blocks, buffersize=_BLOCKS_AT_ONCE)
+        for start, data in zip(starts, written, strict=True):
+            progress(start, len(columns[0]))
+            file.write(data)
 
 
 def as_csv(columns: Sequence[Any]) -> bytes:
     """The rows of columns that are lists, arrays or Polars series."""
-    _written(columns).write_csv(data := io.BytesIO(), include_header=False, quote_style="never")
-    return data.getvalue()
+    frame = _as_texts(columns)
+    # Checking all the text at once is quicker than cell by cell, and usually finds nothing.
+    plain = _plain_csv(frame.head(_FIRST_ROWS)) and _plain_csv(frame)
+    return plain or _joined(_escaped(frame))
 
 
 def csv_rows(columns: Sequence[Any]) -> list[str]:
     """The same, row by row and without line ends."""
-    return _written(columns).select(pl.concat_str(pl.all(), separator=",")).to_series().to_list()
+    frame = _escaped(_as_texts(columns))
+    return frame.select(pl.concat_str(pl.all(), separator=",")).to_series().to_list()
 
 
 def _series(cells: Any) -> pl.Series:
     return cells if isinstance(cells, pl.Series) else pl.Series(cells, strict=False)
 
 
-def _written(columns: Sequence[Any]) -> pl.DataFrame:
-    frame = pl.DataFrame({f"c{at}": as_text(_series(cells)) for at, cells in enumerate(columns)})
-    plain = frame.select(pl.all().str.contains(_PLAIN).all()).row(0, named=True)
+def _as_texts(columns: Sequence[Any]) -> pl.DataFrame:
+    return pl.DataFrame({f"c{at}": as_text(_series(cells)) for at, cells in enumerate(columns)})
+
+
+def _joined(frame: pl.DataFrame) -> bytes:
+    frame.write_csv(data := io.BytesIO(), include_header=False, quote_style="never")
+    return data.getvalue()
+
+
+def _plain_csv(frame: pl.DataFrame) -> bytes | None:
+    """If no cell needs escaping."""
+    data = _joined(frame)
+    if (data.count(b"\n"), data.count(b",")) != (len(frame), len(frame) * (frame.width - 1)):
+        return None
+    plain = pl.Series([data]).cast(pl.String).str.contains(rf"\A(?:{_PLAIN}[,\n])*\z")
+    return data if plain[0] else None
+
+
+def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
+    plain = frame.select(pl.all().str.contains(f"^{_PLAIN}$").all()).row(0, named=True)
     text = pl.col([name for name, is_plain in plain.items() if not is_plain])
     formula = text.str.contains(_FORMULA) & ~text.str.contains(rf"(?i)^\s*(?:{NUMBER})\s*$")
     frame = frame.with_columns(pl.when(formula).then("'" + text).otherwise(text).name.keep())
@@ -106,7 +135,7 @@ def write_parquet(
     words = [n for n, cells in columns.items() if cells.dtype == pl.Enum and "state_id" in n]
     frame = pl.DataFrame(columns).lazy().cast(dict.fromkeys(words, pl.String))
     try:
-        frame.sink_parquet(file)
+        frame.sink_parquet(file, compression="snappy")
     except pl.exceptions.ComputeError as error:  # as which Polars reports a full disk
         raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
