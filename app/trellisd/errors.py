@@ -49,6 +49,9 @@ class _Repr(reprlib.Repr):
         return "a huge integer" if x.bit_length() > 2000 else super().repr_int(x, level)
 
 
+_repr = _Repr().repr
+
+
 def shown(value: Any) -> str:
     """A user's value as an error message quotes it: cut short, so a reply never inflates."""
-    return _Repr().repr(value.item() if getattr(value, "shape", None) == () else value)
+    return _repr(value.item() if getattr(value, "shape", None) == () else value)

@@ -39,7 +39,8 @@ class Definition:
     keep_days: float | None
 
     @classmethod
-    def from_dict(cls, document: Any) -> Definition:
+    def from_dict(cls, document: Any, stored: bool = False) -> Definition:
+        """A `stored` one may name a field "", as earlier releases allowed."""
         optional = [name for name in NAMES if name not in ("model", "lag")]
         read_fields(document, "A fleet", ["model", "lag"], [*_OWN, *optional])
         model = document["model"]
@@ -56,9 +57,9 @@ class Definition:
             raise InvalidRequest("segments needs a whole sequence. A fleet's changes mark them.")
 
         by, time = document.get("by", "device"), document.get("time", "time")
-        if not isinstance(by, str):
+        if not isinstance(by, str) or not (by or stored):
             raise InvalidRequest(f"by is {shown(by)}. Name the field that holds a row's device.")
-        if not isinstance(time, str | None) or time == by:
+        if not isinstance(time, str | None) or time == by or (time == "" and not stored):
             raise InvalidRequest(
                 f"time is {shown(time)}. Name the field that holds a row's time, or use null to "
                 "stamp each row as it arrives."

@@ -204,7 +204,7 @@ class Engine:
         return [events.notice("deleted", entry.device, events.clock_text(entry.now), state)]
 
     def _define(self, entry: Define) -> list[Event]:
-        decoder = Decoder(Definition.from_dict(entry.definition), entry.baseline)
+        decoder = Decoder(Definition.from_dict(entry.definition, stored=True), entry.baseline)
         remodelling = Remodelling(self.decoder, decoder)
         told = self._flush() if remodelling.needs_flush else []
         old, pieces = self.devices, list(self.pieces(self.devices.in_order()))

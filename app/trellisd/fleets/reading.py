@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count, repeat
 from typing import Any, NamedTuple
 
@@ -61,40 +61,41 @@ def read_rows(definition: Definition, rows: Sequence[Any]) -> Reading:
         places = dict(zip(dict.fromkeys(ids), count(), strict=False))
         owners, ids = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids)), list(places)
 
-    bad: dict[int, str] = {}
-    parts = _sift(lambda some: _read_part(definition, some), rows, 0, bad) if rows else []
-    if bad:
-        faults |= {numbers.item(at): detail for at, detail in bad.items()}
-        numbers, owners = np.delete(numbers, list(bad)), np.delete(owners, list(bad))
-    whole = parts[0] if len(parts) == 1 else _joined(parts, VALUES + definition.columns.width)
+    def without_faults(read: Callable[[Any], object], items: Any) -> None:
+        nonlocal rows, numbers, owners
+        if bad := _find_faults(read, items):
+            faults.update(zip(numbers[list(bad)].tolist(), bad.values(), strict=True))
+            numbers, owners = np.delete(numbers, list(bad)), np.delete(owners, list(bad))
+            rows = [row for at, row in enumerate(rows) if at not in bad]
+
+    try:
+        whole = _read_part(definition, rows)
+    except InvalidRequest:  # one thing at a time, so that a bad row is quick to read again
+        without_faults(partial(_read_times, definition), rows)
+        without_faults(partial(_read_values, definition), rows)
+        if rows:
+            without_faults(partial(_check_values, definition), _read_values(definition, rows)[0])
+        whole = _read_part(definition, rows)
     refused = [Refusal(row=row, detail=detail) for row, detail in faults.items()]
     return Reading(Batch(ids, owners, *whole), numbers, refused)
 
 
-def _sift(
-    read: Callable[[Sequence[Row]], _Part], rows: Sequence[Row], first: int, bad: dict[int, str]
-) -> list[_Part]:
-    """Read rows all at once, and halve any stretch that fails until its bad rows stand alone."""
-    try:
-        return [read(rows)]
-    except InvalidRequest as error:
-        if len(rows) == 1:
-            bad[first] = _AT_STEP.sub("", error.detail, count=1)
-            return []
-    half = len(rows) // 2
-    return _sift(read, rows[:half], first, bad) + _sift(read, rows[half:], first + half, bad)
-
-
-def _joined(parts: list[_Part], least_width: int) -> _Part:
-    width = max((part.rows.shape[1] for part in parts), default=least_width + 1)
-    rows = np.zeros((sum(len(part.rows) for part in parts), width))
-    whole, first = _Part(rows, {}, []), 0
-    for part in parts:
-        rows[first : first + len(part.rows), : part.rows.shape[1]] = part.rows
-        whole.second_pass.update((first + at, time) for at, time in part.second_pass.items())
-        whole.featureless.extend(first + at for at in part.featureless)
-        first += len(part.rows)
-    return whole
+def _find_faults(read: Callable[[Any], object], items: Any) -> dict[int, str]:
+    """Read stretches that grow while they are sound, and are cut back to any fault."""
+    faults: dict[int, str] = {}
+    at, size = 0, len(items)
+    while size := min(size, len(items) - at):
+        try:
+            read(items[at : at + size])
+        except InvalidRequest as error:
+            if size == 1 or error.step == 0:
+                faults[at] = _AT_STEP.sub("", error.detail, count=1)
+                at, size = at + 1, 1
+            else:
+                size = min(error.step or size // 2, size - 1)
+        else:
+            at, size = at + size, 4 * size
+    return faults
 
 
 def _column(rows: Sequence[Row], name: str) -> list[Any]:
@@ -131,15 +132,25 @@ def _read_id(row: Any, by: str, at: int, faults: dict[int, str]) -> str:
 
 
 def _read_part(definition: Definition, rows: Sequence[Row]) -> _Part:
+    width = definition.columns.width
+    if not rows:
+        return _Part(np.zeros((0, VALUES + width + 1)), {}, [])
     times, stamps, second_pass = _read_times(definition, rows)
-    model, width = definition.model, definition.columns.width
-    read = _read_named if definition.columns.names else _read_unnamed
-    values, featureless = read(definition, rows)
-    model.read(Series(values, definition.columns), last=np.zeros(len(model.covariates)))  # checks
+    values, featureless = _read_values(definition, rows)
+    _check_values(definition, values)
     table = np.zeros((len(rows), VALUES + width + stamps.shape[1]))
     table[:, TIME], table[:, VALUES : VALUES + width] = times, values
     table[:, VALUES + width :] = stamps
     return _Part(table, second_pass, featureless)
+
+
+def _read_values(definition: Definition, rows: Sequence[Row]) -> tuple[Matrix, list[int]]:
+    return (_read_named if definition.columns.names else _read_unnamed)(definition, rows)
+
+
+def _check_values(definition: Definition, values: Matrix) -> None:
+    model = definition.model
+    model.read(Series(values, definition.columns), last=np.zeros(len(model.covariates)))
 
 
 def _read_times(

@@ -54,7 +54,7 @@ def read_pieces(pieces: Iterable[bytes]) -> Engine:
             f"The snapshot is in format {header.format}, but this trellisd reads format {FORMAT}. "
             "Upgrade trellisd."
         )
-    engine = Engine(Definition.from_dict(header.definition), header.baseline)
+    engine = Engine(Definition.from_dict(header.definition, stored=True), header.baseline)
     engine.paused = header.paused
     for packed in pieces:
         piece = unpack(packed, _Piece)

@@ -29,6 +29,7 @@ class Hints:
     encoding: str = "utf-8-sig"
     names: Sequence[str] = ()  # columns that will be asked for
     units: bool = True  # whether lines of words below the header may be left out, as units
+    needs_rows: bool = True  # whether a header alone is a mistake
     json_list: bool = False  # whether the file may be one JSON list of objects
     refuse: Callable[[str], object] | None = None  # if given, a bad line is told, and left out
 
@@ -62,7 +63,7 @@ def find_layout(head: list[str], hints: Hints) -> Layout:
     units = list(takewhile(lambda row: hints.units and shape.holds_units(row[1]), body[:3]))
     notes = [f"Line {n} holds no readings, and is left out: {shown(cells)}." for n, cells in units]
     body = body[len(units) :]
-    if not body:
+    if not body and hints.needs_rows:
         raise InvalidRequest("The file has a header but no rows of data.")
     names = [tidy(name) for name in header]
     if not hints.names and hints.header_line is None and at and _filled(rows[at - 1]) == len(names):

@@ -71,7 +71,7 @@ def _read_lines(data: bytes, encoding: str) -> list[str]:
 
 
 def _find_layout(lines: list[str], names: list[str], encoding: str) -> Layout:
-    head, hints = lines[:_HEAD_LINES], Hints(names=names, units=False)
+    head, hints = lines[:_HEAD_LINES], Hints(names=names, units=False, needs_rows=False)
     if not any(map(hints.mentioned_in, head)):
         if head and NOT_TEXT.search(head[0]):
             raise InvalidRequest(f"Line 1 {_NOT_TEXT.format(encoding)}")
