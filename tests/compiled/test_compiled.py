@@ -1,7 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from trellisd.compiled import Floats, OutFloats, OutInts, kernel, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, branch, kernel, simd
 from trellisd.compiled.struct import Struct
 
 
@@ -60,3 +62,24 @@ def test_another_argument_type_never_compiles():
     with pytest.raises(TypeError):
         clip_and_find(np.zeros(4, np.float32), np.zeros(4))
     assert len(clip_and_find.signatures) == 1
+
+
+def test_a_branch_is_compiled_by_its_first_call_and_passes_on_what_stops_that(monkeypatch):
+    @branch
+    def halve(x: float) -> tuple[int, float]:
+        return 1, x / 2
+
+    @kernel
+    def halve_if_large(x: float) -> float:
+        return halve(x)[1] if x > 10 else x
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    assert (halve_if_large(4.0), halve.signatures) == (4.0, [])
+    with monkeypatch.context() as patch:
+        patch.setattr(type(halve), "_compile_once", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            halve_if_large(40.0)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(halve_if_large, [20.0, 40.0, 60.0, 2.0])) == [10, 20, 30, 2]

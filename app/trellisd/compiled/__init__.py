@@ -14,7 +14,8 @@ from trellisd.compiled.arrays import (
     Random,
     Sizes,
 )
-from trellisd.compiled.kernel import count_warm, inline, kernel, routine, warm
+from trellisd.compiled.kernel import branch, count_warm, inline, kernel, load_cached, routine, warm
+from trellisd.compiled.watching import watch_compiling
 
 __all__ = [
     "Cube",
@@ -29,9 +30,12 @@ __all__ = [
     "OutSizes",
     "Random",
     "Sizes",
+    "branch",
     "count_warm",
     "inline",
     "kernel",
+    "load_cached",
     "routine",
     "warm",
+    "watch_compiling",
 ]

@@ -3,25 +3,22 @@
 Each callee is then compiled and cached on its own, and only if it is used.
 """
 
+import ctypes
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from numba import extending, types
-from numba.core import cgutils
 from numba.core.typing import templates
 
 from trellisd.compiled.arrays import numba_type
+from trellisd.compiled.slots import SLOT, call_through
 from trellisd.compiled.struct import Struct
 
 
 def address_of(thing: Any) -> int:
-    """Of a `Struct`, which the caller must keep alive, or of a kernel's machine code."""
-    if isinstance(thing, Struct):
-        return thing._address
-    thing.prepare()
-    (compiled,) = thing.overloads.values()
-    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+    """Of a `Struct`, which the caller must keep alive, or of a kernel's slot."""
+    return thing._address if isinstance(thing, Struct) else ctypes.addressof(thing.slot)
 
 
 def by_address[Function: Callable[..., Any]](prototype: Function) -> Function:
@@ -34,13 +31,8 @@ def by_address[Function: Callable[..., Any]](prototype: Function) -> Function:
     kinds, result = [numba_type(parameter.annotation) for parameter in parameters], types.none
 
     def call(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        convention = context.call_conv
-        shape = convention.get_function_type(result, kinds[1:])
-        function = builder.inttoptr(values[0], shape.as_pointer())
-        status, value = convention.call_function(builder, function, result, kinds[1:], values[1:])
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return value
+        slot = builder.inttoptr(values[0], SLOT.as_pointer())
+        return call_through(slot, context, builder, result(*kinds[1:]), values[1:])
 
     class Template(templates.ConcreteTemplate):  # type: ignore[misc]
         key, cases = prototype, (result(*kinds),)

@@ -32,10 +32,12 @@ Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=T
 
 Random = Annotated[np.random.Generator, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")]
 
-_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
 
 
 def numba_type(annotation: Any) -> Any:
     if get_origin(annotation) is Annotated:
         return get_args(annotation)[1]
+    if get_origin(annotation) is tuple:
+        return types.BaseTuple.from_types([numba_type(part) for part in get_args(annotation)])
     return _SCALARS.get(annotation) or annotation._numba_type_

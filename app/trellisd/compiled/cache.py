@@ -3,6 +3,8 @@
 Numba's own cache misses edits to a callee or a constant in another file, fails at import when no
 folder is writable, and trusts what it reads. Here a kernel is one file, named by a hash of all that
 went into it, and a file that does not match its own checksum is a miss.
+
+A wheel may bring such files with it, for whole levels of CPU. Those are tried first.
 """
 
 import inspect
@@ -21,11 +23,14 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from filelock import FileLock
 from llvmlite import binding as llvm
 from numba.core import compiler, config, serialize
 from numba.core.runtime import rtsys
+lazy from filelock import FileLock
 
+from trellisd.compiled.levels import usable_levels
+
+BUILT = Path(__file__).with_name("built")
 _CHECKSUM_BYTES = sha256().digest_size
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 
@@ -38,7 +43,21 @@ def _source(file: str | Path) -> str:
 @cache
 def _toolchain() -> str:
     plumbing = [_source(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
-    return repr((sys.version_info[:2], numba.__version__, llvmlite.__version__, plumbing))
+    python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+    return repr((python, numba.__version__, llvmlite.__version__, plumbing))
+
+
+def _digest(*facts: object) -> str:
+    return sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+@cache
+def _places(codegen: Any) -> list[tuple[Path, str]]:
+    """Where to look, as a folder and the suffix for a CPU. New files go to the last."""
+    system, *cpu = codegen.magic_tuple()
+    own = Path(config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")), _digest(system, *cpu)
+    levels = usable_levels() if BUILT.is_dir() else []
+    return [*((BUILT, _digest(system, level, "")) for level in levels), own]
 
 
 def _names(code: CodeType) -> list[str]:
@@ -85,46 +104,65 @@ def _body(callee: Any) -> Any:
 
 
 def _is_own_function(value: Any) -> bool:
-    """`_toolchain` stands for the functions of this package and of the libraries."""
+    """`_toolchain` stands for the libraries, and for this package but for what closures hold."""
     if not isinstance(value, FunctionType):
         return False
     module = value.__module__ or ""
-    return not (module.partition(".")[0] in _LIBRARIES or module.startswith(f"{__package__}."))
+    if module.startswith(f"{__package__}."):
+        return bool(value.__closure__)
+    return module.partition(".")[0] not in _LIBRARIES
+
+
+def _read(file: Path) -> bytes:
+    """Gives nothing if the file is missing or damaged."""
+    try:
+        stored = file.read_bytes()
+    except OSError:
+        return b""
+    checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return body if sha256(body).digest() == checksum else b""
 
 
 class KernelCache:
     """Stands in for the cache of a Numba dispatcher that has one signature."""
 
     def __init__(self, dispatcher: Any) -> None:
-        self.reached = [dispatcher]  # all the compiled code that it calls, directly or not
-        digest = sha256(_toolchain().encode())
-        digest.update(repr(dispatcher.targetctx.codegen().magic_tuple()).encode())  # the CPU
-        for each in self.reached:
-            facts, callees = _ingredients(_body(each))
-            digest.update(facts.encode())
-            self.reached += [new for new in dict.fromkeys(callees) if new not in self.reached]
-        self.name = f"{dispatcher.__module__}.{dispatcher.__name__}-{digest.hexdigest()[:16]}"
-        self.cache_path = config.CACHE_DIR or os.path.expanduser("~/.cache/trellisd")
-        self._file = Path(self.cache_path, self.name)
+        self.callees: list[Any] = []  # the kernels that it or its routines call
+        facts, reached = [_toolchain(), dispatcher.ordinal], [dispatcher]
+        for each in reached:
+            if each is not dispatcher and hasattr(each, "ordinal"):
+                self.callees.append(each)
+                facts.append(each.cache.name)
+            else:
+                own, callees = _ingredients(_body(each))
+                facts.append(own)
+                reached += [new for new in dict.fromkeys(callees) if new not in reached]
+        self.name = f"{dispatcher.__module__}.{dispatcher.__name__}-{_digest(*facts)}"
+        places = _places(dispatcher.targetctx.codegen())
+        self._files = [folder / f"{self.name}-{cpu}" for folder, cpu in places]
+        self.file = self._files[-1]
+        self.cache_path = str(self.file.parent)
+        self._found = b""
+
+    def find(self) -> bool:
+        """Whether there is a sound file, which `load_overload` then need not read again."""
+        self._found = self._found or next(filter(None, map(_read, self._files)), b"")
+        return bool(self._found)
 
     def take_turn(self) -> ExitStack:
         """Wait for any other process that is compiling this kernel, so as to load its result."""
         turn = ExitStack()
         with suppress(OSError):
-            turn.enter_context(FileLock(f"{self._file}.lock"))
+            turn.enter_context(FileLock(f"{self.file}.lock"))
         return turn
 
     def load_overload(self, _: Any, context: Any) -> Any:
-        try:
-            stored = self._file.read_bytes()
-        except OSError:
-            return None
-        checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if sha256(body).digest() != checksum:
+        if not self.find():
             return None
         # Numba would first import all that it needs to compile, which takes half a second.
         rtsys.initialize(context)
-        symbols, payload = pickle.loads(body)
+        symbols, payload = pickle.loads(self._found)
+        self._found = b""
         context.codegen()._engine._defined_symbols |= symbols
         return compiler.CompileResult._rebuild(context, *payload)
 
@@ -139,5 +177,5 @@ class KernelCache:
         library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
         body = serialize.dumps((symbols, (library, *rest)))
         with suppress(OSError):  # a write that is cut short fails its checksum
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._file.write_bytes(sha256(body).digest() + body)
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            self.file.write_bytes(sha256(body).digest() + body)

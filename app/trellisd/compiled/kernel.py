@@ -1,26 +1,30 @@
 """Decorators that compile a function once, for the one signature that its annotations give.
 
-Compiling waits for the first call, or for `warm`. After it, arguments of any other type raise
-TypeError, so no input can start another compile.
+Compiling waits for the first call, from Python or from compiled code, or for `warm`. After it,
+arguments of any other type raise TypeError, so nothing is compiled twice.
 
 Compiled code borrows its arrays and counts no references, which would cost more than a small
 step does. So it cannot allocate, return an array or assign one slice to another, unless it is
 declared with `allocates=True`.
 """
 
+import gc
 import inspect
 from collections.abc import Callable
-from copy import copy
+from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any, cast, overload
 
-from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.typing import make_concrete_template
 
+from trellisd.compiled import watching
 from trellisd.compiled.arrays import numba_type
 from trellisd.compiled.cache import KernelCache
+from trellisd.compiled.slots import Slot, call_named
 
 _kernels: list[_Kernel] = []
 
@@ -30,43 +34,87 @@ class _Compiled(CPUDispatcher):  # type: ignore[misc]
         options |= {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         super().__init__(function, {}, {"_nrt": allocates, **options}, pipeline)
 
+    def _annotated(self) -> tuple[tuple[Any, ...], Any]:
+        """The types of the parameters, and the annotation of the result."""
+        signature = inspect.signature(self.py_func, eval_str=True)
+        kinds = tuple(numba_type(each.annotation) for each in signature.parameters.values())
+        return kinds, signature.return_annotation
+
+    def _compile_once(self) -> None:
+        self.compile(self._annotated()[0])
+
     def prepare(self) -> None:
         with global_compiler_lock:
             if not self.overloads:
-                parameters = inspect.signature(self.py_func, eval_str=True).parameters
-                self.compile(tuple(numba_type(p.annotation) for p in parameters.values()))
+                self._compile_once()
                 self.disable_compile()
 
     def _compile_for_args(self, *arguments: Any) -> Any:
         self.prepare()
         return self
 
-    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        self.prepare()
-        return super().get_call_template(arguments, keywords)
-
 
 class _Kernel(_Compiled):
-    def __init__(self, function: Any, allocates: bool) -> None:
-        super().__init__(function, allocates, Compiler, nogil=True)
+    """Has machine code and a cache file of its own. Compiled code calls it through its slot."""
 
-    def compile(self, signature: Any) -> Any:
-        self._cache = KernelCache(self)  # not sooner: its module must be whole to be hashed
-        for callee in self._cache.reached[1:]:
-            if isinstance(callee, _Kernel):
-                callee.prepare()
-        with self._cache.take_turn():
-            return super().compile(signature)
+    def __init__(self, function: Any, allocates: bool, **options: Any) -> None:
+        super().__init__(function, allocates, Compiler, nogil=True, **options)
+        self.slot = Slot(None, self.prepare)
+        # One definition may make several, as closures.
+        self.ordinal = sum(each.py_func.__code__ is function.__code__ for each in _kernels)
+        _kernels.append(self)
+
+    @cached_property
+    def cache(self) -> KernelCache:
+        return KernelCache(self)  # not sooner: its module must be whole to be hashed
+
+    @cached_property
+    def _declared(self) -> Any:
+        """Its signature, or None if only compiling can tell what it returns."""
+        kinds, result = self._annotated()
+        return None if result is inspect.Signature.empty else numba_type(result)(*kinds)
+
+    def _compile_once(self) -> None:
+        for callee in self.cache.callees:
+            callee.slot.publish(callee.cache.name)
+        self._cache = self.cache
+        with ExitStack() as compiling:
+            if not self.cache.find():
+                compiling.enter_context(watching.watcher())
+                compiling.enter_context(self.cache.take_turn())
+                if gc.isenabled():  # collecting would take a tenth of the time
+                    compiling.callback(gc.enable)
+                    gc.disable()
+            self.compile(self._declared or self._annotated()[0])
 
     def add_overload(self, compiled: Any) -> None:
-        """Let callers jump to this machine code. Numba would compile it again into each one."""
+        self.slot.code = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
         super().add_overload(compiled)
-        outside = copy(compiled.fndesc)
-        outside.mangled_name = self._cache.name  # unlike Numba's, the same in every process
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
-        llvm.add_symbol(outside.mangled_name, address)
-        self.targetctx.remove_user_function(compiled.entry_point)
-        self.targetctx.insert_user_function(compiled.entry_point, outside)
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        parameters, arguments = self._compiler.fold_argument_types(arguments, keywords)
+        return self._template, parameters, arguments, {}
+
+    @cached_property
+    def _template(self) -> Any:
+        """Tells Numba how to type a call to this kernel, and how to emit one."""
+        if not self._declared:
+            self.prepare()
+        signature = self._declared or self.nopython_signatures[0]
+        emit = partial(call_named, self.cache.name)
+        self.targetctx.insert_func_defn([(emit, self.py_func, signature.args)])
+        return make_concrete_template(self.cache.name, self.py_func, [signature])
+
+    def get_overload(self, _: Any) -> Any:
+        return self.py_func
+
+
+class _Branch(_Kernel):
+    def __init__(self, function: Any, allocates: bool) -> None:
+        super().__init__(function, allocates, no_cpython_wrapper=True)
+
+    def _insert(self, *_: Any) -> None:
+        """Python has no way in."""
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
@@ -94,6 +142,10 @@ class _Routine(_Compiled):
     def __init__(self, function: Any, allocates: bool, **options: Any) -> None:
         super().__init__(function, allocates, _RoutineCompiler, no_cpython_wrapper=True, **options)
 
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        self.prepare()
+        return super().get_call_template(arguments, keywords)
+
     def add_overload(self, compiled: Any) -> None:
         # With no machine code of its own, a routine is known to its callers by its function.
         self.overloads[compiled.signature.args] = compiled._replace(entry_point=self.py_func)
@@ -109,10 +161,20 @@ def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
 
     Compiled code may call it too, and shares its one copy.
     """
-    if function is None:
-        return lambda function: kernel(function, allocates=allocates)  # type: ignore[call-overload]
-    _kernels.append(_Kernel(function, allocates))
-    return _kernels[-1]
+    return _Kernel(function, allocates) if function else partial(_Kernel, allocates=allocates)
+
+
+@overload
+def branch[Function: Callable[..., Any]](function: Function, /) -> Function: ...
+@overload
+def branch[Function: Callable[..., Any]](*, allocates: bool) -> Callable[[Function], Function]: ...
+def branch(function: Any = None, /, *, allocates: bool = False) -> Any:
+    """A `kernel` that only compiled code calls: one that many inputs never reach, or a shared one.
+
+    It is never pasted into a caller, so a call costs a few nanoseconds. It must not take or return
+    a vector, as CPUs differ in how they pass one.
+    """
+    return _Branch(function, allocates) if function else partial(_Branch, allocates=allocates)
 
 
 @overload
@@ -120,10 +182,8 @@ def routine[Function: Callable[..., Any]](function: Function, /) -> Function: ..
 @overload
 def routine[Function: Callable[..., Any]](*, allocates: bool) -> Callable[[Function], Function]: ...
 def routine(function: Any = None, /, *, allocates: bool = False) -> Any:
-    """Compile a function that only compiled code calls."""
-    if function is None:
-        return lambda function: _Routine(function, allocates)
-    return _Routine(function, allocates)
+    """A function that only compiled code calls, and that is compiled into each caller."""
+    return _Routine(function, allocates) if function else partial(_Routine, allocates=allocates)
 
 
 def inline[Function: Callable[..., Any]](function: Function) -> Function:
@@ -136,11 +196,20 @@ def count_warm() -> tuple[int, int]:
     return sum(bool(each.overloads) for each in _kernels), len(_kernels)
 
 
-def warm(backward: bool = False) -> None:
-    """Compile, or load from the cache, the kernels of every module imported so far.
+def load_cached() -> None:
+    """Load those kernels of the modules imported so far that need no compiling."""
+    for each in _kernels:
+        with global_compiler_lock:
+            if not each.overloads and each.cache.find():
+                each.prepare()
 
-    Two processes that go opposite ways share the compiling between them. Going by package keeps
-    each from waiting on a callee that the other has in hand.
+
+def warm(backward: bool = False, until: Callable[[], object] = bool) -> None:
+    """Compile, or load, the kernels of every module imported so far, or stop once `until()`.
+
+    Two processes that go opposite ways share the compiling between them.
     """
-    for compiled in sorted(_kernels, key=lambda each: each.__module__, reverse=backward):
-        compiled.prepare()
+    for each in sorted(_kernels, key=lambda each: each.__module__, reverse=backward):
+        if until():
+            return
+        each.prepare()

@@ -9,6 +9,7 @@ from trellisd.compiled import (
     OutFloats,
     OutInts,
     Random,
+    branch,
     inline,
     kernel,
     routine,
@@ -48,7 +49,7 @@ def choose(probabilities: Matrix, rows: Ints, random: np.random.Generator) -> In
     return chosen
 
 
-@routine
+@branch
 def gamma(random: Random, shape: float) -> float:
     return max(random.standard_gamma(shape), _LEAST_DRAW) if shape > 0 else 0.0
 

@@ -2,7 +2,7 @@
 
 import math
 
-from trellisd.compiled import Floats, Matrix, OutMatrix, Random, routine
+from trellisd.compiled import Floats, Matrix, OutMatrix, Random, branch, routine
 from trellisd.emissions.draws import gamma
 
 
@@ -41,7 +41,7 @@ def factor(matrix: Matrix, least: Floats, root: OutMatrix) -> None:
             root[i, j] = rest * scale
 
 
-@routine
+@branch
 def hold_above(covariance: OutMatrix, root: Matrix, floors: Floats) -> None:
     """Raise each feature's variance, given the features before it, to its floor.
 
@@ -58,7 +58,7 @@ def hold_above(covariance: OutMatrix, root: Matrix, floors: Floats) -> None:
                     covariance[a, b] += root[a, j] * root[b, j] * (lack / pivot)
 
 
-@routine
+@branch
 def draw_inverse_wishart(root: OutMatrix, degrees: float, random: Random, out: OutMatrix) -> None:
     """Bartlett's construction, from the Cholesky factor of the scale, which is used up."""
     size = len(root)

@@ -18,6 +18,7 @@ from trellisd.compiled import (
     OutInts,
     OutMatrix,
     Random,
+    branch,
     inline,
     routine,
 )
@@ -138,7 +139,7 @@ def _dot(shares: Floats, a: Floats, b: Floats, length: int) -> float:
     return result
 
 
-@routine
+@branch
 def _fill(
     covariance: Matrix,
     values: OutMatrix,

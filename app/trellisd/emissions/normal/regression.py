@@ -7,7 +7,7 @@ covariance from an inverse Wishart law, and then the coefficients from a matrix 
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutCube, OutFloats, OutMatrix, Random, inline, routine
+from trellisd.compiled import Floats, OutCube, OutFloats, OutMatrix, Random, branch, inline, routine
 from trellisd.emissions.draws import gamma
 from trellisd.emissions.matrices import draw_inverse_wishart, factor, hold_above, sweep
 from trellisd.emissions.normal.structs import DIAGONAL, SPHERICAL, TIED, Components, Regression
@@ -70,7 +70,7 @@ def _is_free(data: Regression, given: int) -> bool:
     return not (data.holds_slopes if given else data.holds_means)
 
 
-@routine
+@branch
 def _add_prior(data: Regression, now: Components, component: int, sums: OutMatrix) -> None:
     """The prior on the coefficients is one light reading for each input."""
     width, weight = data.width, data.mean_weight
@@ -134,7 +134,7 @@ def _covariance_from_scatter(
     hold_above(matrix, root, data.floors)
 
 
-@routine
+@branch
 def _add_noise(sums: OutMatrix, root: OutMatrix, noise: OutFloats, random: Random) -> None:
     """Turn the fitted coefficients in swept `sums` into a matrix-normal draw.
 

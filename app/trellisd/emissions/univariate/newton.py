@@ -25,6 +25,7 @@ from trellisd.compiled import (
     OutFloats,
     OutMatrix,
     Random,
+    branch,
     kernel,
     routine,
 )
@@ -166,7 +167,7 @@ def _unit(data: Columns, point: Floats, p: int) -> float:
     return min(unit, 1.0) if data.logged[p] or data.circular else unit
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def _log_likelihoods(data: Columns, points: Matrix) -> OutFloats:
     count = len(points)
     parameters, table = np.empty((len(data.logged), count, 1)), new_table(count, data.entries)
@@ -187,7 +188,7 @@ def _log_likelihoods(data: Columns, points: Matrix) -> OutFloats:
     return totals
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def _expand(
     data: Columns, point: Floats, weight: float, draw: bool, step: OutFloats, root: OutMatrix
 ) -> float:
@@ -302,7 +303,7 @@ def _climb(data: Columns, point: OutFloats, weight: float) -> None:
         point[p] = tried[best, p]
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def _metropolis(data: Columns, point: OutFloats, weight: float, random: Random) -> None:
     count = len(point)
     step, root = np.empty(count), np.empty((count, count))

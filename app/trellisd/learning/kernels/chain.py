@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Floats, Ints, OutFloats, Random, Sizes, inline, kernel, routine
+from trellisd.compiled import (
+    Floats,
+    Ints,
+    OutFloats,
+    Random,
+    Sizes,
+    branch,
+    inline,
+    kernel,
+    routine,
+)
 from trellisd.compiled.addresses import by_address
 from trellisd.emissions.draws import gamma, update_rows
 from trellisd.hmm.chain import solve_stationary
@@ -30,7 +40,7 @@ def count_chain(objective: Objective, values: OutFloats, path: Ints, random: Ran
     update_rows(values[: len(counts)], counts, prior, 1 + states, random, False)
 
 
-@routine
+@branch
 def count_moves(states: int, bounds: Sizes, path: Ints, counts: OutFloats) -> None:
     """Add to a row of starts, and to the K rows of moves that follow it."""
     for sequence in range(len(bounds) - 1):
@@ -62,7 +72,7 @@ def copy(source: Floats, target: OutFloats) -> None:
         target[at] = source[at]
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def draw_stationary(
     objective: Objective, values: OutFloats, counts: Floats, random: Random
 ) -> None:

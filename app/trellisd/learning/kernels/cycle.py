@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, Random, kernel, routine
+from trellisd.compiled import Floats, OutFloats, Random, branch, kernel, routine
 from trellisd.emissions.draws import update_rows
 from trellisd.emissions.learner import score_at, update_at
 from trellisd.learning.kernels.chain import (
@@ -89,7 +89,7 @@ def _score(objective: Objective, values: OutFloats, work: Workspace, room: Room)
                     scores[t * states + state] = -np.inf
 
 
-@routine
+@branch
 def _filter(objective: Objective, values: OutFloats, work: Workspace, room: Room) -> float:
     states = objective.states
     _score(objective, values, work, room)
@@ -99,7 +99,7 @@ def _filter(objective: Objective, values: OutFloats, work: Workspace, room: Room
     return filter_states(work, values[:states], values[states : len(room.counts)])
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def _jump(
     objective: Objective, jumps: Jumps, run: Run, work: Workspace, room: Room, random: Random
 ) -> None:

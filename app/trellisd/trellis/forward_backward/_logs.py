@@ -15,6 +15,7 @@ from trellisd.compiled import (
     OutFloats,
     OutInts,
     Random,
+    branch,
     kernel,
     routine,
     simd,
@@ -45,7 +46,7 @@ from trellisd.trellis.kernels.precision import FAR, has_close_second
 from trellisd.trellis.kernels.rows import copy, fill, first_best, lowest_finite, top_of
 
 
-@routine
+@branch
 def extend_alpha(
     moves: Moves, scores: Floats, alpha: OutFloats, t: int, scratch: OutFloats, restart: bool
 ) -> tuple[int, float]:
@@ -73,7 +74,7 @@ def _drop_hopeless(alpha: Floats, beta: OutFloats) -> None:
             beta[node] = -INF
 
 
-@routine
+@branch
 def update_beta(
     moves: Moves,
     scores: Floats,
@@ -119,7 +120,7 @@ def update_beta(
     return first
 
 
-@routine
+@branch
 def confidence_of(moves: Moves, alpha: OutFloats, beta: OutFloats, t: int, j: int) -> float:
     """The smoothed probability of candidate `j` of step `t`."""
     forward, backward, size = alpha[nodes_of(moves, t)], beta[nodes_of(moves, t)], width(moves, t)

@@ -12,7 +12,7 @@ matter beside `LOW`. So only the steps that need logs pay for them.
 
 import math
 
-from trellisd.compiled import Floats, OutFloats, OutInts, Random, inline, routine
+from trellisd.compiled import Floats, OutFloats, OutInts, Random, branch, inline, routine
 from trellisd.compiled.padding import padded, scratch
 from trellisd.compiled.simd import (
     LANES,
@@ -54,7 +54,7 @@ _RESCALE_BELOW = 1e-40
 _BLOCK = 32  # steps whose expected moves are added up together
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def filter_states(work: Workspace, initial: Floats, transitions: Floats) -> float:
     states, bounds = work.states, work.bounds
     stack = lay_out(transitions, work.matrices, states, FORWARD)
@@ -131,7 +131,7 @@ def _weigh(
     return top, total(mass)
 
 
-@routine
+@branch
 def _predict_in_logs(work: Workspace, stack: Matrices, t: int, is_first: bool) -> None:
     """Replace each low prediction by its log. `stack.log_alpha` is of the step before."""
     states = work.states
@@ -147,7 +147,7 @@ def _first_target(work: Workspace, t: int) -> int:
     return matrix_into(work.matrix_index, t) * work.states
 
 
-@routine
+@branch
 def _filter_in_logs(work: Workspace, t: int, log_alpha: OutFloats, alpha: OutFloats) -> float:
     """Work out row `t` of alpha from its predictions. Returns the step's log-likelihood."""
     states, scores, predicted = work.states, work.scores, work.responsibilities
@@ -177,7 +177,7 @@ def _filter_in_logs(work: Workspace, t: int, log_alpha: OutFloats, alpha: OutFlo
     return best + top + log_mass
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def smooth(work: Workspace, transitions: Floats) -> None:
     states, size, counts = work.states, padded(work.states), raw(work.transition_counts)
     for at in range(len(work.transition_counts)):
@@ -262,7 +262,7 @@ def _spread_sparse(
                     counts[(target + i) * states + j] += alpha[i] * flow
 
 
-@routine
+@branch
 def _spread_in_logs(work: Workspace, stack: Matrices, t: int, low: Floats, out: OutFloats) -> None:
     """Share the responsibility of each low state of step `t + 1` out among its sources."""
     states, target, counts = work.states, _first_target(work, t + 1), work.transition_counts
@@ -279,7 +279,7 @@ def _spread_in_logs(work: Workspace, stack: Matrices, t: int, low: Floats, out: 
                     counts[(target + i) * states + j] += flow
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def draw_path(work: Workspace, transitions: Floats, random: Random, path: OutInts) -> None:
     states, bounds, alpha = work.states, work.bounds, raw(work.alpha)
     stack = lay_out(transitions, work.matrices, states, DRAWING)

@@ -15,7 +15,7 @@ from one path, chosen by the same two rules.
 
 import math
 
-from trellisd.compiled import Floats, OutMatrix, inline, kernel, routine
+from trellisd.compiled import Floats, OutMatrix, branch, inline, kernel, routine
 from trellisd.trellis.forward_backward import confidence_of, extend_alpha, update_beta
 from trellisd.trellis.kernels.forward import (
     COMEBACK,
@@ -66,7 +66,7 @@ def _commit(moves: Moves, window: Window, tip: PathTip, node: int, out: OutMatri
     return extend_path(moves, tip, t, j, window.scores[start(moves, t) + j], out, at)
 
 
-@routine
+@branch
 def _pin(moves: Moves, window: Window, tip: PathTip) -> tuple[int, int]:
     """Search the window again, among the paths through the last commit only."""
     t, outcome = search_from(moves, window, window.rows, tip.node, window.end, window.restart)
@@ -104,7 +104,7 @@ def _settled(moves: Moves, window: Window, tip: PathTip) -> int:
     return node
 
 
-@routine
+@branch
 def _commit_settled(
     moves: Moves, window: Window, tip: PathTip, out: OutMatrix, origin: int
 ) -> bool:
@@ -118,7 +118,7 @@ def _commit_settled(
     return True
 
 
-@routine
+@branch
 def _would_overflow(moves: Moves, window: Window, tip: PathTip) -> bool:
     trace_window(moves, window)
     window.allowance -= window.end - window.first
@@ -196,7 +196,7 @@ def _needs_bridge(moves: Moves, window: Window, node: int) -> bool:
     return False
 
 
-@routine
+@branch
 def _close(
     moves: Moves, window: Window, tip: PathTip, stop: int, out: OutMatrix, committing: bool
 ) -> tuple[int, int]:

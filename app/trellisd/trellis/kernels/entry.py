@@ -10,7 +10,7 @@ itself or from the best one. A graph tries only its edges. `table` and `line` ha
 
 from typing import Any
 
-from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, branch, inline, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import load_first, where_above
 from trellisd.trellis.kernels.globe import enter_globe
@@ -35,7 +35,7 @@ from trellisd.trellis.kernels.rows import WIDE, fill, first_best, splat_wide, to
 from trellisd.trellis.kernels.table import enter_table, table_sources
 
 
-@routine
+@branch
 def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats) -> None:
     """The offer of every candidate of step `t - 1` to candidate `j`."""
     zero = simd.splat(0.0)
@@ -149,7 +149,7 @@ def _enter_edges(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None
             entry[j] = max(entry[j], offer)
 
 
-@inline
+@branch
 def _enter_bundles(moves: Moves, before: Floats, entry: OutFloats) -> None:
     """`_enter_edges` for fixed states, a vector at a time, in loops whose ends can be predicted."""
     sources, costs = moves.bundle_sources, moves.bundle_costs
@@ -175,7 +175,7 @@ def varying_offers(moves: Moves, at: int, count: int, scores: simd.Vector) -> An
     return where_above(0.0 - costs, -INF, scores - moves.weight * costs, -INF)
 
 
-@inline
+@branch
 def _enter_varying(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
     size, table = len(before), table_into(moves, t)
     for j in range(0, size, LANES):
@@ -186,7 +186,7 @@ def _enter_varying(moves: Moves, t: int, before: Floats, entry: OutFloats) -> No
         simd.store(entry, j, tops)
 
 
-@inline
+@branch
 def _enter_pairs(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None:
     lead = max(first_best(before), 0)
     for j in range(len(entry)):

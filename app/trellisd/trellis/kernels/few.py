@@ -11,7 +11,7 @@ the rest of it stands.
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, branch, inline, simd
 from trellisd.compiled.packs import pack_of
 from trellisd.trellis.kernels.moves import INF, TABLE, Moves
 from trellisd.trellis.kernels.panels import PANEL
@@ -59,7 +59,7 @@ def _guesser(lanes: int) -> Callable[..., bool]:
     together = _STRANDS if lanes <= _NARROW else 1
     step, (load, store, *_) = _stepper(together, lanes), pack_of(together, lanes)
 
-    @routine
+    @branch
     def guess(
         size: int, table: Floats, scores: Floats, rows: OutFloats, first: int, span: int
     ) -> bool:
@@ -86,7 +86,7 @@ def _guesser(lanes: int) -> Callable[..., bool]:
 def _advancer(lanes: int) -> Callable[..., int]:
     splat, step, guess = simd.splatter(lanes), _stepper(1, lanes), _guesser(lanes)
 
-    @routine
+    @branch
     def advance(moves: Moves, scores: Floats, rows: OutFloats, first: int, last: int) -> int:
         size, table, none = moves.width, moves.table, splat(-INF)
         scores, rows = scores[: last * size], rows[: last * size]
@@ -120,7 +120,7 @@ def _advancer(lanes: int) -> Callable[..., int]:
 def _tracer(lanes: int) -> Callable[..., int]:
     splat = simd.splatter(lanes)
 
-    @routine
+    @branch
     def trace(moves: Moves, rows: Floats, path: OutInts, last: int) -> int:
         size, t, state, none = moves.width, last, int(path[last]), splat(-INF)
         states, cells, rows = simd.raw(path), simd.raw(rows), rows[: last * size]

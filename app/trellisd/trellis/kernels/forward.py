@@ -15,7 +15,7 @@ See Forney, "The Viterbi Algorithm" (Proceedings of the IEEE, 1973).
 import math
 from collections.abc import Callable
 
-from trellisd.compiled import Floats, OutFloats, inline, kernel, routine, simd
+from trellisd.compiled import Floats, OutFloats, branch, inline, kernel, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.entry import enter
 from trellisd.trellis.kernels.few import ORDINARY, advance_few, is_few
@@ -53,7 +53,7 @@ def scratch_size(nodes: int) -> int:
     return 6 * nodes + 5 * LANES
 
 
-@routine
+@branch
 def _settle_with_care(scores: Floats, row: OutFloats, entries: OutFloats) -> tuple[int, float]:
     possible = False
     for score in scores:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, branch, inline, routine, simd
 from trellisd.compiled.simd_math import store_padded, where_above
 from trellisd.trellis.kernels.moves import INF, SQUARED, Moves, slots_of
 from trellisd.trellis.kernels.rows import arrange, lowest_finite, top_of
@@ -122,7 +122,7 @@ def _best_offers(
     return tops
 
 
-@routine
+@branch
 def raise_by_halving(
     moves: Moves,
     weight: float,
@@ -146,7 +146,7 @@ def raise_by_halving(
     return True
 
 
-@routine
+@branch
 def sources_by_halving(
     moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
 ) -> bool:

@@ -9,7 +9,7 @@ Transforms of Sampled Functions" (Theory of Computing, 2012). `sweep` and `halvi
 entries a vector at a time, so they are tried first. All three take candidates sorted by place.
 """
 
-from trellisd.compiled import Floats, OutFloats, OutInts, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, OutInts, branch, inline, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.halving import raise_by_halving, sources_by_halving
 from trellisd.trellis.kernels.moves import (
@@ -39,7 +39,7 @@ def _crossing(squared: bool, weight: float, left: float, right: float, lead: flo
     return INF if lead >= slope else (left + right + lead / weight) / 2
 
 
-@routine
+@branch
 def _envelope(
     moves: Moves,
     weight: float,
@@ -92,7 +92,7 @@ def _envelope(
             best[j] = max(best[j], hull[at + 1] - price * cost)
 
 
-@routine
+@branch
 def _enter_in_order(
     moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats
 ) -> None:
@@ -136,7 +136,7 @@ def line_offers(moves: Moves, t: int, before: Floats, place: float, offers: OutF
         simd.store(offers, i, simd.load(before, i, zero) - cost)
 
 
-@routine
+@branch
 def line_sources(
     moves: Moves, t: int, before: Floats, sources: OutInts, scratch: OutFloats
 ) -> bool:
@@ -160,7 +160,7 @@ def line_sources(
     return True
 
 
-@routine
+@branch
 def nearby_source(moves: Moves, t: int, before: Floats, j: int) -> tuple[bool, int]:
     """The best source near candidate `j`, and whether those further off are sure to be worse."""
     was, place = slot(moves, t - 1, 0), moves.values[slot(moves, t, j)]

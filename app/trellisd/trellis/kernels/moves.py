@@ -2,7 +2,7 @@
 
 import math
 
-from trellisd.compiled import Floats, Ints, Sizes, inline, routine
+from trellisd.compiled import Floats, Ints, Sizes, branch, inline, routine
 from trellisd.compiled.struct import Struct
 
 INF = math.inf
@@ -157,7 +157,7 @@ def line_cost(squared: bool, cap: float, max_jump: float, a: float, b: float) ->
     return INF if gap > max_jump else min(gap * gap if squared else gap, cap)
 
 
-@routine
+@branch
 def _distance_cost(moves: Moves, a: int, b: int) -> float:
     values, a, b = moves.values, a * moves.parts, b * moves.parts
     if moves.metric == HAVERSINE:

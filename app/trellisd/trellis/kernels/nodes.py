@@ -8,7 +8,7 @@ layer, sinks one layer each step that it stays, and may leave only from layer 0:
     entry[0, j] = max(before[0, j], before[1, j]) - cost(j, j)
 """
 
-from trellisd.compiled import Floats, OutFloats, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, branch, inline, routine, simd
 from trellisd.trellis.kernels.entry import best_source, enter, list_offers
 from trellisd.trellis.kernels.moves import (
     INF,
@@ -32,7 +32,7 @@ def stay_cost(moves: Moves, t: int, j: int) -> float:
     return INF if i < 0 else weigh(moves, cost_of(moves, t, i, j))
 
 
-@routine
+@branch
 def list_node_offers(moves: Moves, t: int, before: Floats, node: int, offers: OutFloats) -> None:
     """The offer of every node of step `t - 1` to `node`, less what all of them pay anew."""
     if begins_anew(moves, t):
@@ -53,7 +53,7 @@ def list_node_offers(moves: Moves, t: int, before: Floats, node: int, offers: Ou
             offers[i] = before[i] - stay_cost(moves, t, j)
 
 
-@routine
+@branch
 def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: OutFloats) -> None:
     """`enter` for every node. Entering one's own id anew is harmless unless paths are counted."""
     size, earlier, last = width(moves, t), width(moves, t - 1), moves.layers - 1

@@ -11,7 +11,7 @@ end or lost as much. The decoders then refuse if either of these is within round
 Both follow from the rows alone, so a resumed stream refuses just what an unbroken one does.
 """
 
-from trellisd.compiled import Floats, Ints, OutFloats, inline, routine
+from trellisd.compiled import Floats, Ints, OutFloats, branch, inline, routine
 from trellisd.trellis.kernels.moves import (
     INF,
     Moves,
@@ -61,7 +61,7 @@ def judge_comebacks(entries: Floats, row: Floats) -> tuple[bool, bool]:
     return came_back > 0, False
 
 
-@routine
+@branch
 def is_doubtful(
     moves: Moves, t: int, before: Floats, source: int, node: int, scratch: OutFloats
 ) -> bool:
@@ -76,7 +76,7 @@ def is_doubtful(
     return has_close_second(offers, top_of(offers), offer)
 
 
-@routine
+@branch
 def first_doubt(moves: Moves, rows: Floats, path: Ints, last: int, scratch: OutFloats) -> int:
     """The first step up to `last` at which a path of nodes has a doubtful backpointer, or 0."""
     for t in range(1, last + 1):

@@ -7,7 +7,7 @@ path must pass through it. Each node dies once, so the cost of a step does not g
 See Sramek, Brejova and Vinar, "On-line Viterbi Algorithm" (WABI 2007).
 """
 
-from trellisd.compiled import inline, routine
+from trellisd.compiled import branch, inline
 from trellisd.trellis.kernels.entry import best_sources
 from trellisd.trellis.kernels.moves import INF, Moves, begins_anew, nodes_of, start, width
 from trellisd.trellis.kernels.nodes import backpointer
@@ -32,7 +32,7 @@ def _prune(moves: Moves, window: Window, t: int, node: int) -> None:
         window.alive[t] -= 1
 
 
-@routine
+@branch
 def grow(moves: Moves, window: Window, t: int) -> None:
     """Add step `t` to the tree."""
     row, backpointers = window.rows[nodes_of(moves, t)], window.backpointers[first_node(moves, t) :]

@@ -19,7 +19,16 @@ from typing import Any
 
 import numpy as np
 
-from trellisd.compiled import Floats, OutFloats, OutInts, OutSizes, Sizes, inline, routine, simd
+from trellisd.compiled import (
+    Floats,
+    OutFloats,
+    OutInts,
+    OutSizes,
+    Sizes,
+    branch,
+    inline,
+    simd,
+)
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import fma
 from trellisd.trellis.kernels.moves import INF, Moves
@@ -103,7 +112,7 @@ def _best_offer(moves: Moves, before: Floats, j: int) -> float:
     return float(simd.largest(tops))
 
 
-@routine
+@branch
 def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> int:
     """Finish panels for as long as the bound settles most entries. Gives the first one left."""
     net, leaders, zero = scratch[: len(before)], scratch[len(before) :].view(np.int64), _splat(0.0)
@@ -138,7 +147,7 @@ def _list_active(moves: Moves, before: Floats, floor: float, best: int, states: 
     return listed
 
 
-@routine
+@branch
 def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> float:
     """Gives a floor that no entry is below."""
     size, lows = len(before), _splat(INF)
@@ -174,7 +183,7 @@ def _first_source(moves: Moves, before: Floats, j: int, entry: float) -> int:
     return -1
 
 
-@routine
+@branch
 def table_sources(moves: Moves, before: Floats, sources: OutInts, scratch: OutFloats) -> None:
     """The first best predecessor of every state, or -1."""
     size, entry, never = len(before), scratch[: len(before)], _splat(INF)

@@ -6,7 +6,7 @@ of the later steps always follow from that step's row alone, so it is all that a
 
 import numpy as np
 
-from trellisd.compiled import OutFloats, OutInts, inline, routine
+from trellisd.compiled import OutFloats, OutInts, branch, inline, routine
 from trellisd.compiled.struct import Struct
 from trellisd.trellis.kernels.forward import HUGE, advance
 from trellisd.trellis.kernels.moves import INF, Moves, candidate_of, nodes_of, width
@@ -109,7 +109,7 @@ def _bridge(moves: Moves, window: Window, node: int, spare: OutFloats) -> bool:
     return True
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def bridge(moves: Moves, window: Window, node: int) -> bool:
     """Fill `detour` with the best way from committed `node` to the end of `path`, if there is one.
 
