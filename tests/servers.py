@@ -9,11 +9,12 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import httpx
 
-READY_SECONDS = 500  # the first start compiles every kernel
+READY_SECONDS = 500
 
 
 @dataclass
@@ -30,6 +31,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@cache
+def compile_kernels():
+    """So that no call waits for one, as it would soon after a first start."""
+    code = "from trellisd.service.jobs.template import load; load()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def wait_until_ready(server):
     deadline = time.monotonic() + READY_SECONDS
     with httpx.Client(trust_env=False) as http:
@@ -44,6 +52,8 @@ def wait_until_ready(server):
 @contextmanager
 def running_server(env=None, workers=1, port=None, wait=True):
     """A server on loopback with a database of its own, and default settings but for `env`."""
+    if wait and "NUMBA_CACHE_DIR" not in (env or {}):
+        compile_kernels()
     port = port or free_port()
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRELLISD_")}
     command = [sys.executable, "-m", "trellisd", "serve", f"--port={port}", f"--workers={workers}"]

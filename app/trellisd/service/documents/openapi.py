@@ -61,7 +61,9 @@ def openapi() -> dict[str, Any]:
     paths["/v1/access"] = _get("access", "What this key may do", _json(Access), ["401", "403"])
     status = _json(replies.Status)
     paths["/healthz"] = _get("healthz", "Liveness", status, [], security=[])
-    paths["/readyz"] = _get("readyz", "Readiness: kernels are warm", status, ["503"], security=[])
+    paths["/readyz"] = _get(
+        "readyz", "Readiness: it can decode and stream", status, ["503"], security=[]
+    )
     paths["/metrics"] = _get("metrics", "Prometheus metrics", {"text/plain": _TEXT}, ["401", "403"])
     wires = [wire for about in _ABOUT.values() for wire in (about.request, about.reply) if wire]
     wires += [wire for _, *types in fleets.ABOUT.values() for wire in types if wire]

@@ -1,19 +1,21 @@
 """Inside a job process: take an order and a body, answer, and wait for the next.
 
 The server sends a frame with an `Order`, and then the raw body. It gets frames of progress (dicts),
-the reply in pieces (bytes), and last a `Tally` or an error.
+of whether it is compiling (bools), the reply in pieces (bytes), and last a `Tally` or an error.
 """
 
 import gc
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from socket import socket
 from time import monotonic
 from typing import Any, NamedTuple, NoReturn
 
 from trellisd import cores
+from trellisd.compiled import watch_compiling
 from trellisd.errors import TooLarge, TrellisError
 from trellisd.service.children import frame, read_exactly, read_frame
 from trellisd.service.config import Config
@@ -41,7 +43,9 @@ def answer_orders(channel: socket, config: Config) -> NoReturn:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     gc.disable()  # a large document would set off many collections that find nothing
-    context = CallContext(config, _Reporter(channel))
+    reporter = _Reporter(channel)
+    watch_compiling(reporter.compiling)
+    context = CallContext(config, reporter)
     while True:
         channel.sendall(frame(_answer(read_frame(channel), context, channel)))
         gc.collect()
@@ -81,3 +85,15 @@ class _Reporter:
             if monotonic() >= self._next or progress["done"] == progress["total"]:
                 self._next = monotonic() + _REPORT_SECONDS
                 self._channel.sendall(frame(progress))
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        self._send(True)
+        try:
+            yield
+        finally:
+            self._send(False)
+
+    def _send(self, compiling: bool) -> None:
+        with self._lock:
+            self._channel.sendall(frame(compiling))

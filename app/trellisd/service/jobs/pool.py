@@ -2,7 +2,7 @@
 
 A thread would share the GIL with every stream while it parses and encodes, and could not be
 stopped inside a kernel. A process shares nothing, and is killed when its client leaves, or when it
-takes too much time or memory.
+takes too much time or memory. What compiling takes, on a first start, is not counted.
 """
 
 import asyncio
@@ -63,8 +63,9 @@ class Jobs:
                 await stack.enter_async_context(self._fitting)
             await stack.enter_async_context(self._running)
             try:
-                async with asyncio.timeout(self._config.job_seconds):
-                    outcome = await self._run_in(await self._take(), order, body, on_progress)
+                async with asyncio.timeout(self._config.job_seconds) as limit:
+                    process = await self._take()
+                    outcome = await self._run_in(process, order, body, on_progress, limit)
             except TimeoutError:
                 outcome = TooLarge(
                     f"The call was stopped at the limit of {self._config.job_seconds:g} seconds. "
@@ -93,11 +94,16 @@ class Jobs:
                 raise Busy("The server has no room for another process. Retry shortly.") from None
 
     async def _run_in(
-        self, process: JobProcess, order: Order, body: list[bytes], on_progress: OnProgress
+        self,
+        process: JobProcess,
+        order: Order,
+        body: list[bytes],
+        on_progress: OnProgress,
+        limit: asyncio.Timeout,
     ) -> list[bytes] | Exception:
         watch = asyncio.create_task(self._watch_memory(process, order.size))
         try:
-            outcome = await _exchange(process, order, body, on_progress)
+            outcome = await _exchange(process, order, body, on_progress, limit)
         except EOFError, ConnectionError:
             status = await process.exit_status()
             return watch.result() if watch.done() else _cause_of_death(status)
@@ -133,7 +139,11 @@ class Jobs:
 
 
 async def _exchange(
-    process: JobProcess, order: Order, body: list[bytes], on_progress: OnProgress
+    process: JobProcess,
+    order: Order,
+    body: list[bytes],
+    on_progress: OnProgress,
+    limit: asyncio.Timeout,
 ) -> list[bytes] | Exception:
     process.writer.write(frame(order))
     for chunk in body:
@@ -141,8 +151,14 @@ async def _exchange(
         process.writer.write(chunk)
     body.clear()
     reply: list[bytes] = []
+    now, left = asyncio.get_running_loop().time, 0.0
     while True:
         match await receive(process.reader):
+            case bool(compiling):
+                process.note_compiling(compiling)
+                if (deadline := limit.when()) is not None:
+                    left = deadline - now()
+                limit.reschedule(None if compiling else now() + left)
             case bytes(piece):
                 reply.append(piece)
             case dict(progress):

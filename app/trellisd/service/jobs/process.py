@@ -24,9 +24,18 @@ class JobProcess:
         self.reader, self.writer = reader, writer
         self._pid, self._parent = pid, parent
         self._born_with = memory.resident_bytes(pid)
+        self._before_compiling: int | None = None
 
     def grown_bytes(self) -> int:
+        """Other than by compiling."""
+        if self._before_compiling is not None:
+            return self._before_compiling
         return memory.resident_bytes(self._pid) - self._born_with
+
+    def note_compiling(self, compiling: bool) -> None:
+        grown = self.grown_bytes()
+        self._born_with = memory.resident_bytes(self._pid) - grown
+        self._before_compiling = grown if compiling else None
 
     def has_ended(self) -> bool:
         return self.reader.at_eof() or self.writer.is_closing()
@@ -61,7 +70,7 @@ class Template:
         self._start()
 
     async def fork(self, kind: int = template.FORK_JOB) -> JobProcess:
-        """Waits for the kernels, and raises `OSError` if the system lacks room."""
+        """Waits for the kernel in hand, and raises `OSError` if the system lacks room."""
         async with self._turn:
             return await self._fork_or_replace(kind)
 

@@ -1,5 +1,7 @@
 """Inside the template: a process that loads the kernels once, so that its forks start warm.
 
+On a first start it compiles them between requests, and an early fork compiles what it lacks.
+
 The server sends it what to fork, or the id of a fork to end and reap. With that comes a socket for
 the answer: the id of a new fork that serves on that socket, or the old one's exit status. None is
 reaped unasked, so its id cannot pass to a stranger while the server may still signal it.
@@ -7,11 +9,13 @@ reaped unasked, so its id cannot pass to a stranger while the server may still s
 
 import gc
 import os
+import select
 import signal
 import socket
 import struct
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
+from typing import Any
 
 from trellisd.service.children import end_with_parent, frame
 from trellisd.service.config import Config
@@ -22,19 +26,27 @@ FORK_JOB, FORK_FLEETS = 0, -1
 _FORKS = {FORK_JOB: "jobs", FORK_FLEETS: "fleets"}  # the package whose orders each answers
 
 
-def load() -> None:
-    gc.set_threshold(100_000)  # loading makes many objects, and little garbage
+def import_kernels() -> Any:
+    """Import every module that has kernels, and give `trellisd.compiled`."""
     for module in ("service.jobs.answering", "evaluation", "fleets", "learning", "tuning"):
         import_module(f"trellisd.{module}")
-    import_module("trellisd.compiled").warm(backward=True)  # the server goes forward
-    gc.freeze()
+    return import_module("trellisd.compiled")
+
+
+def load() -> None:
+    """Compile, or load, every kernel there is."""
+    import_kernels().warm()
 
 
 def main(server: socket.socket, config: Config) -> None:
     end_with_parent()
     configure_logs(config.log_level)
-    load()
+    gc.set_threshold(100_000)  # loading makes many objects, and little garbage
+    compiled = import_kernels()
+    compiled.watch_compiling(nullcontext)  # the worker says so
+    compiled.load_cached()
     while True:
+        gc.freeze()
         request, descriptors, _, _ = socket.recv_fds(server, REQUEST.size, 1)
         if not request:
             os._exit(0)
@@ -45,6 +57,8 @@ def main(server: socket.socket, config: Config) -> None:
             else:
                 os.kill(pid, signal.SIGKILL)
                 channel.sendall(frame(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        # Not before the first request, which comes once the worker can decode.
+        compiled.warm(until=lambda: select.select([server], [], [], 0)[0])
 
 
 def _fork(server: socket.socket, channel: socket.socket, config: Config, package: str) -> None:

@@ -38,7 +38,7 @@ const NOTICES = {
   "No connection":
     "The server cannot be reached, so what is shown may be out of date. " +
     "This page goes on by itself when it is back.",
-  Compiling: "Compiling. A first start takes a minute or more, and later ones a few seconds.",
+  Compiling: "Compiling. A first start takes a quarter of a minute, and later ones a second.",
   Locked: "This server needs an API key.",
 };
 
@@ -50,7 +50,7 @@ function showNotice() {
   setText($("notice-text"), NOTICES[now] ?? "");
   $("notice-key").hidden = now !== "Locked";
   $("compiling").hidden = now !== "Compiling";
-  // The server counts its own kernels. Those for fitting are another process's, and end last.
+  // It is ready long before the bar is full, and compiles the rest as it serves.
   if (status?.done < status?.total) $("compiling").value = status.done / status.total;
   else $("compiling").removeAttribute("value");
   document.body.classList.toggle("cut-off", Boolean(now));
