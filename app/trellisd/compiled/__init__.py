@@ -14,7 +14,7 @@ from trellisd.compiled.arrays import (
     Random,
     Sizes,
 )
-from trellisd.compiled.kernel import branch, count_warm, inline, kernel, load_cached, routine, warm
+from trellisd.compiled.kernel import branch, cached_files, count_warm, inline, kernel, routine, warm
 from trellisd.compiled.watching import watch_compiling
 
 __all__ = [
@@ -31,10 +31,10 @@ __all__ = [
     "Random",
     "Sizes",
     "branch",
+    "cached_files",
     "count_warm",
     "inline",
     "kernel",
-    "load_cached",
     "routine",
     "warm",
     "watch_compiling",

@@ -13,6 +13,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, cast, overload
 
 from numba.core.codegen import JITCodeLibrary
@@ -196,14 +197,6 @@ def count_warm() -> tuple[int, int]:
     return sum(bool(each.overloads) for each in _kernels), len(_kernels)
 
 
-def load_cached() -> None:
-    """Load those kernels of the modules imported so far that need no compiling."""
-    for each in _kernels:
-        with global_compiler_lock:
-            if not each.overloads and each.cache.find():
-                each.prepare()
-
-
 def warm(backward: bool = False, until: Callable[[], object] = bool) -> None:
     """Compile, or load, the kernels of every module imported so far, or stop once `until()`.
 
@@ -213,3 +206,9 @@ def warm(backward: bool = False, until: Callable[[], object] = bool) -> None:
         if until():
             return
         each.prepare()
+
+
+def cached_files() -> list[Path]:
+    """`warm`, and give the files of the cache that hold those kernels."""
+    warm()
+    return [each.cache.file for each in _kernels]

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from time import monotonic
 
-from trellisd.compiled import count_warm, load_cached, warm
+from trellisd.compiled import warm
 from trellisd.service import metrics
 from trellisd.service.admission.limits import Budget
 from trellisd.service.config import Config
@@ -42,7 +42,7 @@ class Worker:
         self.database_threads, self.writing_threads = Threads(32), Threads(32)
 
     async def warm_up(self) -> None:
-        """Be ready as soon as the usual decode and stream work, and compile the rest after."""
+        """Be ready as soon as the usual decode and stream work, and load or compile the rest after."""
         began = monotonic()
         await self.threads.run(_rehearse)
         await self.jobs.prepare()
@@ -51,13 +51,10 @@ class Worker:
         sys.setswitchinterval(0.001)  # how long a busy thread may keep the loop waiting
         self.ready.set()
         log("ready", seconds=round(monotonic() - began, 2))
-        done, total = count_warm()
-        if done < total:
-            log("compiling", kernels=total - done)
-            await Threads(1).run(partial(warm, backward=True))  # the template goes forward
-            gc.collect()
-            gc.freeze()
-            log("compiled", seconds=round(monotonic() - began, 2))
+        await Threads(1).run(partial(warm, backward=True))  # the template goes forward
+        gc.collect()
+        gc.freeze()
+        log("warm", seconds=round(monotonic() - began, 2))
 
     def publish(self) -> None:
         metrics.publish(self.context.tally, "http")
@@ -66,7 +63,6 @@ class Worker:
 
 
 def _rehearse() -> None:
-    load_cached()
     scores, transition = [[5, 0, 0], [3, 0, 6], [8, 0, 0]], DistanceCost("absolute")
     _ = decode_path(scores, transition=transition).total_score
     decode_path_fixed_lag(scores, 1, transition=transition)

@@ -1,6 +1,6 @@
 """Inside the template: a process that loads the kernels once, so that its forks start warm.
 
-On a first start it compiles them between requests, and an early fork compiles what it lacks.
+It loads or compiles them between requests, and an early fork does so itself for those it lacks.
 
 The server sends it what to fork, or the id of a fork to end and reap. With that comes a socket for
 the answer: the id of a new fork that serves on that socket, or the old one's exit status. None is
@@ -44,7 +44,6 @@ def main(server: socket.socket, config: Config) -> None:
     gc.set_threshold(100_000)  # loading makes many objects, and little garbage
     compiled = import_kernels()
     compiled.watch_compiling(nullcontext)  # the worker says so
-    compiled.load_cached()
     while True:
         gc.freeze()
         request, descriptors, _, _ = socket.recv_fds(server, REQUEST.size, 1)
