@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from operator import is_not_none
+from operator import is_not_none, itemgetter
 from typing import Any
 
 import msgspec
@@ -27,6 +27,7 @@ class Candidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 _Steps, _LISTS = list[list[Candidate]], {list, tuple}
+_NEEDED, _FIELDS = {"id", "score"}, set(Candidate.__struct_fields__)
 
 
 class Columns(msgspec.Struct, gc=False):
@@ -70,22 +71,19 @@ def _read_alike(flat: list[Any]) -> tuple[Any, ...] | None:
     """The fields of plain dicts that all have the same ones, which is quicker than converting."""
     if set(map(type, flat)) != {dict}:
         return None
-    valued, costed = "value" in flat[0], "costs_from" in flat[0]
-    if sum(map(len, flat)) != (2 + valued + costed) * len(flat):
+    names = flat[0].keys()  # the others tend to share these very objects, which are found sooner
+    if not _NEEDED <= names <= _FIELDS or sum(map(len, flat)) != len(names) * len(flat):
         return None
     try:
-        return (
-            [each["id"] for each in flat],
-            [each["score"] for each in flat],
-            _unless_null([each["value"] for each in flat]) if valued else None,
-            _unless_null([each["costs_from"] for each in flat]) if costed else None,
-        )
+        fields = {name: list(map(itemgetter(name), flat)) for name in names}
     except KeyError:
         return None
+    values, costs_from = fields.get("value"), fields.get("costs_from")
+    return fields["id"], fields["score"], _unless_null(values), _unless_null(costs_from)
 
 
-def _unless_null(field: list[Any]) -> list[Any] | None:
-    return field if any(map(is_not_none, field)) else None
+def _unless_null(field: list[Any] | None) -> list[Any] | None:
+    return field if field and any(map(is_not_none, field)) else None
 
 
 def _read_step(step: Any, t: int) -> list[Candidate]:

@@ -1,8 +1,9 @@
 """The layout of candidate lists that change from step to step."""
 
 import math
+from contextlib import suppress
 from itertools import accumulate, pairwise, repeat
-from operator import is_not_none, sub
+from operator import is_not_none, length_hint, sub
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of
 from trellisd.trellis.transitions import GivenCost, GraphCost
 
+_BLOCK = 4096  # candidates that stay in the cache while each of their fields is read
 _MOST_COUNTED = 200  # candidates in a step, beyond which sorting beats counting ranks
 
 
@@ -90,6 +92,14 @@ class Lattice(TrellisLayout):
 
         `index` is the number that errors call the first of them.
         """
+        size = _BLOCK // (length_hint(data[0]) + 1) + 1
+        if len(data) > size and not callable(self._transition):
+            with suppress(InvalidRequest, NoPath):  # which fault is named must not depend on blocks
+                blocks = range(0, len(data), size)
+                return np.concatenate([self._write(data[t : t + size], at + t, 0) for t in blocks])
+        return self._write(data, at, index)
+
+    def _write(self, data: Any, at: int, index: int) -> NDArray[np.float64]:
         columns = read_candidates(data, index)
         scores = as_floats(columns.scores, -math.inf)
         if len(scores) and not largest(scores) < math.inf:
