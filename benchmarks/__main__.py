@@ -9,6 +9,7 @@ from benchmarks.saved import show
 SUITES = [
     "decoders",
     "features",
+    "lists",
     "models",
     "fitting",
     "auto",

@@ -1,4 +1,4 @@
-"""What has no peer: each way to give steps, and the cost of each setting."""
+"""What has no peer: the cost of each setting."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,6 @@ from trellisd import (
     HMM,
     DistanceCost,
     FixedLagDecoder,
-    GivenCost,
     MatrixCost,
     SwitchCost,
     decode_path,
@@ -60,31 +59,6 @@ def settings(states: int, steps: int) -> Iterator[Row]:
             )
 
 
-def candidate_lists(steps: int, width: int = 8) -> Iterator[Row]:
-    rng = np.random.default_rng(0)
-    ids = [rng.choice(3 * width, width, replace=False).astype(str).tolist() for _ in range(steps)]
-    plain = [[{"id": i, "score": rng.normal()} for i in step] for step in ids]
-    given = [
-        [{**each, "costs_from": {i: rng.random() for i in ids[t - 1]}} for each in step]
-        for t, step in enumerate(plain)
-    ]
-    placed = [[{**each, "value": rng.normal(45, 0.01, 2).tolist()} for each in s] for s in plain]
-    for name, data, transition in [
-        ("`switch`", plain, SwitchCost(1)),
-        ("`distance`", plain, DistanceCost("absolute")),
-        ("`haversine`", placed, DistanceCost("haversine")),
-        ("`given`", given, GivenCost()),
-    ]:
-        text = msgspec.json.encode(data)
-        yield beside(
-            f"Changing lists of {width} candidates, {name}, {steps:,} steps, per step",
-            lambda data=data, transition=transition: decode_path(data, transition=transition),
-            lambda text=text: msgspec.json.decode(text),
-            "parsing their JSON",
-            steps,
-        )
-
-
 def structured(states: int = 1_024, steps: int = 200) -> Iterator[Row]:
     scores = sticky_problem(states, steps)[0]
     for name, transition in ("`switch`", SwitchCost(4)), ("`squared`", DistanceCost("squared")):
@@ -124,8 +98,6 @@ def rows() -> Iterator[Row]:
     for states in (4, 64, 256):
         yield from surprise(states)
     yield from surprise(256, banded=True)
-    for steps in (2_000, 20_000):
-        yield from candidate_lists(steps)
     for steps in (20_000, 200_000):
         scores = sticky_problem(8, steps)[0]
 

@@ -3,9 +3,22 @@
 import json
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
+
+import numpy as np
+
+from benchmarks.measure import Row, best_times, duration, one_core
+from trellisd import (
+    HMM,
+    FixedLagDecoder,
+    MatrixCost,
+    decode_path,
+    decode_path_fixed_lag,
+    posterior,
+)
+from trellisd.trellis.transitions import read_transition
 
 Steps = list[list[dict]]
 ABSOLUTE = {"type": "distance", "metric": "absolute"}
@@ -15,6 +28,7 @@ TRANSITIONS = {
     "haversine": {"type": "distance", "metric": "haversine"},
     "given": {"type": "given"},
 }
+NAMES = {"": None, "ids ever new": lambda t, n: f"node-{t}-{n}", "integer ids": lambda t, n: n}
 
 
 def candidate_lists(kind: str, steps: int, width: int, name: Callable | None = None) -> Steps:
@@ -79,3 +93,73 @@ PEERS = {
     "haversine": partial(general_viterbi, haversine),
     "given": partial(general_viterbi, lambda a, b: b["costs_from"][a["id"]]),
 }
+
+
+def beside_python(
+    kind: str, steps: int, width: int, target: float | None = None, ids: str = "", **settings
+) -> Row:
+    lists, peer = candidate_lists(kind, steps, width, NAMES[ids]), PEERS[kind]
+    ours = partial(decode_path, transition=read_transition(TRANSITIONS[kind]), **settings)
+    some = lists[: 100_000 // width**2]  # the peer is slow, and takes as long for every step
+    expected = peer(some)
+    assert ours(some, lag=len(some)).state_ids == ours(some, lag=None).state_ids == expected
+    with one_core():
+        mine, theirs = best_times(lambda: ours(lists).state_ids, lambda: peer(some), seconds=0.5)
+    mine, theirs = mine / steps, theirs / len(some)
+    notes = [ids] * bool(ids) + [f"{name} {value}" for name, value in settings.items()]
+    work = ", ".join([f"{width} candidates, `{kind}`, {steps:,} steps", *notes, "per step"])
+    return Row(work, duration(mine), f"plain Python, {duration(theirs)}", theirs / mine, target)
+
+
+def pushes(work: str, steps: list, target: float | None, timed: bool = False, **settings) -> Row:
+    """`target` is in microseconds, and the ratio is to it."""
+    clock, lag = count(0.0), 8
+    decoder = FixedLagDecoder(lag, **settings)
+
+    def push_all() -> list:
+        if timed:
+            return [decoder.push(step, time=next(clock)) for step in steps]
+        return [decoder.push(step) for step in steps]
+
+    committed = [state for commits in push_all() for state in commits.state_ids]
+    times = np.arange(len(steps), dtype=float) if timed else None
+    assert committed == decode_path_fixed_lag(steps, lag, times=times, **settings).state_ids[:-lag]
+    with one_core():
+        each = best_times(push_all, seconds=0.5)[0] / len(steps)
+    if target is None:
+        return Row(work, duration(each))
+    return Row(work, duration(each), f"a budget of {target} us", each * 1e6 / target, 1, True)
+
+
+def short_calls(states: int = 8) -> Iterator[Row]:
+    moves, means = 0.9 * np.eye(states) + 0.1 / states, np.arange(states, dtype=float)
+    emission = {"type": "gaussian", "means": means, "variances": np.ones(states)}
+    model = HMM.from_dict({"transitions": moves, "emission": emission})
+    timed = HMM.from_dict({"transition_rates": moves - np.eye(states), "emission": emission})
+    readings = model.sample(256, seed=0).observations.ravel()
+    scores, matrix = -0.5 * (readings[:, None] - means) ** 2, MatrixCost(-np.log(moves))
+    push = f"`push`, {states} states, "
+    yield pushes(push + "a NumPy row", list(scores), 3, transition=matrix)
+    yield pushes(push + "a list", scores.tolist(), 3, transition=matrix)
+    yield pushes(push + "a reading", readings.tolist(), None, model=model)
+    yield pushes(push + "a reading and its time", readings.tolist(), None, True, model=timed)
+    lists = candidate_lists("absolute", 256, 7)
+    yield pushes("`push`, a list of 7 candidates", lists, None, transition=ABSOLUTE)
+    for work, call in [
+        ("`decode_path`, 1 step", partial(decode_path, scores[:1], transition=matrix)),
+        ("`posterior`, 20 readings", partial(posterior, readings[:20], model=model)),
+    ]:
+        yield Row(f"{work}, {states} states", duration(best_times(call, seconds=0.3)[0]))
+
+
+def rows() -> Iterator[Row]:
+    for width, target in (7, 3), (45, 18):
+        yield beside_python("absolute", 2_000, width, target)
+        for steps in (20, 700_000 // width // 1_000 * 1_000):
+            yield beside_python("absolute", steps, width)
+        for ids in list(NAMES)[1:]:
+            yield beside_python("absolute", 2_000, width, ids=ids)
+        yield beside_python("absolute", 2_000, width, lag=8)
+        for kind in list(TRANSITIONS)[1:]:
+            yield beside_python(kind, 200, width)
+    yield from short_calls()

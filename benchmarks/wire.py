@@ -12,10 +12,12 @@ import numpy as np
 import psutil
 from websockets.sync.client import ClientConnection, connect
 
+from benchmarks.lists import PEERS, TRANSITIONS, candidate_lists
 from benchmarks.measure import Row, best_times, duration
 from tests.servers import Server, free_port, running_server, wait_until_ready
 from tests.service.talk import packed
-from trellisd import decode_path_fixed_lag
+from trellisd import decode_path, decode_path_fixed_lag
+from trellisd.wire.codec import read_request, write_json
 
 STATES = 8
 RANDOM = np.random.default_rng(0)
@@ -30,6 +32,8 @@ def rows() -> Iterator[Row]:
     with running_server() as ours, plain_server() as plain:
         yield from rest_rows(ours, plain)
         yield from socket_rows(ours, plain)
+        for kind in TRANSITIONS:
+            yield from candidate_rows(ours, kind)
 
 
 @contextmanager
@@ -110,6 +114,34 @@ def socket_rows(ours: Server, plain: Server) -> Iterator[Row]:
     yield Row(work + "one a message", duration(single), beside, single / echo, 1.5, at_most=True)
     yield Row(work + "500 packed a message", duration(batched), beside, echo / batched, 40)
     yield Row(work + "the same with records", duration(explained), beside, echo / explained)
+
+
+def candidate_rows(ours: Server, kind: str, steps: int = 2_000, width: int = 8) -> Iterator[Row]:
+    """From sending a request to having its reply, beside only parsing that request."""
+    lists, settings = candidate_lists(kind, steps, width), {"transition": TRANSITIONS[kind]}
+    request = {"steps": lists, **settings}
+    post, body = poster(ours, "/v1/decode", request), json.dumps(request).encode()
+    assert json.loads(post())["state_ids"] == PEERS[kind](lists)
+    start = json.dumps({"type": "start", "lag": LAG, **settings})
+    messages = [
+        json.dumps({"type": "steps", "steps": lists[at : at + 100]}) for at in range(0, steps, 100)
+    ]
+
+    def in_process() -> bytes:
+        return write_json(decode_path(**read_request(body)).to_dict())
+
+    def stream() -> list[str]:
+        with connect(ours.ws_url, proxy=None, compression=None) as socket:
+            return [ask(socket, message) for message in [start, *messages]][1:]
+
+    committed = [state for reply in stream() for state in json.loads(reply)["state_ids"]]
+    assert committed == decode_path_fixed_lag(lists, LAG, **settings).state_ids[:-LAG]
+    ways = {"in process": in_process, "REST": post, "socket, 100 a message": stream}
+    parsing, *times = best_times(lambda: json.loads(body), *ways.values(), seconds=1.5)
+    beside = f"`json.loads`, {duration(parsing / steps)}"
+    for way, time in zip(ways, times, strict=True):
+        work = f"{steps:,} lists of {width} candidates, `{kind}`, {way}, per step"
+        yield Row(work, duration(time / steps), beside, time / parsing, 1.5, at_most=True)
 
 
 def server_seconds(server: Server, messages: list[str], settings: dict | None) -> float:

@@ -66,7 +66,9 @@ class Session:
         self, form: Form, steps: Any, now: float, pace: Pace = _AT_ONCE, times: Any = None
     ) -> CommitMessage:
         count = len(steps)
-        if count <= pace.piece:
+        if count == 1 and pace is _AT_ONCE and times is None and type(steps) is list:
+            commits = self.decoder.push(steps[0], form)
+        elif count <= pace.piece:
             commits = self.decoder.extend(steps, form, pace.max_redone, times)
         else:
             commits = self._take_in_pieces(form, steps, times, pace)

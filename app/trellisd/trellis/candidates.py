@@ -107,5 +107,9 @@ def bad_score(score: Any, t: int) -> InvalidRequest:
 
 
 def holds_candidates(steps: Sequence[Any]) -> bool:
-    first = next((step for step in steps if is_list(step) and len(step)), None)
-    return first is not None and isinstance(first[0], Candidate | Mapping)
+    for step in steps:
+        if type(step) is list and step and type(step[0]) is dict:  # sooner than the checks below
+            return True
+        if is_list(step) and len(step):
+            return isinstance(step[0], Candidate | Mapping)
+    return False

@@ -11,7 +11,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.checks import PLAIN_NUMBERS, as_array, as_floats, flatten, largest, read_id
+from trellisd.checks import (
+    PLAIN_NUMBERS,
+    as_array,
+    as_floats,
+    flatten,
+    largest,
+    many_floats,
+    read_id,
+)
 from trellisd.compiled import OutInts, Sizes
 from trellisd.trellis.kernels.lists import find_names
 from trellisd.trellis.states import read_value
@@ -26,6 +34,8 @@ def read_id_column(ids: list[Any], t: int) -> list[str]:
     kinds = set(map(type, ids))
     if kinds == {str}:
         return ids
+    if kinds == {int} and (text := integer_text(ids)):
+        return text[:-1].decode().split("\0")
     if kinds <= {str, int, np.str_, np.int64, np.int32}:
         with suppress(ValueError):  # an integer too long to write
             return list(map(str, ids))
@@ -40,6 +50,14 @@ def id_text(ids: list[str]) -> bytes:
             each.encode(errors="surrogatepass").replace(b"\0", b"\xff") for each in ids
         )
     return text + b"\0"
+
+
+def integer_text(ids: list[int]) -> bytes:
+    """`id_text` of the integers' decimal forms, or nothing if one is too long to write."""
+    try:
+        return msgspec.json.encode(ids)[1:-1].replace(b",", b"\0") + b"\0"
+    except ValueError:
+        return b""
 
 
 def match_names(
@@ -65,9 +83,10 @@ def read_value_column(
     values: list[Any], ids: list[Any], t: int
 ) -> tuple[list[Any], NDArray[np.float64] | None]:
     """Values that share nothing with the caller's, and if they are all alike, a row for each."""
-    kinds, rows = set(map(type, values)), None
+    rows = many_floats(values)
+    kinds = set(map(type, values)) if rows is None else {float}
     if kinds <= PLAIN_NUMBERS:
-        rows = as_floats(values, kinds=kinds).reshape(-1, 1)
+        rows = (as_floats(values) if rows is None else rows).reshape(-1, 1)
     elif kinds <= _VECTORS and len(set(map(len, values))) == 1 and values[0]:
         rows = as_floats(flatten(values)).reshape(len(values), -1)
     if rows is None or not largest(np.abs(rows)) < np.inf:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.compiled.unchecked import unchecked
 from trellisd.trellis.checkpoint import Snapshot
 from trellisd.trellis.cost import Cost, Shape
 from trellisd.trellis.kernels.commit import FINISH, FLUSH, PREVIEW, TAKE, run
@@ -70,6 +71,7 @@ class Committer:
         sooner = settings.early_commit or settings.max_gap is not None
         self._least_wait = 0 if sooner else self.window.lag
         self.nbytes = 0
+        self.row, self.record = np.empty(layout.moves.width), np.empty((1, COLUMNS))
 
     @property
     def widest(self) -> int:
@@ -105,6 +107,17 @@ class Committer:
             self._lead_into(timeline, steps)
         due = window.end + steps - window.first - self._least_wait
         return self._run(TAKE, scores, steps, allowance, due if due > 0 else 0)
+
+    def take_row(self) -> list[float]:
+        """`take` for the scores in `row`, when one commit is certain. It fills `record`."""
+        window, record = self.window, self.record
+        if window.end >= self._room[0]:
+            self.slide(1)
+        moves, row = self.layout.moves, self.row
+        t, outcome = unchecked(run)(TAKE, moves, window, self.tip, row, 1, UNLIMITED, record)
+        if outcome > HUGE:
+            raise failure(outcome, self.origin + t)
+        return record.tolist()[0]
 
     def _lead_into(self, timeline: Timeline, steps: int) -> None:
         """Each place in the window has a table of its own, so that the two slide together."""

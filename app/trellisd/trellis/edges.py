@@ -19,7 +19,7 @@ from trellisd.checks import as_array, as_floats, flatten, read_ids
 from trellisd.compiled import Floats, Ints, Sizes
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import Candidate
-from trellisd.trellis.columns import id_text, match_names
+from trellisd.trellis.columns import id_text, integer_text, match_names
 from trellisd.trellis.kernels.lists import find_edges
 from trellisd.trellis.transitions import CostFunction, GraphCost
 
@@ -84,7 +84,7 @@ def given_edges(costs_from: list[Any], ids: list[str], starts: Sizes, first_step
     """`costs_from` is by candidate."""
     if edges := _plain_edges(costs_from, ids, starts):
         return edges
-    ends, sources, costs, before = [], [], [], dict[str, int]()
+    ends, sources, costs, before = [], [], list[Any](), dict[str, int]()
     for t, (low, high) in enumerate(pairwise(starts.tolist()), first_step):
         for given in costs_from[low:high]:
             if given is not None and not isinstance(given, Mapping):
@@ -115,9 +115,8 @@ def _plain_edges(costs_from: list[Any], ids: list[str], starts: Sizes) -> Edges 
     try:
         text = id_text(names)
     except TypeError:
-        if set(map(type, names)) != {int} or max(map(abs, names)) >= 2**64:
+        if set(map(type, names)) != {int} or not (text := integer_text(names)):
             return None
-        text = id_text(list(map(str, names)))
     bounds = as_array(list(accumulate(map(len, tables), initial=0)), "q")
     sources = np.empty(len(names), np.int32)
     match_names(id_text(ids), starts, text, bounds[starts], sources)

@@ -22,12 +22,16 @@ from trellisd.trellis.lattice import Lattice, as_candidates
 from trellisd.trellis.layout import fixed_layout
 from trellisd.trellis.path import NO_RECORDS, read_breaks, read_records
 from trellisd.trellis.settings import Settings
-from trellisd.trellis.steps import Form, read_steps
+from trellisd.trellis.steps import Form, is_float_row, read_steps
 from trellisd.trellis.timeline import Trail
 from trellisd.wire.messages import Commits
 from trellisd.wire.replies import Record
 
 _KEPT_BYTES = 1 << 18
+
+
+def _alone(step: Any) -> Any:
+    return step[np.newaxis] if type(step) is np.ndarray else [step]
 
 
 class FixedLagDecoder:
@@ -60,6 +64,13 @@ class FixedLagDecoder:
         self._filter = Filter(settings.model) if settings.surprise and settings.model else None
         self._trail: Trail | None = None  # made once steps have times or covariates
         self._last_taken = 1
+        # Set while each step that is pushed commits one, and nothing else keeps track of steps.
+        self._steady: Committer | None = None
+        self._may_steady = not (
+            self._history or self._filter or settings.by_step or settings.early_commit
+        )
+        valued = settings.state_set and settings.state_set.values
+        self._bare = not (valued or settings.confidence or settings.preview)  # of its commits
         self._finished = False
         if checkpoint is not None:
             self._resume(tokens.read_token(checkpoint))
@@ -91,8 +102,32 @@ class FixedLagDecoder:
 
     def push(self, step: Any, form: Form | None = None, *, time: Any = None) -> Commits:
         """Take in one step: a list of candidates, a row of scores or a reading."""
-        steps = step[np.newaxis] if type(step) is np.ndarray else [step]
-        return self.extend(steps, form, UNLIMITED, None if time is None else [time])
+        if (committer := self._steady) and time is None and self._fill(committer.row, step, form):
+            slot, score, cost, total, _, is_break = committer.take_row()
+            self.next_index += 1
+            if is_break or not self._bare:
+                return self._report(committer.record, bool(is_break))
+            first, state = self.first_index, committer.layout.ids[int(slot)]
+            self.first_index += 1
+            records = [Record(first, state, score, cost, total)] if self.settings.explain else None
+            return Commits(first, [state], [], self.next_index, records)
+        return self.extend(_alone(step), form, UNLIMITED, None if time is None else [time])
+
+    def _fill(self, row: NDArray[np.float64], step: Any, form: Form | None) -> bool:
+        """Put the step's scores in `row`, if it is a reading or plainly a row of numbers."""
+        settings = self.settings
+        if settings.scorer and settings.model and form in (None, "observations"):
+            readings, _ = settings.model.read(_alone(step), self.next_index)
+            step = settings.scorer.score(readings.values)
+        elif form is not None and form != "scores":
+            return False
+        elif type(step) is np.ndarray:
+            if step.shape != row.shape or step.dtype.kind not in "fiu":
+                return False
+        elif not is_float_row(step, len(row)):
+            return False
+        row[...] = step
+        return True
 
     def extend(
         self, steps: Any, form: Form | None = None, max_redone: int = UNLIMITED, times: Any = None
@@ -131,7 +166,7 @@ class FixedLagDecoder:
             if not committer.layout.moves.width:
                 raise self._wrong_form("candidates", form)
 
-        breaks = committer.tip.breaks
+        breaks, self._steady = committer.tip.breaks, None
         try:
             table = committer.take(scores.ravel(), taken, max_redone, timeline)
             self._committer, self._width = committer, width
@@ -152,6 +187,8 @@ class FixedLagDecoder:
             self._last_taken = taken
         if self._history:
             self._history.add(readings, taken, waiting, anew)
+        if taken == 1 and waiting == settings.lag and self._may_steady and not trail:
+            self._steady = committer if len(committer.row) else None
         return commits
 
     def flush(self, through: int | None = None) -> Commits:
@@ -159,12 +196,13 @@ class FixedLagDecoder:
         stop = self.next_index if through is None else read_count(through, "through") + 1
         if not self._committer or stop <= self.first_index:
             return self._report(NO_RECORDS, False)
+        self._steady = None
         return self._report(self._committer.flush(stop - self.first_index), True)
 
     def finish(self) -> Commits:
         """End the stream, and commit the remaining steps together."""
         table = self._committer.finish() if self._committer else NO_RECORDS
-        self._finished = True
+        self._finished, self._steady = True, None
         return self._report(table, True)
 
     def _wrong_form(self, began: str, sent: str) -> InvalidRequest:

@@ -1,11 +1,12 @@
 """Reading a whole sequence, in any form, into a layout and flat scores."""
 
-from itertools import chain
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import flatten
 from trellisd.data import Series, infer_columns, is_table
 from trellisd.errors import InvalidRequest, NoPath, TooLarge, TrellisError
 from trellisd.trellis.cost import Cost, Shape
@@ -119,18 +120,26 @@ def measure(settings: Settings, data: Any, form: Form | None, width: int = 0) ->
 
 
 def _measure_lists(settings: Settings, steps: Any, width: int, parts: int) -> tuple[Shape, Cost]:
-    widths, transition, edges = list(map(_length, steps)), settings.transition, 0
+    widths = list(map(len if set(map(type, steps)) == {list} else _length, steps))
+    transition, edges = settings.transition, 0
     size, cells = max(width, *widths), sum(widths)
     if isinstance(steps[0], list) and steps[0]:  # a candidate may also inherit its state's vector
         parts = max(parts, _length(_field(steps[0][0], "value")))
     if isinstance(transition, GraphCost):
         edges = len(steps) * min(len(transition.edges), size * size)
     elif isinstance(transition, GivenCost):
-        candidates = chain.from_iterable(step for step in steps if isinstance(step, list))
-        edges = sum(_length(_field(each, "costs_from")) for each in candidates)
-    work = (400.0 + 30 * parts) * cells + 100 * edges + 3000 * len(steps)
+        edges = _count_costs(flatten(step for step in steps if isinstance(step, list)))
+    by_edge = 10 if isinstance(transition, GraphCost) else 70
+    work = 30_000 + 300 * len(steps) + (250.0 + 70 * parts) * cells + by_edge * edges
     memory = (300 + 24 * parts) * cells + 60 * edges
     return Shape(len(steps), size, cells, True, parts, edges / len(steps)), Cost(work, memory)
+
+
+def _count_costs(candidates: list[Any]) -> int:
+    try:
+        return sum(map(len, map(dict.get, candidates, repeat("costs_from"), repeat(()))))
+    except TypeError:
+        return sum(_length(_field(each, "costs_from")) for each in candidates)
 
 
 def _field(candidate: Any, name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trellisd.checks import as_floats, is_list
+from trellisd.checks import as_floats, is_list, largest
 from trellisd.data import Columns, Series, as_steps, infer_columns, is_table, read_series
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import bad_score, holds_candidates
@@ -96,18 +96,20 @@ def _read_scores(rows: Any, width: int, first_step: int) -> NDArray[np.float64]:
             return rows
         return np.array(rows, np.float64, order="C")
 
-    if len(rows) == 1 and type(flat := rows[0]) is list and len(flat) == width > 0:
-        if _FLOAT.issuperset(map(type, flat)):  # a stream's usual message
-            return np.array(rows)
-    else:
-        if not width or set(map(type, rows)) != {list} or set(map(len, rows)) != {width}:
-            rows, width = _regular(rows, width, first_step)
-        flat = list(chain.from_iterable(rows))
+    if len(rows) == 1 and width and is_float_row(rows[0], width):  # a stream's usual message
+        return np.array(rows)
+    if not width or set(map(type, rows)) != {list} or set(map(len, rows)) != {width}:
+        rows, width = _regular(rows, width, first_step)
+    flat = list(chain.from_iterable(rows))
     scores = as_floats(flat, -math.inf)
-    if not (good := scores < math.inf).all():
-        at = int(good.argmin())
+    if not largest(scores) < math.inf:
+        at = int((scores < math.inf).argmin())
         raise bad_score(flat[at], first_step + at // width)
     return scores.reshape(len(rows), width)
+
+
+def is_float_row(row: Any, width: int) -> bool:
+    return type(row) is list and len(row) == width and _FLOAT.issuperset(map(type, row))
 
 
 def _regular(rows: Any, width: int, first_step: int) -> tuple[list[Any], int]:

@@ -82,8 +82,11 @@ class DistanceCost(_Stated):
         if shape.parts == 1:
             summed = MatrixCost.work(shape).summed if tabulated else 2.0 * pairs
             return MoveWork(10.0 * shape.states, summed, 0.3 * pairs)
-        each = 60.0 if self.metric == "haversine" else 3.0 + shape.parts
-        return MatrixCost.work(shape) if tabulated else MoveWork(each * pairs, (each + 4) * pairs)
+        if tabulated:
+            return MatrixCost.work(shape)
+        if self.metric == "haversine":  # chords spare most pairs in the search for the best
+            return MoveWork(250.0 * shape.states + 15 * pairs, 64.0 * pairs, 45.0 * pairs)
+        return MoveWork((3.0 + shape.parts) * pairs, (7.0 + shape.parts) * pairs)
 
 
 @dataclass(frozen=True, eq=False)
