@@ -6,13 +6,15 @@ import os
 import shutil
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import psutil
 import pytest
+from filelock import FileLock
 
-from tests.servers import running_server
+from tests.servers import compile_kernels, running_server
 from tests.service.talk import (
     PADDING,
     WEATHER,
@@ -26,6 +28,7 @@ from tests.service.talk import (
     wait_for,
 )
 from trellisd.errors import Busy, TooLarge
+from trellisd.learning.kernels.cycle import cycle
 from trellisd.service.config import Config
 from trellisd.service.documents.examples import BODIES
 from trellisd.service.http.responses import Events
@@ -271,6 +274,28 @@ def test_a_job_is_stopped_at_its_time_limit():
         client(server) as http,
     ):
         assert "TRELLISD_JOB_SECONDS" in post(http, "/v1/fit", ENDLESS, 413)["detail"]
+
+
+def test_a_server_serves_before_all_is_compiled_and_jobs_are_not_charged_for_it(tmp_path):
+    compile_kernels()
+    missing = tmp_path / cycle.cache.file.name
+    for file in cycle.cache.file.parent.glob("trellisd.*[0-9a-f]"):
+        if file.name != missing.name:
+            (tmp_path / file.name).symlink_to(file)
+    env = {"NUMBA_CACHE_DIR": str(tmp_path), "TRELLISD_JOB_SECONDS": "4"}
+    brief = ENDLESS | {"max_iterations": 2}
+    with (
+        FileLock(f"{missing}.lock") as compiling,  # as if by another process
+        running_server(env) as server,
+        client(server) as http,
+        ThreadPoolExecutor() as threads,
+    ):
+        assert post(http, "/v1/decode", SMALL)["state_ids"] == ["1"]
+        fit = threads.submit(post, http, "/v1/fit", brief)
+        assert wait([fit], 5).not_done
+        shutil.copy(cycle.cache.file, missing)
+        compiling.release()
+        assert len(fit.result()["model"]["states"]) == 4
 
 
 @pytest.mark.parametrize(("kill", "cause"), [(os.killpg, "SIGTERM"), (os.kill, "SIGINT")])

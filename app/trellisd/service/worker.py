@@ -42,7 +42,7 @@ class Worker:
         self.database_threads, self.writing_threads = Threads(32), Threads(32)
 
     async def warm_up(self) -> None:
-        """Be ready as soon as the usual decode and stream work, and load or compile the rest after."""
+        """Be ready once the usual decode and stream work, and load or compile the rest after."""
         began = monotonic()
         await self.threads.run(_rehearse)
         await self.jobs.prepare()
