@@ -29,6 +29,7 @@ from trellisd.trellis.states import States, Value, place_of
 from trellisd.trellis.transitions import GivenCost, GraphCost
 
 _BLOCK = 4096  # candidates that stay in the cache while each of their fields is read
+_SPARE = 2048  # entries that an array keeps for the next steps
 _MOST_COUNTED = 200  # candidates in a step, beyond which sorting beats counting ranks
 
 
@@ -77,8 +78,8 @@ class Lattice(TrellisLayout):
         return self._weight + sum(array.nbytes for array in self._arrays.values())
 
     def _weigh(self, low: int, high: int) -> int:
-        ids = self.ids[low:high]
-        parts = sum(len(value) for value in self.values[low:high] if type(value) is list)
+        ids, values = self.ids[low:high], self.values[low:high]
+        parts = sum(map(length_hint, values)) if list in set(map(type, values)) else 0
         return 140 * len(ids) + 4 * len("".join(ids)) + 32 * parts
 
     def step(self, t: int) -> list[Candidate]:
@@ -135,9 +136,12 @@ class Lattice(TrellisLayout):
             kept["edge_starts"] = cut, end + 1
             kept["edge_sources"] = kept["costs"] = moves.edge_starts[cut], moves.edge_starts[end]
         for name, (low, high) in kept.items():
-            if name in self._arrays:
-                array = self._arrays[name][low:high]
-                self._set(name, array - array[0] if name.endswith("starts") else array.copy())
+            if (array := self._arrays.get(name)) is not None:
+                rest = array[low:high] - array[low] if name.endswith("starts") else array[low:high]
+                if len(array) > 4 * len(rest) + _SPARE:  # a long message made it so
+                    self._set(name, rest.copy())
+                else:
+                    array[: high - low] = rest
         self._starts = [start - cut for start in self._starts[steps:]]
         self._weight -= self._weigh(0, min(cut, self._weighed))
         self._weighed = max(self._weighed - cut, 0)

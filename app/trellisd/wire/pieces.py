@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from trellisd.wire.codec import count, read_object, read_table, write_json
@@ -18,6 +19,7 @@ _PIECE_ITEMS = 2048
 _PIECE_BYTES = 32 * 1024
 _FEW_VALUES = 10_000  # that are parsed in about a millisecond, as a packed array is
 _FEW_ROWS = 200_000  # of a table, which is read in one go
+_ONES = 0x0101_0101_0101_0101
 _DEEPEST = 32  # several times what any message needs
 
 
@@ -89,11 +91,18 @@ def read_in_pieces(text: bytes, pause: Pause) -> Any:
 def _outline(text: bytes) -> tuple[bytes, bytes]:
     """For each byte, how many brackets are open after it; and the same at commas alone."""
     unescaped = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
-    codes = np.frombuffer(unescaped, np.uint8)
-    codes = np.where(np.logical_xor.accumulate(codes == ord('"')), 0, codes)  # blank all text
-    opens = (codes == ord("[")) | (codes == ord("{"))
-    closes = (codes == ord("]")) | (codes == ord("}"))
-    depths = np.cumsum(opens.view(np.uint8) - closes.view(np.uint8), dtype=np.uint8)
+    codes = np.frombuffer(unescaped + b" " * (-len(text) % 8), np.uint8)
+    codes = codes * (~_running_count(codes == ord('"')) & 1)  # blank all text
+    braces = codes | 0x20  # square brackets too
+    depths = _running_count(braces == ord("{")) - _running_count(braces == ord("}"))
     if depths.max() > _DEEPEST or depths[-1]:  # below zero, a count wraps round
         raise ValueError(f"its brackets do not pair up, or nest over {_DEEPEST} deep")
-    return depths.tobytes(), np.where(codes == ord(","), depths, 255).tobytes()
+    return depths.tobytes(), (depths | (codes == ord(",")).view(np.uint8) - 1).tobytes()
+
+
+def _running_count(marks: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """`cumsum` in bytes, eight at a time: a product sums each byte of a word with those before."""
+    words = marks.view("<u8") * _ONES
+    totals = words.view(np.uint8)[7::8]
+    before = (totals.cumsum(dtype=np.uint8) - totals).astype("<u8") * _ONES
+    return words.view(np.uint8) + before.view(np.uint8)

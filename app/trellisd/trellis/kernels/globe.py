@@ -6,7 +6,7 @@ chords bound every offer, and only the moves that might still win are measured.
 
 import math
 
-from trellisd.compiled import Floats, OutFloats, inline, routine
+from trellisd.compiled import Floats, OutFloats, branch, routine
 from trellisd.trellis.kernels.moves import EARTH_RADIUS, INF, Moves, cost_of, slot, weigh
 from trellisd.trellis.kernels.rows import first_best
 
@@ -21,7 +21,7 @@ def _point(moves: Moves, at: int) -> tuple[float, float, float, float]:
     return ring * math.cos(east), ring * math.sin(east), EARTH_RADIUS * math.sin(north), doubt
 
 
-@inline
+@branch
 def enter_globe(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     size, doubt = len(before), 0.0
     weight, cap, reach = moves.weight, moves.cap, moves.max_jump
