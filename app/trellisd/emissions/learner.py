@@ -60,6 +60,7 @@ class Kernels(NamedTuple):
     data: Struct
     score: Callable[..., None]
     update: Callable[..., None]
+    kept: object = None  # whatever `data` holds only the address of
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,10 @@ class Learner(ABC):
 
     @abstractmethod
     def kernels(self) -> Kernels: ...
+
+    def kernels_along(self, path: Ints) -> Kernels:
+        """For EM with every step's state known. They need not score any other state."""
+        return self.kernels()
 
     @abstractmethod
     def neutral(self) -> Parameters:

@@ -19,6 +19,7 @@ from trellisd.compiled import (
     OutInts,
     OutMatrix,
     Random,
+    Sizes,
     kernel,
     routine,
 )
@@ -27,6 +28,7 @@ from trellisd.compiled.padding import padded
 from trellisd.compiled.simd import LANES, load_padded, maximum, splat
 from trellisd.compiled.simd_math import exp, log, store_first
 from trellisd.compiled.struct import Struct
+from trellisd.emissions.by_state import by_state
 from trellisd.emissions.draws import choose, update_rows
 from trellisd.emissions.gaussian import Gaussian, normal_parameters
 from trellisd.emissions.learner import Kernels, Parameters, Request, score_at, update_at
@@ -59,18 +61,30 @@ class _Learner(NormalLearner):
         return {"components": start.weights.shape[1]}
 
     def kernels(self) -> Kernels:
-        normal, score, update = map(address_of, super().kernels())
+        return self._around(super().kernels(), self.steps, slice(None))
+
+    def kernels_along(self, path: Ints) -> Kernels:
+        if self.kind == "tied" or self.components == 1:
+            return self.kernels()
+
+        def for_one(state: int, steps: Sizes) -> Kernels:
+            return self._around(self.kernels_for(steps), len(steps), slice(state, state + 1))
+
+        return by_state(self, path, for_one)
+
+    def _around(self, normal: Kernels, steps: int, states: slice) -> Kernels:
+        prior = self.split(self.priors[0])["weights"][states]
         data = _Data(
-            normal=normal,
-            score=score,
-            update=update,
-            states=self.states,
-            prior=self.split(self.priors[0])["weights"].ravel(),
-            shares=np.empty(self.steps * self.states * self.components),
-            mixed=np.empty(self.steps * self.states),
-            picks=np.empty(self.steps, np.int32),
+            normal=address_of(normal.data),
+            score=address_of(normal.score),
+            update=address_of(normal.update),
+            states=len(prior),
+            prior=prior.ravel(),
+            shares=np.empty(steps * prior.size),
+            mixed=np.empty(steps * len(prior)),
+            picks=np.empty(steps, np.int32),
         )
-        return Kernels(data, _score_fit, _update)
+        return Kernels(data, _score_fit, _update, normal)
 
     def count(self, kernels: Kernels, values: OutFloats, path: Ints) -> None:
         parameters, prior = self.split(values), self.split(self.priors[0])["weights"]

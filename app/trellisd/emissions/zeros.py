@@ -90,7 +90,7 @@ class ZerosLearner(Learner):
             weights=np.empty(size),
             path=np.zeros(size // self.states, np.int32),
         )
-        data.inner, data.score, data.update = map(address_of, inner)
+        data.inner, data.score, data.update = map(address_of, inner[:3])
         vars(data)["kernels"] = inner  # which must live as long
         return Kernels(data, _score_fit, _update)
 

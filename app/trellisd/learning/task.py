@@ -298,11 +298,15 @@ class Task:
 
     def _new_thread(self) -> _Thread:
         chain = self.chain.new_room(self.counted, self.objective)
-        kernels = [learner.kernels() for learner in self.learners]
+        along = self.known and not self.options.bayes
+        kernels = [
+            learner.kernels_along(self.labels) if along else learner.kernels()
+            for learner in self.learners
+        ]
         spans = zip(kernels, self._spans[1:], strict=True)
         room = Room(
             learners=np.array(
-                [[*map(address_of, k), *span] for k, span in spans], np.int64
+                [[*map(address_of, k[:3]), *span] for k, span in spans], np.int64
             ).ravel(),
             spare=np.empty(len(chain.work.scores) if len(kernels) > 1 else 0),
             path=self.labels.copy() if self.known else np.empty(len(self.series), np.int32),

@@ -7,7 +7,17 @@ import numpy as np
 from msgspec import Meta
 
 from trellisd.checks import read_fields
-from trellisd.compiled import Cube, Floats, Ints, Matrix, OutFloats, OutMatrix, Random, kernel
+from trellisd.compiled import (
+    Cube,
+    Floats,
+    Ints,
+    Matrix,
+    OutFloats,
+    OutMatrix,
+    Random,
+    Sizes,
+    kernel,
+)
 from trellisd.emissions.collapse import Collapse, VarianceGuard
 from trellisd.emissions.learner import Kernels, Learner, Parameters, Request, out_of_proportion
 from trellisd.emissions.matrices import factor
@@ -116,6 +126,13 @@ class NormalLearner(Learner):
 
     def kernels(self) -> Kernels:
         return Kernels(self._data, _score, _update)
+
+    def kernels_for(self, steps: Sizes) -> Kernels:
+        """Of these steps alone, which only readings with no lags can be."""
+        data, presence = self._data.copy(), self._presence[steps]
+        data.readings, data.presence = self.standard.values[steps].reshape(-1), presence
+        data.partial, data.bounds = bool((presence == PARTIAL).any()), np.array([0, len(steps)])
+        return Kernels(data, _score, _update)
 
     @cached_property
     def _data(self) -> Regression:
