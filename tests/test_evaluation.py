@@ -22,6 +22,16 @@ def check(report, log, states):
     assert report.switches == switches(log, "found")
 
 
+def test_the_models_of_the_folds_serve_again_for_other_settings():
+    pumps = [own.dropna() for _, own in LOG.groupby("pump")]
+    readings = [own[list(PLAIN.features)] for own in pumps]
+    given = {"labels": [own.truth.tolist() for own in pumps], "emission": "gaussian"}
+    evaluate_sequences(readings, **given, fold_models=(models := []))
+    assert len(models) == 5
+    again = evaluate_sequences(readings, **given, lag=0, fold_models=models, max_work=1)
+    assert again == evaluate_sequences(readings, **given, lag=0)
+
+
 def switches(log, column):
     return ((log[column] != log[column].shift()) & (log.pump == log.pump.shift())).sum()
 

@@ -37,12 +37,14 @@ def evaluate_sequences(
     folds: int | None = None,
     progress: Callable[[learning.Progress], object] | None = None,
     admit: Callable[[HMM], object] = lambda model: None,
+    fold_models: list[HMM] | None = None,
     **options: Any,
 ) -> Evaluation:
     """Decode the sequences with `model`, or else each of `folds` parts with a fit to the others.
 
     The `options` are `max_gap`, the `DECODER_SETTINGS`, and with no model those of `fit`.
     `admit` sees each fitted model before it decodes, and may refuse that work by raising.
+    `fold_models` collects them. Given again, for other decoder settings, it spares the fits.
     """
     if sequences is None or labels is None:
         raise InvalidRequest("An evaluation needs sequences of readings, and their labels.")
@@ -64,6 +66,7 @@ def evaluate_sequences(
     if "max_work" in options:
         options["max_work"] /= len(parts)
     warnings: dict[str, None] = {}
+    models = [] if fold_models is None else fold_models
     for number, (training, test) in enumerate(parts, 1):
 
         def show(now: learning.Progress, number: int = number) -> None:
@@ -72,14 +75,18 @@ def evaluate_sequences(
                 overall = round((number - 1 + now.overall) / len(parts), 3)
                 progress(replace(now, stage=stage, overall=overall))
 
-        fitted = data.fit(training, progress=show if progress else None, **options)
-        admit(fitted.model)
-        warnings |= dict.fromkeys(fitted.warnings)
-        for state in set(data.labels_in(test)) - set(fitted.model.states):
+        if len(models) < number:
+            fitted = data.fit(training, progress=show if progress else None, **options)
+            warnings |= dict.fromkeys(fitted.warnings)
+            models.append(fitted.model)
+        else:
+            data.require_states_of(models[number - 1])
+        admit(model := models[number - 1])
+        for state in set(data.labels_in(test)) - set(model.states):
             warnings[
                 f"Every step labelled {shown(state)} is in one fold, so none can be found."
             ] = None
-        data.test(fitted.model, decoder, test, training, held_out=True)
+        data.test(model, decoder, test, training, held_out=True)
     return data.report(held_out, len(parts), list(warnings))
 
 

@@ -53,8 +53,13 @@ def _evaluate(upload: Upload) -> Any:
         training, arguments = upload.training()
         limits, series = upload.context.limits, training.sequences
         arguments["admit"] = lambda model: admit_series(limits, model, decoder, series)
+        given = upload.choices.fold_models[: evaluation.FOLDS]
+        models = arguments["fold_models"] = [
+            read_model(m, upload.context.find_model) for m in given
+        ]
         with training.naming_rows():
-            return evaluation.evaluate_sequences(**arguments, **decoder, **_watched(upload))
+            report = evaluation.evaluate_sequences(**arguments, **decoder, **_watched(upload))
+        return report.to_dict() | {"fold_models": [model.to_dict() for model in models]}
     steps = Steps(upload)
     steps.admit()
     times = steps.sequences.times and [each.times for each in steps.series]

@@ -43,6 +43,7 @@ class Choices(Request):
     emission: str | None = None
     states: Any = None
     model: Any = None
+    fold_models: list[Any] = msgspec.field(default_factory=list)  # from an earlier evaluation
     lag: Count | None = None
     transition_weight: Weight = 1.0
     lags: list[Count] | None = None

@@ -8,10 +8,13 @@ import { callOn } from "./upload.js";
 
 const evaluating = new Latest($("evaluation-error"));
 let shown = []; // what the report on the page answers
+// The folds' models, which other settings can use again: { fit, fitting, next, models, warnings }.
+let folds = {};
 
 export function clearEvaluation() {
   evaluating.cancel();
   shown = [];
+  folds = {};
   $("evaluation").hidden = $("report").hidden = true;
 }
 
@@ -22,7 +25,14 @@ export function showEvaluation(upload, fit, labelled, settings) {
   const [file, choices] = sawLabels ? [fit.file, fit.choices] : [upload, labelled];
   const options = { ...choices, ...settings };
   const facts = [file, JSON.stringify(options)];
+  folds.next = null;
   if (facts.every((fact, place) => fact === shown[place])) return;
+  if (!sawLabels || folds.fit !== fit) folds = sawLabels ? { fit } : {};
+  const own = folds;
+  if (own.fitting) {
+    own.next = () => showEvaluation(upload, fit, labelled, settings);
+    return;
+  }
   shown = facts;
 
   const bar = $("evaluation-progress");
@@ -31,11 +41,20 @@ export function showEvaluation(upload, fit, labelled, settings) {
   bar.value = 0;
   evaluating.run(async (signal) => {
     const onProgress = ({ overall }) => (bar.value = overall);
+    own.fitting = sawLabels && !own.models;
     try {
-      show(await callOn(file, "evaluate", options, { signal, onProgress }));
+      const asked = { ...options, fold_models: own.models };
+      const report = await callOn(file, "evaluate", asked, { signal, onProgress });
+      own.models ??= report.fold_models;
+      own.warnings ??= report.warnings;
+      show({ ...report, warnings: own.warnings });
     } catch (error) {
       if (!signal.aborted) $("report").hidden = bar.hidden = true;
       throw error;
+    } finally {
+      const { next } = own;
+      own.fitting = own.next = null;
+      if (!signal.aborted) next?.();
     }
   }, 400);
 }
