@@ -17,6 +17,7 @@ from trellisd.data import (
     read_times,
     read_times_of,
 )
+from trellisd.data.times import parse_times
 
 START = datetime(2026, 12, 31, 8, tzinfo=UTC)
 GAPS = [0, 0.1, 0, 0.000001, 315_360_000]
@@ -156,3 +157,29 @@ def test_a_series_keeps_its_times():
     wanted = Columns.of_numbers(1, ("b",))
     assert read_series(series, wanted)[1:].times.tolist() == [4]
     assert read_sequences([series, series], wanted).times.values.tolist() == [3, 4, 3, 4]
+
+
+@pytest.mark.parametrize("ending", ["", "Z", ".125", ".000001-03:30", ".123456789+01:00"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "2024-02-29T23:59:59",
+        "2024-02-29 23:59:59",
+        "2023-02-29T00:00:00",
+        "0000-01-01T00:00:00",
+        "-024-01-01T00:00:00",
+        "2024-01-01T 1:00:00",
+        "2024-01-01T00:00:60",
+        "2024-01-01T00:00:0\u0661",
+    ],
+)
+def test_a_time_among_many_is_read_as_it_is_alone(odd, ending):
+    usual = f"2026-12-31T08:00:00{ending}"
+    for cell in odd + ending, odd + ending.replace("0", "1"):
+        try:
+            expected = parse_times([usual, cell]).values
+        except InvalidRequest:
+            with pytest.raises(InvalidRequest, match="step 2000"):
+                parse_times([usual] * 2000 + [cell])
+        else:
+            assert parse_times([usual] * 200 + [cell]).values[-2:].tolist() == expected.tolist()

@@ -179,3 +179,23 @@ def test_rates_of_an_unknown_unit_never_meet_seconds():
     assert list(refusals(Fleet(model, 0).take([row(1, 0), row("2026-01-01", 0)]))) == [1]
     with pytest.raises(InvalidRequest, match="no known unit"):
         Fleet(model, 0, time=None)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.5, 1])
+def test_each_of_many_bad_rows_is_refused_as_it_is_alone(share):
+    spoilers = [{"x": "hot"}, {"x": float("inf")}, {"time": "soon"}, {"time": [], "x": []}]
+    spoilers += [{"device": ""}, {"time": "2027-01-01T00:00:00." + "0" * 40}]
+    random = np.random.default_rng(0)
+    rows = [
+        row(t, 1) | (random.choice(spoilers) if random.random() < share else {}) for t in range(300)
+    ]
+    alone = [refusals(Fleet(LEVELS, 0).take([each], NOW)) for each in rows]
+    answer = Fleet(LEVELS, 0).take(rows, NOW)
+    assert refusals(answer) == {at: found[0] for at, found in enumerate(alone) if found}
+    assert answer["taken"] == alone.count({})
+
+
+@pytest.mark.parametrize("role", ["by", "time"])
+def test_a_field_needs_a_name(role):
+    with pytest.raises(InvalidRequest, match=f"{role} is ''"):
+        Fleet(LEVELS, 0, **{role: ""})

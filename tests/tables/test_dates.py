@@ -116,3 +116,13 @@ def test_a_zone_refuses_what_it_cannot_place():
 def test_equal_times_keep_their_order_in_whichever_direction_the_file_runs():
     assert arrange([1, 3, 2, 2, 4]).order.tolist() == [0, 2, 3, 1, 4]
     assert arrange([4, 3, 2, 2, 1]).order.tolist() == [4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("fraction", ["", ".250", ".000125", ".250000000"])
+@pytest.mark.parametrize(
+    "offsets", [["", ""], ["Z", "Z"], ["-03:30", "-03:30"], ["+02:00", "+01:00", "+02:00"]]
+)
+def test_times_of_one_width_keep_their_fractions_and_each_its_offset(fraction, offsets):
+    cells = [f"2026-10-2{day} 08:00:00{fraction}{zone}" for day, zone in enumerate(offsets)]
+    expected = [pd.Timestamp(cell).timestamp() for cell in cells]
+    assert arrange(cells).times.values.tolist() == pytest.approx(expected, abs=1e-6, rel=0)

@@ -318,3 +318,8 @@ def test_a_word_among_times_marks_a_row_that_is_no_step(row, at):
 def test_a_footer_may_have_its_word_right_of_its_numbers():
     table = read_table(b"heat,time\n20,08:00\n24,08:01\n25,08:02\n23,Moyenne\n")
     assert table.numbers([0])[:, 0].tolist() == [20, 24, 25]
+
+
+def test_a_short_line_is_noticed_though_a_long_one_makes_up_for_it():
+    with pytest.raises(InvalidRequest, match="Line 202 has 1 cells"):
+        read_table(b"a,b\n" + b"1,2\n" * 200 + b"3\n4,5,\n")

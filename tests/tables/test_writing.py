@@ -44,3 +44,8 @@ def test_an_earlier_result_is_kept_under_another_name():
 def test_bytes_and_extension_types_are_written_as_text():
     months = pl.from_pandas(pd.Series(pd.period_range("1970-02", periods=1, freq="M")))
     assert csv_rows([[b"\x00\xff"], [b"pump"], months]) == ["00ff,pump,1"]
+
+
+@pytest.mark.parametrize("cell", ["=1", "-A1", "a,b", "a\nb", 'a"', "a;b", " +x", "-1e-5", ""])
+def test_a_cell_far_down_is_escaped_as_one_at_the_top(cell):
+    assert as_csv([["1"] * 501, ["a"] * 500 + [cell]]) == b"1,a\n" * 500 + as_csv([["1"], [cell]])

@@ -24,6 +24,11 @@ _COARSE = 2**20  # seconds, past which a float is too coarse for nanoseconds
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = datetime.fromisoformat("1970-01-01T00:00Z")
 _ISO_START = re.compile(r"\d{4}-|\d{8}T")  # Python would read some plain numbers as dates
+# The usual spellings: the mark before the hour, any seconds, their fraction, and any offset.
+ISO_PARTS = re.compile(
+    r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(?:\.(\d{3}|\d{6}|\d{9}))?)?(Z|[-+]\d\d:\d\d)?)?"
+)
+_MANY = 100  # times, from which reading them as an array pays
 _UTC_SUFFIX = re.compile(r" ?(Z|UTC|GMT)$")
 
 
@@ -246,7 +251,10 @@ def _number_seconds(cells: Any, clock: Clock) -> Floats:
 
 def _read_cells(cells: list[Any], clock: Clock, first_step: int) -> tuple[Floats, Any, bool]:
     """Their values, which of them have no offset, and whether they are in seconds."""
-    with suppress(TypeError, ValueError, LookupError):  # the usual case: all text of one kind
+    with suppress(TypeError, ValueError):
+        if len(cells) >= _MANY and (found := _read_alike(cells)):
+            return *found, True
+    with suppress(TypeError, ValueError, LookupError):  # all text of one kind
         if {cell[4] for cell in cells} == {"-"}:
             moments = list(map(datetime.fromisoformat, cells))
             epoch = _EPOCH if moments[0].tzinfo is None else _UTC_EPOCH
@@ -264,6 +272,24 @@ def _read_cells(cells: list[Any], clock: Clock, first_step: int) -> tuple[Floats
             fault = f"is {shown(cell)}, but the first is {shown(cells[0])}"
             _refuse(first_step + at, f"{fault}. Use numbers or dates, and not both")
     return values, local, clock.time_unit is not None or not all(numbers)
+
+
+def _read_alike(cells: list[Any]) -> tuple[Floats, bool] | None:
+    """Text that differs from the first cell only in the digits of its date and time of day."""
+    if not (first := ISO_PARTS.fullmatch(cells[0])):
+        return None
+    joined = ",".join([*cells, ""]).encode("ascii")
+    text = np.frombuffer(joined, np.uint8).reshape(len(cells), len(first[0]) + 1)
+    end = len(first[0]) - len(first[4] or "")
+    digits = (text[0] - ord("0") < 10) & (np.arange(text.shape[1]) < end)
+    lowest, span = np.where(digits, ord("0"), text[0]), (9 * digits).astype(np.uint8)
+    if (text - lowest > span).any():  # bytes wrap round
+        return None
+    moments = text[:, :end].copy().view(f"S{end}").ravel().astype("M8[us]")
+    if moments.min() < np.datetime64("0001"):
+        return None
+    offset = datetime.fromisoformat(first[0]).utcoffset()
+    return native_seconds(moments - np.timedelta64(offset or timedelta())), offset is None
 
 
 def _moment(cell: Any) -> tuple[float, bool]:

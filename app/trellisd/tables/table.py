@@ -1,6 +1,5 @@
 """A table's cells, and its columns as numbers, ids or times."""
 
-import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from trellisd.data.cells import sorted_ids
 from trellisd.data.spelling import find_slip
+from trellisd.data.times import ISO_PARTS
 from trellisd.errors import InvalidRequest, shown
 from trellisd.tables.cells import (
     MISSING,
@@ -33,9 +33,6 @@ _FLAGS = {"true": "1", "false": "0"}
 _MOST_IDS = 256  # a column with more distinct numbers holds no labels or symbols
 _MOST_KEYS = 256  # that are each compared with all the others
 _SAMPLE_ROWS = 100
-_ISO_PARTS = re.compile(
-    r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(?:\.(\d{3}|\d{6}|\d{9}))?)?(Z|[-+]\d\d:\d\d)?)?"
-)
 
 
 class BadCell(InvalidRequest):
@@ -322,7 +319,7 @@ def iso_moments(text: pl.Series) -> pl.Series:
 
 def _uniform_moments(text: pl.Series) -> pl.Series | None:
     """If every cell is spelt as the first. Polars is six times faster when told a fixed width."""
-    if text.has_nulls() or not len(text) or not (first := _ISO_PARTS.fullmatch(text[0])):
+    if text.has_nulls() or not len(text) or not (first := ISO_PARTS.fullmatch(text[0])):
         return None
     mark, seconds, fraction, offset = first.groups("")
     spelling = f"%Y-%m-%d{mark}%H:%M{seconds and ':%S'}" if mark else "%Y-%m-%d"

@@ -166,6 +166,10 @@ def test_a_body_that_cannot_be_read_is_refused_with_its_cause(http, fleet, body,
     assert (response.status_code, words in response.json()["detail"]) == (422, True), response.text
 
 
+def test_a_header_alone_is_an_empty_call(http, fleet):
+    assert send(http, fleet, "device,time,amps\n") == send(http, fleet, "[]")
+
+
 def test_an_id_is_any_text(http, fleet):
     quoted = ['"{}",0,0'.format(id.replace('"', '""')) for id in IDS]
     assert send(http, fleet, "\n".join(["device,time,amps", *quoted]))["taken"] == len(IDS)
