@@ -17,6 +17,7 @@ SUITES = [
     "wire",
     "files",
     "tables",
+    "growth",
     "bridges",
     "unusual",
     "spark",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from benchmarks.measure import Row, duration
 from tests.servers import running_server
@@ -19,14 +20,45 @@ ROWS = 1_000_000
 PEER = """
 import json, sys, numpy as np, pandas as pd
 from hmmlearn.hmm import GaussianHMM
-model, table = json.load(open("model.json")), pd.read_csv(sys.argv[1])
+source, model, output = sys.argv[1], json.load(open(sys.argv[2])), sys.argv[3]
+table = pd.read_parquet(source) if source.endswith("parquet") else pd.read_csv(source)
 emission = model["emission"]
 peer = GaussianHMM(len(model["states"]), "full")
 peer.startprob_, peer.transmat_ = np.array(model["initial"]), np.array(model["transitions"])
 peer.means_, peer.covars_ = np.array(emission["means"]), np.array(emission["covariances"])
-table["state_id"] = np.array(model["states"])[peer.predict(table[emission["features"]].to_numpy())]
-table.to_csv(sys.stdout, index=False)
+steps, lengths = table, None
+if "device" in table:
+    steps = table.assign(time=pd.to_datetime(table.time)).sort_values(["device", "time"])
+    lengths = steps.groupby("device").size().to_numpy()
+path = peer.predict(steps[emission["features"]].to_numpy(), lengths)
+table["state_id"] = pd.Series(np.array(model["states"])[path], steps.index)
+table.to_parquet(output) if output.endswith("parquet") else table.to_csv(output, index=False)
 """
+
+
+def write_others(folder: Path) -> None:
+    """One column with every digit, twelve columns, and a thousand devices that take turns."""
+    random = np.random.default_rng(1)
+    states = np.cumsum(random.random(ROWS) < 0.02) % 5
+    wide = pl.DataFrame({f"x{at}": random.normal(states).round(4) for at in range(12)})
+    wide.write_csv(folder / "wide.csv")
+    pl.DataFrame({"x0": random.normal(states)}).write_csv(folder / "one.csv")
+    minutes, devices = np.divmod(np.arange(ROWS), 1000)
+    times = pl.Series((1_800_000_000_000 + 60_000 * minutes).astype("datetime64[ms]"))
+    log = {"device": "pump-" + pl.Series(devices).cast(pl.String)}
+    log["time"] = times.dt.to_string("%F %T+01:00")
+    log["x0"] = wide["x0"][devices * 1000 + minutes]
+    pl.DataFrame(log).write_csv(folder / "devices.csv")
+    for name, features in ("one", ["x0"]), ("wide", wide.columns):
+        emission = {
+            "type": "gaussian",
+            "features": features,
+            "means": [[state] * len(features) for state in range(5)],
+            "covariances": [np.eye(len(features)).tolist()] * 5,
+        }
+        chain = {"initial": [0.2] * 5, "transitions": (0.95 * np.eye(5) + 0.01).tolist()}
+        model = {"states": list("vwxyz"), **chain, "emission": emission}
+        (folder / f"{name}.json").write_text(json.dumps(model))
 
 
 def write_logs(folder: Path) -> None:
@@ -48,6 +80,7 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_logs(folder)
+        write_others(folder)
 
         def python(*arguments: str, runs: int = 1, piped: bytes | None = None) -> float:
             def once() -> float:
@@ -80,22 +113,35 @@ def rows() -> Iterator[Row]:
         assert json.loads((folder / "model.json").read_text())["emission"]["features"] == [*"abcd"]
         yield Row("The same with `--emission gaussian`", duration(seconds))
 
-        for file, count, runs in (("small", 1000, 3), ("tenth", ROWS // 10, 2), ("large", ROWS, 1)):
-            theirs, expected = python("-c", PEER, f"{file}.csv", runs=runs), states()
-            seconds = trellisd(f"decode {file}.csv --model model.json", runs)
-            assert states() == expected
+        def race(work, file, model, output="out.csv", roles="", target=None, runs=2) -> Row:
+            read = pl.read_csv if output == "out.csv" else pl.read_parquet
+            theirs = python("-c", PEER, file, model, output, runs=runs)
+            expected = read(folder / output)["state_id"]
+            seconds = trellisd(f"decode {file} --model {model} -o {output} {roles}", runs + 1)
+            assert read(folder / output)["state_id"].equals(expected)
             beside = f"pandas and hmmlearn, {duration(theirs)}"
-            yield Row(f"`decode`, {count:,} rows", duration(seconds), beside, theirs / seconds)
+            return Row(f"`decode`, {work}", duration(seconds), beside, theirs / seconds, target)
+
+        million, by = f"{ROWS:,} rows", "--by device --time time"
+        yield race("1,000 rows", "small.csv", "model.json")
+        yield race(f"{ROWS // 10:,} rows", "tenth.csv", "model.json")
+        yield race(f"{million} of one column", "one.csv", "one.json", target=4)
+        yield race(f"{million} of 12 columns", "wide.csv", "wide.json", target=4, runs=1)
+        yield race(f"{million} of 1,000 devices", "devices.csv", "one.json", roles=by, target=4)
+        yield race(f"{million}, Parquet in and out", "large.parquet", "model.json", "out.parquet")
+        yield race(f"{million} of 6 columns", "large.csv", "model.json", target=4)
+        expected = pl.read_csv(folder / "out.csv")["state_id"].to_list()
         for work, arguments in (
             ("with semicolons and decimal commas", "european.csv"),
             ("as JSON Lines", "large.jsonl"),
-            ("as Parquet", "large.parquet"),
+            ("from Parquet", "large.parquet"),
             ("with `--explain`", "large.csv --explain"),
         ):
             seconds = trellisd(f"decode {arguments} --model model.json")
             assert states() == expected
             yield Row(f"The same {work}", duration(seconds))
         for work, command in (
+            ("`decode --segments`", "decode large.csv --time time --segments"),
             ("`tune`, default grid", "tune large.csv --labels truth"),
             ("`sample`", f"sample --length {ROWS}"),
         ):
