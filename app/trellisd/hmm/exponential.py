@@ -15,7 +15,7 @@ jumps can make is exactly 0. No eigenvectors are needed, so Q need not have them
 
 from typing import NamedTuple
 
-from trellisd.compiled import Floats, inline, routine
+from trellisd.compiled import Floats, branch, inline
 from trellisd.compiled.records import record
 from trellisd.compiled.simd import LANES, first_lane, lanes_above, load_padded, raw, splat
 from trellisd.compiled.simd_math import fma, store_padded
@@ -44,7 +44,7 @@ def slots_needed(states: int) -> int:
     return TERMS + min(states + 12, MOST_TERMS)
 
 
-@routine
+@branch
 def tabulate(squares: Squares, rates: Floats, longest: float) -> Table:
     """Prepare for gaps up to `longest`. `rates` is K x K, flat, with zeros on the diagonal."""
     pace = _uniformise(squares, rates)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trellisd.compiled import Floats, OutFloats, inline, routine
+from trellisd.compiled import Floats, OutFloats, branch, inline, routine
 from trellisd.compiled.aligned import aligned
 from trellisd.compiled.padding import padded
 from trellisd.compiled.records import record
@@ -71,7 +71,7 @@ def multiply(squares: Squares, left: int, right: int, target: int) -> None:
         store_padded(cells, target * size + row, front + back)
 
 
-@routine
+@branch
 def _multiply_wide(
     cells: OutFloats, states: int, width: int, left: int, right: int, target: int
 ) -> None:

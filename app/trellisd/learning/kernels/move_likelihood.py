@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trellisd.compiled import Floats, Matrix, OutCube, OutFloats, inline, routine
+from trellisd.compiled import Floats, Matrix, OutCube, OutFloats, branch, inline, routine
 from trellisd.compiled.simd import LANES, load, raw, splat, total
 from trellisd.compiled.simd_math import log, where_above
 from trellisd.compiled.struct import Struct
@@ -43,7 +43,7 @@ def _covariates(design: Design) -> Matrix:
     return design.covariates.reshape((count, len(design.covariates) // count))
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def fill_matrices(design: Design, point: Floats) -> None:
     states, z = design.states, _covariates(design)
     logs, effects = point[: states * states], point[states * states :]
@@ -53,7 +53,7 @@ def fill_matrices(design: Design, point: Floats) -> None:
         driven_moves(states, logs, effects, z, design.matrices)
 
 
-@routine
+@branch
 def height_at(design: Design, point: Floats, counts: Floats) -> float:
     """What the fit maximises. Like `gradient_at`, it needs the matrices of `point`."""
     states, sums = design.states, splat(0.0)
@@ -86,7 +86,7 @@ def _row_of_prior(design: Design, point: Floats, first: int) -> tuple[int, float
     return allowed, mass
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def gradient_at(design: Design, point: Floats, counts: Floats, gradient: OutFloats) -> None:
     """0 for what is not free."""
     states, size, z = design.states, design.states**2, _covariates(design)
@@ -114,7 +114,7 @@ def gradient_at(design: Design, point: Floats, counts: Floats, gradient: OutFloa
         gradient[at] = gradient[at] if design.free[at] else 0.0
 
 
-@routine(allocates=True)
+@branch(allocates=True)
 def guess_covariances(design: Design, point: Floats, counts: Floats, gradient: Floats) -> OutCube:
     """For each move, a guess at the inverse curvature in its log and its effects.
 

@@ -35,7 +35,7 @@ from trellisd.trellis.kernels.rows import WIDE, fill, first_best, splat_wide, to
 from trellisd.trellis.kernels.table import enter_table, table_sources
 
 
-@branch
+@routine
 def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats) -> None:
     """The offer of every candidate of step `t - 1` to candidate `j`."""
     zero = simd.splat(0.0)
