@@ -197,7 +197,7 @@ def _enter_pairs(moves: Moves, t: int, before: Floats, entry: OutFloats) -> None
         entry[j] = top
 
 
-@routine
+@branch
 def enter(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     """The best offer to each candidate of step `t`."""
     if moves.kind == TABLE:

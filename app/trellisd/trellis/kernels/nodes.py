@@ -8,7 +8,7 @@ layer, sinks one layer each step that it stays, and may leave only from layer 0:
     entry[0, j] = max(before[0, j], before[1, j]) - cost(j, j)
 """
 
-from trellisd.compiled import Floats, OutFloats, branch, inline, routine, simd
+from trellisd.compiled import Floats, OutFloats, branch, inline, simd
 from trellisd.trellis.kernels.entry import best_source, enter, list_offers
 from trellisd.trellis.kernels.moves import (
     INF,
@@ -78,7 +78,7 @@ def enter_layers(moves: Moves, t: int, before: Floats, row: OutFloats, scratch: 
                 row[last * size + j] = top_of(scratch[:earlier])
 
 
-@routine
+@branch
 def backpointer(moves: Moves, t: int, before: Floats, node: int, scratch: OutFloats) -> int:
     """The node of step `t - 1` on the best path to `node`, which some path reaches."""
     if begins_anew(moves, t):
