@@ -50,7 +50,7 @@ FINISH = 2  # commit the rest
 FLUSH = 3  # commit some or all of the rest, and stay ready for more
 
 
-@routine
+@inline
 def _commit(moves: Moves, window: Window, tip: PathTip, node: int, out: OutMatrix, at: int) -> bool:
     t = window.first
     j = candidate_of(moves, t, node)

@@ -46,7 +46,7 @@ class Window(Struct):
     beta: OutFloats
 
 
-@routine
+@inline
 def trace_window(moves: Moves, window: Window) -> bool:
     """Bring `path` up to date. Gives False if rounding may have chosen one of its open steps.
 
