@@ -107,7 +107,7 @@ def _from_text(
 ) -> TimeColumn:
     cells = time_cells(table, columns)
     text = table.text(columns[0]) if len(columns) == 1 else cells
-    dateless, moments = False, iso_moments(text)
+    dateless, moments = False, table.moments(columns[0]) if len(columns) == 1 else iso_moments(text)
     if moments.has_nulls() and not (bare := text.str.strip_chars()).equals(text):
         moments = iso_moments(text := bare)
     if moments.has_nulls():

@@ -56,6 +56,7 @@ class Table:
     notes: list[str] = field(default_factory=list)  # on lines that were left out
     form: Literal["delimited", "json", "parquet", "frame"] = "delimited"
     in_python: bool = False  # messages then name keywords, and not the command line's options
+    _moments: dict[int, pl.Series] = field(default_factory=dict, init=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -268,8 +269,16 @@ class Table:
         failed = [row for column in columns for row in self._read_numbers(column, True)[1]]
         return np.isin(np.arange(len(self)), failed)
 
+    def moments(self, column: int) -> pl.Series:
+        """`iso_moments` of a column. They are kept, as several checks ask for them."""
+        if column not in self._moments:
+            self._moments[column] = iso_moments(self.text(column))
+        return self._moments[column]
+
     def times(self, column: int) -> pl.Series:
         """A column of ISO 8601 times, in UTC if they have offsets, with null for an empty cell."""
+        if not (times := self.moments(column)).has_nulls():
+            return times
         text = self.text(column).str.strip_chars().replace("", None)
         times = iso_moments(text)
         if not (unread := text.is_not_null() & times.is_null()).any():

@@ -11,6 +11,7 @@ import polars as pl
 from trellisd.errors import InvalidRequest
 from trellisd.tables.cells import NUMBER, fold
 from trellisd.tables.table import Table, as_text
+from trellisd.wire.codec import count
 
 _ROWS_AT_ONCE, _BLOCKS_AT_ONCE = 2**16, 3
 _FIRST_ROWS = 100
@@ -105,7 +106,7 @@ def _joined(frame: pl.DataFrame) -> bytes:
 def _plain_csv(frame: pl.DataFrame) -> bytes | None:
     """If no cell needs escaping."""
     data = _joined(frame)
-    if (data.count(b"\n"), data.count(b",")) != (len(frame), len(frame) * (frame.width - 1)):
+    if count(data, "\n,") != [len(frame), len(frame) * (frame.width - 1)]:
         return None
     plain = pl.Series([data]).cast(pl.String).str.contains(rf"\A(?:{_PLAIN}[,\n])*\z")
     return data if plain[0] else None
@@ -144,7 +145,7 @@ def typed_column(table: Table, column: int) -> pl.Series:
     cells = table.cells.to_series(column)
     if table.form == "parquet" or cells.dtype != pl.String:
         return cells
-    cells = cells.replace("", None)
+    cells = cells.replace("", None) if (cells == "").any() else cells
     with suppress(InvalidRequest):
         if not table.holds_numbers(column):
             return table.times(column) if cells.count() else cells
