@@ -10,7 +10,6 @@ from itertools import chain
 from operator import iadd
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +17,6 @@ from trellisd.errors import InvalidRequest, shown
 
 LISTS = (list, tuple, np.ndarray)
 PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
-_MANY, _FLOAT_TAG = 100, b"\xcb"
 _SHAPES = ["a number", "a list of numbers", "a list of equally long lists of numbers"]
 
 
@@ -27,7 +25,7 @@ def is_list(value: object) -> bool:
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
 def is_number(value: object) -> bool:
@@ -97,33 +95,19 @@ def as_float(value: Any, null: float = math.nan) -> float:
         return math.nan
 
 
-def as_floats(values: list[Any], null: float = math.nan) -> NDArray[np.float64]:
-    """`as_float` on a whole list, at full speed when it holds plain numbers."""
-    if (floats := many_floats(values)) is not None:
-        return floats
-    if PLAIN_NUMBERS.issuperset(map(type, values)):
+def as_floats(
+    values: list[Any], null: float = math.nan, kinds: set[type] | None = None
+) -> NDArray[np.float64]:
+    """`as_float` on a whole list, at full speed when it holds plain numbers.
+
+    `kinds` is the set of their types, if the caller has it.
+    """
+    if (kinds or set(map(type, values))) <= PLAIN_NUMBERS:
         try:
             return as_array(values, "d")
         except struct.error:  # an integer too large
             pass
     return as_array([v if type(v) is float else as_float(v, null) for v in values], "d")
-
-
-def many_floats(values: list[Any]) -> NDArray[np.float64] | None:
-    """The array, if the list is long and holds only floats.
-
-    MessagePack writes a float as a tag and 8 bytes, so one quick pass tells types and values.
-    """
-    if (count := len(values)) < _MANY or type(values[0]) is not float:
-        return None
-    try:
-        packed, head = msgspec.msgpack.encode(values), 3 if count < 2**16 else 5
-        if packed[head::9] != _FLOAT_TAG * count:
-            return None
-        sum(values)  # an enum is written as its value, but is no number
-    except TypeError, ValueError, OverflowError, RecursionError:
-        return None
-    return np.ndarray(count, ">f8", packed, head + 1, (9,)).astype(np.float64)
 
 
 def as_array(numbers: list[Any], code: str) -> NDArray[Any]:

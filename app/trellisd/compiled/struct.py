@@ -6,17 +6,19 @@ kernels, which costs more than decoding a small step.
 
 import ctypes
 import inspect
+from struct import Struct as Layout
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import imputils
+from numba.core import cgutils, imputils
 from numba.core.typing import templates
 from numba.np import arrayobj, numpy_support
 
 from trellisd.compiled.arrays import numba_type
 
 _WORD = ir.IntType(64)
+_pointer_at, _write_span = ctypes.c_size_t.from_address, Layout("Qq").pack_into
 _CTYPES = {types.int64: ctypes.c_int64, types.float64: ctypes.c_double, types.bool_: ctypes.c_bool}
 
 
@@ -36,14 +38,16 @@ class _ArrayField:
     It has no `__get__`, so that reads go straight to the instance's dictionary.
     """
 
-    def __init__(self, name: str, kind: Any) -> None:
-        self.name, self.dtype = name, numpy_support.as_dtype(kind.dtype)
+    def __init__(self, name: str, offset: int, kind: Any) -> None:
+        self.name, self.offset, self.dtype = name, offset, numpy_support.as_dtype(kind.dtype)
 
     def __set__(self, owner: Any, array: Any) -> None:
         if array.dtype != self.dtype or array.ndim != 1 or not array.flags.c_contiguous:
             raise TypeError(f"{self.name} takes a flat, contiguous array of {self.dtype}")
-        vars(owner)[self.name] = array
-        setattr(owner, f"_{self.name}", (array.ctypes.data, len(array)))
+        owner.__dict__[self.name] = array
+        # What `PyArray_DATA` reads. `array.ctypes.data` takes five times as long.
+        address = _pointer_at(id(array) + object.__basicsize__).value
+        _write_span(owner, self.offset, address, len(array))
 
 
 class _Meta(type(ctypes.Union)):  # type: ignore[misc]
@@ -61,7 +65,7 @@ class _Meta(type(ctypes.Union)):  # type: ignore[misc]
         cls._numba_type_ = _StructType(f"{cls.__module__}.{name}", fields)
         for field, kind in kinds.items():
             if kind not in _CTYPES:
-                setattr(cls, field, _ArrayField(field, kind))
+                setattr(cls, field, _ArrayField(field, *fields[field]))
 
 
 if TYPE_CHECKING:  # so that only annotated names pass as fields
@@ -141,9 +145,11 @@ def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> 
 
 
 def _unbox(struct: _StructType, instance: Any, boxing: Any) -> Any:
-    number = boxing.pyapi.object_getattr_string(instance, "_address")
-    pointer = boxing.pyapi.long_as_voidptr(number)
-    boxing.pyapi.decref(number)
+    view = boxing.pyapi.alloca_buffer()
+    boxing.pyapi.get_buffer(instance, view)
+    address = boxing.builder.bitcast(view, cgutils.voidptr_t.as_pointer())  # its first member
+    pointer = boxing.builder.load(address)
+    boxing.pyapi.release_buffer(view)
     return extending.NativeValue(pointer)
 
 

@@ -17,14 +17,13 @@ from trellisd.checks import (
     as_floats,
     flatten,
     largest,
-    many_floats,
     read_id,
 )
-from trellisd.compiled import OutInts, Sizes
-from trellisd.trellis.kernels.lists import find_names
+from trellisd.compiled.arrays import Bytes
 from trellisd.trellis.states import read_value
 
-_BYTE, _SEED = np.dtype(np.uint8), secrets.randbits(63)
+SEED = secrets.randbits(63)  # for `find_names`
+_BYTE = np.dtype(np.uint8)
 _VECTORS = {list, tuple}
 _read_numbers = msgspec.json.Decoder(list[float]).decode
 
@@ -34,39 +33,21 @@ def read_id_column(ids: list[Any], t: int) -> list[str]:
     kinds = set(map(type, ids))
     if kinds == {str}:
         return ids
-    if kinds == {int} and (text := integer_text(ids)):
-        return text[:-1].decode().split("\0")
     if kinds <= {str, int, np.str_, np.int64, np.int32}:
         with suppress(ValueError):  # an integer too long to write
+            if kinds == {int}:  # the same in half the time
+                return msgspec.json.encode(ids)[1:-1].decode().split(",")
             return list(map(str, ids))
     return [read_id(each, f"Step {t}", t) for each in ids]
 
 
-def id_text(ids: list[str]) -> bytes:
+def id_text(ids: list[str]) -> Bytes:
     """The ids in UTF-8, each followed by a zero. A zero within one is a byte that UTF-8 lacks."""
-    text = "\0".join(ids).encode(errors="surrogatepass")
-    if text.count(0) >= len(ids):
-        text = b"\0".join(
-            each.encode(errors="surrogatepass").replace(b"\0", b"\xff") for each in ids
-        )
-    return text + b"\0"
-
-
-def integer_text(ids: list[int]) -> bytes:
-    """`id_text` of the integers' decimal forms, or nothing if one is too long to write."""
-    try:
-        return msgspec.json.encode(ids)[1:-1].replace(b",", b"\0") + b"\0"
-    except ValueError:
-        return b""
-
-
-def match_names(
-    ids: bytes, starts: Sizes, names: bytes, name_starts: Sizes, found: OutInts
-) -> bool:
-    """`find_names`, on what `id_text` gives."""
-    text = np.frombuffer(ids, _BYTE)
-    wanted = text if names is ids else np.frombuffer(names, _BYTE)
-    return find_names(text, starts, wanted, name_starts, found, _SEED)
+    text = np.frombuffer("\0".join(ids).encode(errors="surrogatepass") + b"\0", _BYTE)
+    if len(text) - np.count_nonzero(text) > len(ids):
+        parts = (each.encode(errors="surrogatepass").replace(b"\0", b"\xff") for each in ids)
+        return np.frombuffer(b"\0".join(parts) + b"\0", _BYTE)
+    return text
 
 
 def ids_as_places(ids: list[str]) -> NDArray[np.float64] | None:
@@ -83,10 +64,9 @@ def read_value_column(
     values: list[Any], ids: list[Any], t: int
 ) -> tuple[list[Any], NDArray[np.float64] | None]:
     """Values that share nothing with the caller's, and if they are all alike, a row for each."""
-    rows = many_floats(values)
-    kinds = set(map(type, values)) if rows is None else {float}
+    kinds, rows = set(map(type, values)), None
     if kinds <= PLAIN_NUMBERS:
-        rows = (as_floats(values) if rows is None else rows).reshape(-1, 1)
+        rows = as_floats(values, kinds=kinds).reshape(-1, 1)
     elif kinds <= _VECTORS and len(set(map(len, values))) == 1 and values[0]:
         rows = as_floats(flatten(values)).reshape(len(values), -1)
     if rows is None or not largest(np.abs(rows)) < np.inf:

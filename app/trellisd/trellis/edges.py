@@ -19,8 +19,8 @@ from trellisd.checks import as_array, as_floats, flatten, read_ids
 from trellisd.compiled import Floats, Ints, Sizes
 from trellisd.errors import InvalidRequest, shown
 from trellisd.trellis.candidates import Candidate
-from trellisd.trellis.columns import id_text, integer_text, match_names
-from trellisd.trellis.kernels.lists import find_edges
+from trellisd.trellis.columns import SEED, id_text, read_id_column
+from trellisd.trellis.kernels.lists import find_edges, find_names
 from trellisd.trellis.transitions import CostFunction, GraphCost
 
 
@@ -115,11 +115,12 @@ def _plain_edges(costs_from: list[Any], ids: list[str], starts: Sizes) -> Edges 
     try:
         text = id_text(names)
     except TypeError:
-        if set(map(type, names)) != {int} or not (text := integer_text(names)):
+        if set(map(type, names)) != {int} or max(map(abs, names)) >= 2**64:
             return None
+        text = id_text(read_id_column(names, 0))
     bounds = as_array(list(accumulate(map(len, tables), initial=0)), "q")
     sources = np.empty(len(names), np.int32)
-    match_names(id_text(ids), starts, text, bounds[starts], sources)
+    find_names(id_text(ids), starts, text, bounds[starts], sources, SEED)
     if names and sources[sources.argmin()] < 0:
         return None
     return Edges(bounds[1:], sources, flatten(map(dict.values, tables)))

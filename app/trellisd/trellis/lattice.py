@@ -14,15 +14,15 @@ from trellisd.compiled import Matrix, Sizes
 from trellisd.errors import InvalidRequest, NoPath
 from trellisd.trellis.candidates import Candidate, Columns, bad_score, read_candidates
 from trellisd.trellis.columns import (
+    SEED,
     id_text,
     ids_as_places,
-    match_names,
     read_id_column,
     read_value_column,
 )
 from trellisd.trellis.edges import Edges, called_edges, given_edges, graph_edges
 from trellisd.trellis.kernels import moves as kinds
-from trellisd.trellis.kernels.lists import sort_values
+from trellisd.trellis.kernels.lists import find_names, sort_values
 from trellisd.trellis.layout import TrellisLayout
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of
@@ -194,7 +194,7 @@ class Lattice(TrellisLayout):
         text = id_text(self.ids[self._starts[before] :] if at else ids)
         starts = self.moves.starts[before : len(self._starts)]
         same = self._room("same", first, bounds[-1], np.int32)
-        if not match_names(text, starts, text, starts, same):
+        if not find_names(text, starts, text, starts, same, SEED):
             read_ids(ids, f"Step {t}", t)  # which words the error
 
         values: list[Value] = [None] * len(ids)

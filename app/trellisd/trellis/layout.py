@@ -94,8 +94,7 @@ class TrellisLayout:
         return scores
 
     def names(self, slots: NDArray[Any]) -> list[str]:
-        ids = self.ids
-        return [ids[int(slot)] for slot in slots.tolist()]
+        return list(map(self.ids.__getitem__, slots.astype(np.intp).tolist()))
 
     def drop(self, steps: int) -> None:
         """Forget the first steps."""

@@ -23,7 +23,7 @@ def guess_form(settings: Settings, data: Any) -> Form:
     """For Python callers, who pass steps without a name."""
     if settings.scorer:
         return "observations"
-    return "steps" if isinstance(data, list | tuple) and holds_candidates(data) else "scores"
+    return "steps" if isinstance(data, (list, tuple)) and holds_candidates(data) else "scores"
 
 
 def read_steps(

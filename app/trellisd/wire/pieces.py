@@ -105,4 +105,5 @@ def _running_count(marks: NDArray[np.bool_]) -> NDArray[np.uint8]:
     words = marks.view("<u8") * _ONES
     totals = words.view(np.uint8)[7::8]
     before = (totals.cumsum(dtype=np.uint8) - totals).astype("<u8") * _ONES
-    return words.view(np.uint8) + before.view(np.uint8)
+    counts: NDArray[np.uint8] = words.view(np.uint8) + before.view(np.uint8)
+    return counts

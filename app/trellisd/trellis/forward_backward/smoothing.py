@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trellisd.checks import largest
 from trellisd.compiled import Cube, Floats, Ints, Matrix, OutInts, Random
 from trellisd.trellis.cost import Cost, Estimate, Shape, add_up
 from trellisd.trellis.forward_backward import _logs
@@ -119,8 +120,8 @@ def _draw(
 
 def _are_ordinary(scores: Matrix, transitions: Matrix) -> bool:
     """Whether the scores are valid, and no path can come back from `FAR` behind."""
-    highest = float(scores.max())
-    if not highest < math.inf or transitions.all():
+    highest = largest(scores)
+    if not highest < math.inf or np.count_nonzero(transitions) == transitions.size:
         return highest < math.inf
     if (lowest := float(scores.min())) == -math.inf:
         lowest = float(scores.min(initial=highest, where=scores > lowest))
