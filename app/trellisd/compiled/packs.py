@@ -1,5 +1,10 @@
-"""Vectors that hold several short rows side by side, so that one instruction serves them all."""
+"""Vectors that hold several short rows side by side, so that one instruction serves them all.
 
+The first numbers of all the rows come first, and then the second. So work across a row is work
+between registers, and takes no shuffling.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -23,6 +28,18 @@ def _lanes(builder: Any, vector: Any, chosen: list[int], second: Any = None) -> 
     return builder.shuffle_vector(vector, second or vector, mask)
 
 
+def trimmer(lanes: int, used: int) -> Any:
+    """Makes the function that sets the lanes from `used` on to minus infinity.
+
+    The compiler then drops the work that led to them, where a vector of `used` lanes would be slow.
+    """
+    kind, none = vector_type(lanes), ir.VectorType(_DOUBLE, lanes)([-math.inf] * lanes)
+    chosen = [lane + lanes * (lane >= used) for lane in range(lanes)]
+    return _intrinsic(
+        lambda _, vector: (kind(kind), lambda _, b, __, v: _lanes(b, v[0], chosen, none))
+    )
+
+
 def pack_of(rows: int, lanes: int) -> Pack:
     """For `rows` rows of `lanes` numbers, both powers of two."""
     kind, every = vector_type(rows * lanes), range(rows * lanes)
@@ -38,18 +55,19 @@ def pack_of(rows: int, lanes: int) -> Pack:
         while len(parts) > 1:
             both = list(range(2 * parts[0].type.count))
             parts = [_lanes(builder, parts[i], both, parts[i + 1]) for i in range(0, len(parts), 2)]
-        return parts[0]
+        return _lanes(builder, parts[0], [i % rows * lanes + i // rows for i in every])
 
     def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         for row, address in enumerate(addresses(context, builder, signature, values)):
-            part = _lanes(builder, values[3], list(range(row * lanes, (row + 1) * lanes)))
+            part = _lanes(builder, values[3], list(every[row::rows]))
             builder.store(part, address, align=8)
         return context.get_dummy_value()
 
     def largest(_: Any, builder: Any, __: Any, values: Any) -> Any:
         pack = values[0]
         for level in reversed(range(lanes.bit_length() - 1)):
-            pack = _pick(">")(builder, pack, _lanes(builder, pack, [i ^ 1 << level for i in every]))
+            partners = _lanes(builder, pack, [i ^ rows << level for i in every])
+            pack = _pick(">")(builder, pack, partners)
         return pack
 
     def shuffle(chosen: list[int]) -> Any:
@@ -59,7 +77,7 @@ def pack_of(rows: int, lanes: int) -> Pack:
     return Pack(
         _intrinsic(lambda _, array, index, stride: (kind(array, *place), load)),
         _intrinsic(lambda _, array, index, stride, pack: (types.none(array, *place, kind), store)),
-        shuffle([i - i % lanes for i in every]),
-        shuffle([i - i % lanes + (i + 1) % lanes for i in every]),
+        shuffle([i % rows for i in every]),
+        shuffle([(i + rows) % len(every) for i in every]),
         _intrinsic(lambda _, pack: (kind(kind), largest)),
     )

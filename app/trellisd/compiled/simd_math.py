@@ -68,6 +68,13 @@ def _log(builder: Any, x: Any) -> Any:
     return _fma(builder, twos, _all(floats, math.log(2)), builder.fmul(ratio, series))
 
 
+def _log_add(builder: Any, a: Any, b: Any) -> Any:
+    above = builder.fcmp_ordered(">", a, b)
+    high, low = builder.select(above, a, b), builder.select(above, b, a)
+    ratio = _exp(builder, builder.fsub(low, high))
+    return builder.fadd(high, _log(builder, builder.fadd(_all(a.type, 1), ratio)))
+
+
 def _haversine(builder: Any, x: Any) -> Any:
     floats = x.type
     rounded = _fma(builder, x, _all(floats, 1 / math.tau), _all(floats, _ROUNDER))
@@ -94,6 +101,12 @@ def exp(_: Any, x: Any) -> Any:
 def log(_: Any, x: Any) -> Any:
     """For x that is finite and above 1e-307."""
     return _on_vectors(_log, x)
+
+
+@_intrinsic
+def log_add(_: Any, a: Any, b: Any) -> Any:
+    """log(exp(a) + exp(b)). Either may be minus infinity."""
+    return _on_vectors(_log_add, a, b)
 
 
 @_intrinsic

@@ -13,13 +13,15 @@ from trellisd.checks import largest
 from trellisd.compiled.aligned import aligned
 from trellisd.compiled.simd import LANES
 from trellisd.errors import InvalidRequest, TooLarge
-from trellisd.trellis.kernels import few, panels
+from trellisd.trellis.kernels import few, tabulation
 from trellisd.trellis.kernels import moves as kinds
 from trellisd.trellis.kernels.moves import Moves
+from trellisd.trellis.kernels.rows import WIDE
 from trellisd.trellis.settings import Settings
 from trellisd.trellis.states import States, Value, place_of
 from trellisd.trellis.timeline import ONE_TABLE, Timeline
 from trellisd.trellis.transitions import (
+    MOST_SUMMED,
     MOST_TABULATED,
     DistanceCost,
     GraphCost,
@@ -151,14 +153,9 @@ class FixedLayout(TrellisLayout):
                 for end in (0, 1)
             )
             self._link(np.array(sources, int), np.array(targets, int), transition.costs)
-        elif isinstance(transition, MatrixCost):
-            allowed = transition.costs < math.inf
-            if size > few.MOST_STATES and np.count_nonzero(allowed) < _SPARSE * size * size:
-                rows, columns = np.nonzero(allowed)
-                self._link(rows, columns, transition.costs[allowed])
         elif isinstance(transition, VaryingCost):
             return
-        elif not isinstance(transition, SwitchCost):
+        elif not isinstance(transition, SwitchCost | MatrixCost):
             raise InvalidRequest(
                 "A given transition reads each candidate's costs_from. Send candidates, not scores."
             )
@@ -170,8 +167,9 @@ class FixedLayout(TrellisLayout):
             or (size <= MOST_TABULATED and moves.kind == kinds.DISTANCE)
         ):
             self._make_table()
+        most = MOST_SUMMED if moves.metric == kinds.ABSOLUTE else MOST_TABULATED
         if settings.confidence and (
-            moves.kind == kinds.TABLE or (moves.kind == kinds.LINE and size <= MOST_TABULATED)
+            moves.kind == kinds.TABLE or (moves.kind == kinds.LINE and size <= most)
         ):
             self._make_factors()
 
@@ -227,39 +225,37 @@ class FixedLayout(TrellisLayout):
     def _make_table(self) -> None:
         moves, size = self.moves, self.moves.width
         if moves.kind != kinds.LOOKUP:
-            panels.tabulate(moves, costs := np.empty(size * size))
+            tabulation.tabulate(moves, costs := np.empty(size * size))
             moves.costs, moves.stride = costs, size
+        if size >= _LEAST_BOUNDED and moves.weight == 1:  # a copy would cost more than it saves
+            moves.table, moves.pitch = moves.costs, size
+        else:
+            moves.pitch = max(size + -size % LANES, few.MOST_STATES)
+            moves.table = table = aligned(size * moves.pitch + WIDE)
+            tabulation.weigh_table(moves, table)
+        extremes = np.zeros((4, size + WIDE))
+        moves.stay, moves.cheapest_exit, moves.dearest_exit, moves.cheapest_entry = extremes
+        moves.spans = np.empty(2 * size, np.int32)
+        allowed = tabulation.survey(moves)
+        if moves.kind == kinds.LOOKUP and size > few.MOST_STATES and allowed < _SPARSE * size**2:
+            places = np.flatnonzero(moves.costs < math.inf)
+            self._link(*np.divmod(places, size), moves.costs[places])
+            return
         moves.kind, moves.minus_one = kinds.TABLE, -1.0
-        moves.padded = padded = -(-size // panels.PANEL) * panels.PANEL
-        moves.table, moves.columns = aligned((size | 1) * padded), aligned(size * padded)
-        moves.cheapest_exit, moves.cheapest_entry, moves.stay = np.zeros((3, padded))
-        moves.panel_spans = np.zeros(2 * padded // panels.PANEL, np.int32)
-        panels.lay_out(
-            moves,
-            moves.table,
-            moves.panel_spans,
-            moves.columns,
-            moves.cheapest_exit,
-            moves.cheapest_entry,
-        )
-        moves.stay[:size] = moves.columns[:: padded + 1]
-        if size >= _LEAST_BOUNDED:
-            self._list_cheapest()
-
-    def _list_cheapest(self) -> None:
-        # Measured: more of either costs more than the doubtful entries that it would settle.
-        moves, root = self.moves, math.sqrt(self.moves.width)
-        moves.leaders, moves.cheap_moves = round(2 * root), round(0.62 * root)
-        moves.cheap_sources = np.zeros(moves.padded * moves.cheap_moves, np.int32)
-        moves.cheap_costs = aligned(len(moves.cheap_sources))
-        moves.tolls, moves.other_cost = np.zeros((2, moves.padded))
-        panels.find_tolls(moves, moves.tolls)
-        panels.list_cheapest(moves, moves.cheap_sources, moves.cheap_costs, moves.other_cost)
+        moves.indexing, moves.columns = np.zeros(2, np.int64), aligned(size * moves.pitch + WIDE)
+        if size <= few.MOST_STATES:
+            tabulation.make_index(moves)
+        elif size >= _LEAST_BOUNDED:
+            # Measured: more of either costs more than the doubtful entries that it would settle.
+            moves.leaders, moves.cheap_moves = round(2 * size**0.5), round(0.62 * size**0.5)
+            moves.cheap_sources = np.zeros((size + LANES) * moves.cheap_moves, np.int32)
+            moves.cheap_costs = aligned(len(moves.cheap_sources))
+            moves.tolls, moves.other_cost = np.zeros((2, size + WIDE))
 
     def _make_factors(self) -> None:
         moves, size = self.moves, self.moves.width
         moves.factors, moves.back_factors = np.zeros((2, size * -(-size // LANES) * LANES))
-        panels.exponentiate(moves, moves.factors, moves.back_factors)
+        tabulation.exponentiate(moves, moves.factors, moves.back_factors)
 
 
 def fixed_layout(settings: Settings, width: int) -> FixedLayout:

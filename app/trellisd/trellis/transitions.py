@@ -25,6 +25,7 @@ from trellisd.trellis.kernels.moves import METRICS
 # Up to this many states, distances are worked out once into a table where the kernel needs all
 # K x K of them at every step anyway.
 MOST_TABULATED = 2048
+MOST_SUMMED = 128  # likewise for the sums over an `absolute` line, which otherwise take K time
 
 
 class _Stated:
@@ -81,6 +82,8 @@ class DistanceCost(_Stated):
         pairs, tabulated = shape.states**2, not shape.listed and shape.states <= MOST_TABULATED
         if shape.parts == 1:
             summed = MatrixCost.work(shape).summed if tabulated else 2.0 * pairs
+            if self.metric == "absolute" and shape.states > MOST_SUMMED and not shape.listed:
+                summed = 100.0 * shape.states
             return MoveWork(10.0 * shape.states, summed, 0.3 * pairs)
         if tabulated:
             return MatrixCost.work(shape)

@@ -43,6 +43,8 @@ their own way, and this package picks the fastest that is exact for the input:
     _one_vector   up to 8 states and no move ruled out; a row is rescaled when it grows small
     _scaled       any chain; rows are normalised, and only a very unlikely state is kept as a log
     _logs         any transition, candidate lists and minimum durations; all in logarithms
+    _few          its steps for a table of up to 16 states, where most need no logarithms
+    _line         its sums for an `absolute` distance, in about K time
     _surprise     the forward pass alone, with the same bits however the steps are cut into calls
 """
 

@@ -7,7 +7,6 @@ Where it is safe, the sums are plain products.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,11 @@ from trellisd.compiled import (
     simd_math,
 )
 from trellisd.compiled.simd import LANES
+from trellisd.trellis.forward_backward._line import spread_line
 from trellisd.trellis.kernels.entry import list_offers, varying_offers
 from trellisd.trellis.kernels.line import line_offers
 from trellisd.trellis.kernels.moves import (
+    ABSOLUTE,
     EDGES,
     INF,
     LINE,
@@ -38,11 +39,11 @@ from trellisd.trellis.kernels.moves import (
     width,
 )
 from trellisd.trellis.kernels.nodes import stay_cost
-from trellisd.trellis.kernels.panels import PANEL, panel_row
 from trellisd.trellis.kernels.rows import fill, first_best, top_of
 
-_NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
-_TINY = 1e-75  # so one that is below this is redone in logarithms
+NEGLIGIBLE = 1e-100  # a plain sum leaves out the sources with a smaller share
+TINY = 1e-75  # so one that is below this is redone in logarithms
+_LONG_LINE = 24  # candidates, from which running sums beat trying every pair
 _ROWS = 8  # of the factors at a time, so that each is read straight through
 
 
@@ -53,21 +54,12 @@ def _log_add(a: float, b: float) -> float:
 
 
 @inline
-def _log_add_lanes(a: simd.Vector, b: simd.Vector) -> Any:
-    high = simd.maximum(a, b)
-    gap = simd.minimum(a, b) - simd_math.where_above(high, -INF, high, 0.0)
-    return high + simd_math.log(1.0 + simd_math.exp(gap))
-
-
-@inline
 def _list_back_offers(moves: Moves, t: int, after: Floats, i: int, offers: OutFloats) -> None:
     """`list_offers` the other way: from every candidate of step `t` back to candidate `i`."""
     if moves.kind == TABLE:
+        row, none = moves.table[i * moves.pitch :][: len(after)], simd.splat(-INF)
         for j in range(0, len(after), LANES):
-            at, none = panel_row(len(after), j - j % PANEL, i) + j % PANEL, simd.splat(-INF)
-            simd.store(
-                offers, j, simd.load(after, j, none) - simd.load_padded(moves.table, at, none)
-            )
+            simd.store(offers, j, simd.load(after, j, none) - simd.load(row, j, simd.splat(0.0)))
     elif moves.kind == LINE:
         line_offers(moves, t, after, moves.values[slot(moves, t - 1, i)], offers)
     else:
@@ -117,7 +109,7 @@ def _spread_dense(
     for i in range(0, size, LANES):
         part = simd_math.exp(simd.load(source, i, simd.splat(-INF)) - top)
         simd.store(shares, i, part)
-        found = simd.lanes_above(part, _NEGLIGIBLE)
+        found = simd.lanes_above(part, NEGLIGIBLE)
         while found:
             sources[listed] = i + simd.first_lane(found)
             listed += 1
@@ -131,8 +123,8 @@ def _spread_dense(
             simd.store(out, j, mass)
     for j in range(0, size, LANES):
         mass = simd.load(out, j, simd.splat(1.0))
-        simd.store(out, j, simd_math.log(simd.maximum(mass, _TINY)) + (top - moves.least))
-        doubtful = simd.lanes_below(mass, _TINY)
+        simd.store(out, j, simd_math.log(simd.maximum(mass, TINY)) + (top - moves.least))
+        doubtful = simd.lanes_below(mass, TINY)
         while doubtful:
             target = j + simd.first_lane(doubtful)
             out[target] = _gather(moves, t, source, target, shares, backward)
@@ -154,7 +146,7 @@ def _spread_switch(
         others = simd.maximum(simd.total(whole) - simd.load(shares, i, whole), 1.0)
         others = simd_math.log(others) + (top - change)
         if moves.layers == 1:
-            others = _log_add_lanes(others, simd.load(source, i, others))
+            others = simd_math.log_add(others, simd.load(source, i, others))
         simd.store(shares, i, others)
     fill(out, top + math.log(simd.total(whole)) - change)
     for j in range(width(moves, t)):
@@ -208,6 +200,12 @@ def _spread_edges(moves: Moves, t: int, source: Floats, out: OutFloats, backward
                 out[target] = _log_add(out[target], term)
 
 
+@inline
+def _is_long_line(moves: Moves, size: int) -> bool:
+    steady = moves.width > 0 or moves.layers == 1
+    return moves.kind == LINE and moves.metric == ABSOLUTE and size >= _LONG_LINE and steady
+
+
 @routine
 def _spread(
     moves: Moves, t: int, source: Floats, out: OutFloats, scratch: OutFloats, backward: bool
@@ -223,6 +221,8 @@ def _spread(
         _spread_varying(moves, t, source, out, scratch, backward)
     elif moves.kind == EDGES:
         _spread_edges(moves, t, source, out, backward)
+    elif _is_long_line(moves, len(source)):
+        spread_line(moves, t, source, out, backward)
     else:
         for target in range(len(out)):
             out[target] = _gather(moves, t, source, target, scratch, backward)

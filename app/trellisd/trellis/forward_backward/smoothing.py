@@ -26,7 +26,6 @@ from trellisd.trellis.timeline import Timeline, timeline_cost
 from trellisd.trellis.transitions import MatrixCost
 
 _WIDEST_COSTS = 600  # beyond this range, exp(-cost) would underflow
-_NO_PATH = np.empty(0, np.int32)
 
 
 class Smoothing(NamedTuple):
@@ -53,7 +52,11 @@ def forward_backward(
 
 def confidences(layout: TrellisLayout, scores: Floats, path: Ints) -> Floats:
     """The smoothed probability of each candidate on `path`, to the bit as a stream finds it."""
-    return _run_logs(layout, scores, len(path), True, path)[3]
+    found, arrays = np.empty(len(path)), _arrays(layout, scores, len(path))
+    t, outcome = _logs.find_confidences(layout.moves, scores, path, *arrays, found)
+    if outcome > HUGE:
+        raise failure(outcome, t)
+    return found
 
 
 def estimate_smoothing(settings: Settings, data: Any, form: Form | None = None) -> Estimate:
@@ -150,10 +153,15 @@ def _in_logs(
     if not settings.confidence:
         settings = replace(settings, confidence=True)
     layout, scores, steps, _ = read_sequence(settings, data, form, timeline)
-    alpha, beta, log_scale, _ = _run_logs(layout, scores, steps, settings.restarts, _NO_PATH)
+    moves, model = layout.moves, settings.model
+    alpha, beta, scratch = _arrays(layout, scores, steps)
+    t, outcome, log_scale = _logs.smooth(
+        moves, scores, steps, settings.restarts, alpha, beta, scratch
+    )
+    if outcome > HUGE:
+        raise failure(outcome, t)
     if not math.isfinite(log_scale):
         raise failure(OVERFLOW, steps - 1)
-    moves, model, scratch = layout.moves, settings.model, np.empty(layout.widest(0, steps))
     drawn = _draw(paths, steps, seed, partial(_logs.draw_path, moves, alpha, scratch))
     if not moves.width and settings.state_set:
         drawn = moves.keys[layout.slots(drawn)] if paths else drawn
@@ -166,20 +174,11 @@ def _in_logs(
         return Smoothing(log_likelihood, _shares(alpha), _shares(alpha + beta), drawn, surprise)
 
 
-def _run_logs(
-    layout: TrellisLayout, scores: Floats, steps: int, restart: bool, path: Ints
-) -> tuple[Floats, Floats, float, Floats]:
-    """Log alpha and log beta by node, the log of alpha's last scale, and the path's confidences."""
-    moves = layout.moves
-    alpha, beta = np.empty((2, len(scores) * moves.layers))
-    scratch = np.empty(scratch_size(layout.widest(0, steps) * moves.layers))
-    found = np.empty(len(path))
-    t, outcome, log_scale = _logs.smooth(
-        moves, scores, steps, restart, alpha, beta, scratch, path, found
-    )
-    if outcome > HUGE:
-        raise failure(outcome, t)
-    return alpha, beta, log_scale, found
+def _arrays(layout: TrellisLayout, scores: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
+    """Room for alpha and beta by node, and scratch space."""
+    layers = layout.moves.layers
+    alpha, beta = np.empty((2, len(scores) * layers))
+    return alpha, beta, np.empty(scratch_size(layout.widest(0, steps) * layers) + _logs.BATCH_ROOM)
 
 
 def _by_state(settings: Settings, layout: TrellisLayout, steps: int, logs: Floats) -> Cube:

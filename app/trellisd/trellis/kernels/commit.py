@@ -61,7 +61,7 @@ def _commit(moves: Moves, window: Window, tip: PathTip, node: int, out: OutMatri
             met = update_beta(moves, scores, alpha, beta, t, window.smoothed, end, scratch)
             window.allowance -= end - met
             window.smoothed = end
-        out[at, CONFIDENCE] = confidence_of(moves, alpha, beta, t, j)
+        out[at, CONFIDENCE] = confidence_of(moves, alpha, beta, t, j, window.scratch)
     window.first += 1
     return extend_path(moves, tip, t, j, window.scores[start(moves, t) + j], out, at)
 
@@ -147,11 +147,11 @@ def _take(
             if outcome > HUGE:
                 return ready, outcome
             window.came_back |= outcome >= COMEBACK
+            if window.confident:
+                step, summed = extend_alpha(moves, scores, window.alpha, t, ready, scratch)
+                if summed > HUGE:
+                    return step, summed
         window.end = t + 1
-        if window.confident:
-            summed, _ = extend_alpha(moves, scores, window.alpha, t, scratch, True)
-            if summed > HUGE:
-                return t, summed
         if window.early:
             grow(moves, window, t)
         if not committing:

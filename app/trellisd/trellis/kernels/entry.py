@@ -31,8 +31,16 @@ from trellisd.trellis.kernels.moves import (
     table_into,
     weigh,
 )
-from trellisd.trellis.kernels.rows import WIDE, fill, first_best, splat_wide, top_before, top_of
-from trellisd.trellis.kernels.table import enter_table, table_sources
+from trellisd.trellis.kernels.rows import (
+    WIDE,
+    fill,
+    first_best,
+    last_whole,
+    splat_wide,
+    top_before,
+    top_of,
+)
+from trellisd.trellis.kernels.table import enter_table, list_table_offers, table_sources
 
 
 @routine
@@ -40,10 +48,7 @@ def list_offers(moves: Moves, t: int, before: Floats, j: int, offers: OutFloats)
     """The offer of every candidate of step `t - 1` to candidate `j`."""
     zero = simd.splat(0.0)
     if moves.kind == TABLE:
-        column = j * moves.padded
-        for i in range(0, len(before), LANES):
-            cost = simd.load(moves.columns, column + i, zero)
-            simd.store(offers, i, simd.load(before, i, zero) - cost)
+        list_table_offers(moves, before, j, offers)
     elif moves.kind == SWITCH:
         for i in range(0, len(before), LANES):
             simd.store(offers, i, simd.load(before, i, zero) - weigh(moves, moves.switch_cost))
@@ -125,7 +130,8 @@ def _enter_switch(
     top = top_before(moves, before)
     change = top - weigh(moves, moves.switch_cost)
     if moves.width:
-        for j in range(0, len(entry), WIDE):
+        for first in range(0, len(entry), WIDE):
+            j = last_whole(first, len(entry), WIDE)
             simd.store(entry, j, simd.maximum(simd.load(before, j, splat_wide(0.0)), change))
     else:
         for j in range(len(entry)):

@@ -2,119 +2,46 @@
 
     row[t] = max_i(row[t-1, i] - table[i, :]) + scores[t], less its maximum
 
-Each row waits for the one before, which would leave most of the CPU idle. So a long run of steps is
-cut into strands that advance together, each from a guessed row. The recursion soon forgets where it
-began: redone from its true start, a strand meets its guess bit for bit within a few steps, and
-the rest of it stands.
+`strands` runs the recursion.
 """
 
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from trellisd.compiled import Floats, OutFloats, OutInts, branch, inline, simd
-from trellisd.compiled.packs import pack_of
+from trellisd.compiled.packs import pack_of, trimmer
 from trellisd.trellis.kernels.moves import INF, TABLE, Moves
-from trellisd.trellis.kernels.panels import PANEL
-from trellisd.trellis.kernels.rows import fill
+from trellisd.trellis.kernels.rows import WIDE
+from trellisd.trellis.kernels.strands import advancer, lanes_for
 
-MOST_STATES = PANEL
-# A step that moves the best score, or raises any, by more than this needs care with rounding.
-ORDINARY = 2.0**20
-
-# Rows of up to this many lanes stay in registers, those of all strands side by side. Wider ones
-# take turns, and their numbers are quicker to fetch from memory than from their lanes.
-_NARROW = 4
-_STRANDS = 8
-_LEAST_SPAN = 16
-_AHEAD = 96  # scores
+MOST_STATES = WIDE  # which is also the pitch of their table
+_NARROW = 4  # states, up to which the rows of all strands fit in registers
 
 
-def _stepper(together: int, lanes: int) -> Callable[..., Any]:
-    load, _, firsts, turn, largest = pack_of(together, lanes)
-    splat, all_lanes = simd.splatter(together * lanes), (1 << together * lanes) - 1
-    Pack = Annotated[Any, simd.vector_type(together * lanes)]
+def _enterer(together: int, most: int) -> Callable[..., Any]:
+    lanes = together * lanes_for(most)
+    load, _, firsts, turn, _ = pack_of(together, lanes_for(most))
+    splat, trim = simd.splatter(lanes), trimmer(lanes, together * most)
+    Pack = Annotated[Any, simd.vector_type(lanes)]
 
     @inline
-    def step(
-        size: int, table: Floats, before: Pack, rows: Floats, at: int, scores: Pack
+    def enter(
+        size: int, table: Floats, offset: float, before: Pack, rows: Floats, at: int
     ) -> tuple[bool, Any]:
-        """Whether the next rows are ordinary, and those rows. A wide `before` is read from `at`."""
-        if simd.lanes_below(scores, ORDINARY) != all_lanes:
-            return False, scores
-        entry = scores
-        for i in range(lanes):
-            if i >= lanes // 2 and i >= size:  # the table rules the spare lanes out
-                break
-            source = firsts(before) if lanes <= _NARROW else splat(simd.raw(rows)[at + i])
-            offers = source - load(table, i * PANEL, 0)
-            entry, before = simd.maximum(entry, offers) if i else offers, turn(before)
-        tops = largest(entry + scores)
-        extreme = simd.lanes_above(simd.maximum(tops, 0.0 - tops), ORDINARY)
-        return not extreme, (entry + scores) - tops
-
-    return step
-
-
-def _guesser(lanes: int) -> Callable[..., bool]:
-    together = _STRANDS if lanes <= _NARROW else 1
-    step, (load, store, *_) = _stepper(together, lanes), pack_of(together, lanes)
-
-    @branch
-    def guess(
-        size: int, table: Floats, scores: Floats, rows: OutFloats, first: int, span: int
-    ) -> bool:
-        """There is a step beyond the strands, for their spare lanes to spill into."""
-        stride = span * size
-        for strand in range(1, _STRANDS):
-            fill(rows[(first - 1) * size + strand * stride :][:size], 0.0)
-        pack = load(rows, (first - 1) * size, stride)
-        for t in range(first, first + span):
-            for lead in range(_STRANDS // together):
-                at = t * size + lead * stride
-                for lane in range(0, together * lanes, simd.LANES):  # the CPU foresees no strands
-                    strand = (t * together * lanes + lane) // simd.LANES % together
-                    simd.prefetch(scores, at + strand * stride + lane % lanes + _AHEAD)
-                ordinary, pack = step(size, table, pack, rows, at - size, load(scores, at, stride))
-                if not ordinary:
-                    return False
-                store(rows, at, stride, pack)
-        return True
-
-    return guess
-
-
-def _advancer(lanes: int) -> Callable[..., int]:
-    splat, step, guess = simd.splatter(lanes), _stepper(1, lanes), _guesser(lanes)
-
-    @branch
-    def advance(moves: Moves, scores: Floats, rows: OutFloats, first: int, last: int) -> int:
-        size, table, none = moves.width, moves.table, splat(-INF)
-        scores, rows = scores[: last * size], rows[: last * size]
-        span = ((last - first - 1) // _STRANDS - 1) | 1  # odd, so that strands share no cache set
-        if span < _LEAST_SPAN or not guess(size, table, scores, rows, first, span):
-            span = 0
-        t, guessed = first + span, first + span * _STRANDS
-        while t < last:
-            # Redo a strand until it meets its guess. A store spills into the next row, so that
-            # row is read first; and a strand's first row, which was spilt on, proves nothing.
-            end = t + span if t < guessed else last
-            old = splat(1.0)  # which no row equals
-            row = simd.load(rows, (t - 1) * size, none)
-            for u in range(t, end):
-                own = simd.load(scores, u * size, none)
-                ordinary, row = step(size, table, row, rows, (u - 1) * size, own)
-                if not ordinary:
-                    return u
-                if simd.first_lane(~simd.lanes_equal(row, old)) >= size:
-                    simd.store(rows, u * size, old)
+        entry = splat(-INF)
+        if most <= _NARROW:
+            for i in range(most):
+                if i == size == 1:
                     break
-                if t < guessed:
-                    old = simd.load(rows, (u + 1) * size, none)
-                simd.store(rows, u * size, row)
-            t = end
-        return last
+                offers = firsts(before) - load(table, i * WIDE, 0)
+                entry, before = simd.maximum(entry, offers) if i else offers, turn(before)
+        else:  # a number is quicker to fetch from memory than from its lane
+            for i in range(size):
+                offers = simd.raw(rows)[at + i] - load(table, i * WIDE, 0)
+                entry = trim(simd.maximum(entry, offers))
+        return True, entry
 
-    return advance
+    return enter
 
 
 def _tracer(lanes: int) -> Callable[..., int]:
@@ -132,7 +59,7 @@ def _tracer(lanes: int) -> Callable[..., int]:
                 t, at = t - 1, at - size
                 states[t] = state
             if t > 0:
-                column = simd.load_padded(moves.columns, state * PANEL, none)
+                column = simd.load_padded(moves.columns, state * WIDE, none)
                 offers = simd.load(rows, (t - 1) * size, none) - column
                 top = simd.largest(offers)
                 if top == -INF:
@@ -144,7 +71,12 @@ def _tracer(lanes: int) -> Callable[..., int]:
     return trace
 
 
-_advance_2, _advance_4, _advance_8, _advance_16, _advance_32 = map(_advancer, (2, 4, 8, 16, 32))
+_advance_2, _advance_3, _advance_4, _advance_8, _advance_12 = (
+    advancer(_enterer, most, most <= _NARROW) for most in (2, 3, 4, 8, 12)
+)
+_advance_16, _advance_20, _advance_24, _advance_32 = (
+    advancer(_enterer, most, most <= _NARROW) for most in (16, 20, 24, 32)
+)
 _trace_8, _trace_32 = _tracer(8), _tracer(32)
 
 
@@ -156,15 +88,24 @@ def is_few(moves: Moves) -> bool:
 @inline
 def advance_few(moves: Moves, scores: Floats, rows: OutFloats, first: int, last: int) -> int:
     """Fill rows from `first` on. Gives `last`, or the first step that needs the general code."""
+    run = moves.width, moves.table, 0.0, scores, rows, first, last
     if moves.width <= 2:
-        return _advance_2(moves, scores, rows, first, last)
-    if moves.width <= 4:
-        return _advance_4(moves, scores, rows, first, last)
+        return _advance_2(*run)
+    if moves.width == 3:
+        return _advance_3(*run)
+    if moves.width == 4:
+        return _advance_4(*run)
     if moves.width <= 8:
-        return _advance_8(moves, scores, rows, first, last)
+        return _advance_8(*run)
+    if moves.width <= 12:
+        return _advance_12(*run)
     if moves.width <= 16:
-        return _advance_16(moves, scores, rows, first, last)
-    return _advance_32(moves, scores, rows, first, last)
+        return _advance_16(*run)
+    if moves.width <= 20:
+        return _advance_20(*run)
+    if moves.width <= 24:
+        return _advance_24(*run)
+    return _advance_32(*run)
 
 
 @inline

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from trellisd.compiled import Floats, OutFloats, branch, inline, kernel, routine, simd
 from trellisd.compiled.simd import LANES
 from trellisd.trellis.kernels.entry import enter
-from trellisd.trellis.kernels.few import ORDINARY, advance_few, is_few
+from trellisd.trellis.kernels.few import advance_few, is_few
 from trellisd.trellis.kernels.moves import (
     INF,
     Moves,
@@ -31,7 +31,8 @@ from trellisd.trellis.kernels.moves import (
 )
 from trellisd.trellis.kernels.nodes import enter_layers
 from trellisd.trellis.kernels.precision import judge_comebacks
-from trellisd.trellis.kernels.rows import WIDE, copy, fill, top_of
+from trellisd.trellis.kernels.rows import WIDE, copy, fill, last_whole, top_of
+from trellisd.trellis.kernels.strands import ORDINARY
 
 # Outcomes. Those above HUGE are failures.
 DONE = 0
@@ -100,20 +101,24 @@ def _settler(lanes: int) -> Callable[..., tuple[int, float]]:
     def settle(scores: Floats, row: OutFloats, scratch: OutFloats) -> tuple[int, float]:
         none = tops = splat(-INF)
         valid = all_lanes
-        for layer in range(0, len(row), len(scores)):
-            for j in range(0, len(scores), lanes):
+        size = len(scores)
+        for layer in range(0, len(row), size):
+            for first in range(0, size, lanes):
+                j = last_whole(first, size, lanes)
                 step = simd.load(scores, j, none)
                 for lane in range(0, lanes, LANES):  # the next step's, due once it is entered
-                    simd.prefetch(scores, len(scores) + j + lane)
+                    simd.prefetch(scores, size + j + lane)
                 valid &= simd.lanes_below(step, ORDINARY)
                 tops = simd.maximum(tops, simd.load(row, layer + j, none) + step)
         top = simd.largest(tops)
         if valid != all_lanes or abs(top) > ORDINARY:
             return _settle_with_care(scores, row, scratch)
-        for layer in range(0, len(row), len(scores)):
-            part = row[layer : layer + len(scores)]
-            for j in range(0, len(scores), lanes):
+        for layer in range(0, len(row), size):
+            part, end = row[layer : layer + size], last_whole(size, size, lanes)
+            last = (simd.load(part, end, none) + simd.load(scores, end, none)) - top
+            for j in range(0, end, lanes):
                 simd.store(part, j, (simd.load(part, j, none) + simd.load(scores, j, none)) - top)
+            simd.store(part, end, last)
         return DONE, top
 
     return settle
@@ -140,7 +145,7 @@ def enter_afresh(moves: Moves, t: int, row: OutFloats, free: bool) -> None:
 
 
 @inline
-def _next_anew(moves: Moves, t: int, last: int) -> int:
+def next_anew(moves: Moves, t: int, last: int) -> int:
     while len(moves.into) and t < last and not begins_anew(moves, t):
         t += 1
     return t if len(moves.into) else last
@@ -160,7 +165,7 @@ def advance(
     t, worst, stop = first, DONE, first
     while t < last:
         if t and is_few(moves):
-            stop = _next_anew(moves, max(t, stop), last)
+            stop = next_anew(moves, max(t, stop), last)
             t = advance_few(moves, scores, rows, t, stop)
             if t == last:
                 break

@@ -2,7 +2,17 @@
 
 import math
 
-from trellisd.compiled import Floats, Ints, Sizes, branch, inline, routine
+from trellisd.compiled import (
+    Floats,
+    Ints,
+    OutFloats,
+    OutInts,
+    OutSizes,
+    Sizes,
+    branch,
+    inline,
+    routine,
+)
 from trellisd.compiled.struct import Struct
 
 INF = math.inf
@@ -47,24 +57,26 @@ class Moves(Struct):
     costs: Floats  # [from, to], `stride` apart. VARYING: [table, from, to]. EDGES: by edge
     stride: int
 
-    # TABLE, all weighted. Padding is infinite, but zero in `stay`.
-    padded: int  # the width, rounded up to whole panels
-    table: Floats  # [panel, from, to]
-    panel_spans: Ints  # by panel: the first state with a move into it, and one past the last
-    columns: Floats  # [to, from]
-    stay: Floats  # EDGES between fixed states have it too, unpadded; else empty
-    cheapest_exit: Floats  # to any other state
-    cheapest_entry: Floats  # from any other state
+    # TABLE, all weighted.
+    table: Floats  # [from, to]
+    pitch: int  # from one row of `table` or `columns` to the next. Any padding is infinite
+    spans: OutInts  # by state: a first and an end state, between which all its moves lead
+    stay: OutFloats  # EDGES between fixed states have it too; else empty
+    cheapest_exit: OutFloats  # to any other state
+    dearest_exit: OutFloats  # to any state
+    cheapest_entry: OutFloats  # from any other state
     # Unknown to the compiler, so that subtracting by it keeps the CPU's adders free for maxima.
     minus_one: float
 
-    # A large TABLE, again: the cheapest moves into each state, in turns of a vector of states.
+    # The index of a TABLE, which is filled on demand: ask `has_index` first.
+    indexing: OutSizes
+    columns: OutFloats  # [to, from]
     leaders: int  # how many of the best states have all their moves tried; 0 in a small table
-    tolls: Floats  # by state; moves are ranked by their cost less their source's toll
-    cheap_moves: int  # for each state
-    cheap_sources: Ints
-    cheap_costs: Floats  # weighted; infinite where a state has fewer
-    other_cost: Floats  # by state: of its cheapest move that is not among them, less the toll
+    tolls: OutFloats  # by state; moves are ranked by their cost less their source's toll
+    cheap_moves: int  # how many of the cheapest moves into each state are listed
+    cheap_sources: OutInts  # in turns of a vector of states
+    cheap_costs: OutFloats  # infinite where a state has fewer
+    other_cost: OutFloats  # by state: of its cheapest move that is not among them, less the toll
 
     edge_starts: Sizes  # by slot, and one more: its first edge
     edge_sources: Ints

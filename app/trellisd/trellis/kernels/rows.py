@@ -11,6 +11,14 @@ splat_wide = simd.splatter(WIDE)
 
 
 @inline
+def last_whole(i: int, size: int, lanes: int) -> int:
+    """`i`, or the last place where a whole vector fits. Going over some numbers twice is far
+    quicker than writing a part of a vector.
+    """
+    return max(min(i, size - lanes), 0)
+
+
+@inline
 def fill(row: OutFloats, value: float) -> None:
     for i in range(len(row)):
         row[i] = value

@@ -2,9 +2,9 @@
 
     entry[j] = max_i(before[i] - costs[i, j])
 
-1. Seed each entry with the better of two offers: staying put, and coming from the best state.
-2. A state is *active* if its cheapest move could beat the worst seed. No other state can raise any
-   entry, so only the active ones are tried. With sticky states there are few.
+1. Seed each entry with staying put. The best state's dearest move sets a floor under all entries.
+2. A state is *active* if its cheapest move reaches that floor. No other state can raise any entry,
+   so only the rows of the active ones are tried. With sticky states there are few.
 3. If there are many, try only the highest-scoring states (the *leaders*), and the cheapest few
    moves into each target. Any other move scores less than a leader and costs more than those few,
    which bounds its offer. Only a target whose entry is below that bound tries all its sources.
@@ -15,7 +15,6 @@ and its costs. All of this is exact.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -27,75 +26,88 @@ from trellisd.compiled import (
     Sizes,
     branch,
     inline,
+    routine,
     simd,
 )
 from trellisd.compiled.simd import LANES
 from trellisd.compiled.simd_math import fma
 from trellisd.trellis.kernels.moves import INF, Moves
-from trellisd.trellis.kernels.panels import PANEL, panel_row
-from trellisd.trellis.kernels.rows import cut_for, first_equal, list_above, rounded_up, top_before
+from trellisd.trellis.kernels.rows import (
+    WIDE,
+    cut_for,
+    first_equal,
+    last_whole,
+    list_above,
+    rounded_up,
+    splat_wide,
+    top_before,
+)
+from trellisd.trellis.kernels.tabulation import has_index
 
-_CACHED = 300  # states, beyond which scattered rows of the table must be asked for ahead
-_splat = simd.splatter(PANEL)
+_ROWS = 16  # that are read side by side, each straight through
+_TINY = 1e-300
 
 
 @inline
-def _seed(moves: Moves, before: Floats, best: int, j: int) -> Any:
-    """The better of staying put and coming from `best`, for a panel. Spare lanes are infinite."""
-    zero = _splat(0.0)
-    stay = simd.load(before, j, _splat(INF)) - simd.load_padded(moves.stay, j, zero)
-    come = before[best] - simd.load_padded(moves.table, panel_row(len(before), j, best), zero)
-    return simd.maximum(stay, come)
-
-
-@inline
-def _active(moves: Moves, before: Floats, i: int, floor: float) -> int:
-    """One bit for each state from `i` on that is active: its cheapest move beats `floor`."""
-    none = _splat(-INF)
-    offers = simd.load(before, i, none) - simd.load_padded(moves.cheapest_exit, i, none)
-    return int(simd.lanes_above(offers, floor))
+def _seed(moves: Moves, before: Floats, entry: OutFloats, floor: float, active: OutSizes) -> int:
+    """Seed the entries, and list the active states in order. Gives their number."""
+    none, listed = splat_wide(-INF), 0
+    for first in range(0, len(before), WIDE):
+        i = last_whole(first, len(before), WIDE)
+        scores = simd.load(before, i, none)
+        simd.store(entry, i, scores - simd.load_padded(moves.stay, i, none))
+        offers = scores - simd.load_padded(moves.cheapest_exit, i, none)
+        found = simd.lanes_above(offers, floor) >> (first - i)
+        while found:
+            simd.raw(active)[listed] = first + simd.first_lane(found)
+            listed += 1
+            found &= found - 1
+    return listed
 
 
 def _raiser(lanes: int) -> Callable[..., None]:
     splat = simd.splatter(lanes)
 
     @inline
-    def raise_panel(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
-        size, table, scores = len(before), moves.table, simd.raw(before)
+    def raise_part(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
+        j = last_whole(j, len(entry), lanes)
         entries, minus = simd.load(entry, j, splat(INF)), splat(moves.minus_one)
-        listed, span = len(states) < size, simd.raw(moves.panel_spans[2 * (j // PANEL) :])
-        first, end = 0 if listed else span[0], len(states) if listed else span[1]
-        for k in range(first, end):
-            i = simd.raw(states)[k] if listed else k
-            if listed and size > _CACHED:
-                for lane in range(0, lanes, LANES):
-                    simd.prefetch(table, panel_row(size, j + PANEL, i) + lane)
-            costs = simd.load_padded(table, panel_row(size, j, i), entries)
-            entries = simd.maximum(entries, fma(costs, minus, scores[i]))
+        for i in states:
+            costs = simd.load_padded(moves.table, i * moves.pitch + j, entries)
+            entries = simd.maximum(entries, fma(costs, minus, simd.raw(before)[i]))
         simd.store(entry, j, entries)
 
-    return raise_panel
+    return raise_part
 
 
-_raise_8, _raise_16, _raise_32 = map(_raiser, (8, 16, PANEL))
+_raise_8, _raise_16, _raise_32 = map(_raiser, (8, 16, WIDE))
 
 
-@inline
-def _raise(moves: Moves, before: Floats, entry: OutFloats, j: int, states: Sizes) -> None:
-    """Raise a panel's entries to the offers of `states`. A list of all is not read."""
-    if j + 16 < len(before):
-        _raise_32(moves, before, entry, j, states)
-    elif j + 8 < len(before):
-        _raise_16(moves, before, entry, j, states)
-    else:
-        _raise_8(moves, before, entry, j, states)
+@routine
+def _raise(
+    moves: Moves, before: Floats, entry: OutFloats, first: int, end: int, states: Sizes
+) -> None:
+    """Raise the entries from `first` to `end - 1` to the offers of `states`."""
+    spans = simd.raw(moves.spans)
+    for k in range(0, len(states), _ROWS):
+        rows, low, high = states[k : k + _ROWS], end, first
+        for i in rows:
+            low, high = min(low, spans[2 * i]), max(high, spans[2 * i + 1])
+        high = min(high, end)
+        for j in range(max(low, first), high, WIDE):
+            if j + 16 < high:
+                _raise_32(moves, before, entry, j, rows)
+            elif j + 8 < high:
+                _raise_16(moves, before, entry, j, rows)
+            else:
+                _raise_8(moves, before, entry, j, rows)
 
 
 @inline
 def _raise_by_cheapest(moves: Moves, before: Floats, entry: OutFloats, j: int) -> None:
-    """Raise a panel's entries to the offers along their cheapest moves."""
+    """Raise `WIDE` entries to the offers along their cheapest moves."""
     sources, costs, depth = moves.cheap_sources, moves.cheap_costs, moves.cheap_moves
-    for first in range(j, min(j + PANEL, len(before)), LANES):
+    for first in range(j, min(j + WIDE, len(before)), LANES):
         entries = simd.load(entry, first, simd.splat(INF))
         for at in range(first * depth, (first + LANES) * depth, LANES):
             offers = simd.gather(before, sources, at) - simd.load_padded(costs, at, entries)
@@ -104,79 +116,73 @@ def _raise_by_cheapest(moves: Moves, before: Floats, entry: OutFloats, j: int) -
 
 
 @inline
+def list_table_offers(moves: Moves, before: Floats, j: int, offers: OutFloats) -> None:
+    if has_index(moves, 1):
+        zero = simd.splat(0.0)
+        for first in range(0, len(before), LANES):
+            i = last_whole(first, len(before), LANES)
+            costs = simd.load_padded(moves.columns, j * moves.pitch + i, zero)
+            simd.store(offers, i, simd.load(before, i, zero) - costs)
+    else:
+        for i in range(len(before)):
+            offers[i] = before[i] - simd.raw(moves.table)[i * moves.pitch + j]
+
+
+@inline
 def _best_offer(moves: Moves, before: Floats, j: int) -> float:
-    tops = none = _splat(-INF)
-    for i in range(0, len(before), PANEL):
-        costs = simd.load_padded(moves.columns, j * moves.padded + i, none)
+    tops = none = splat_wide(-INF)
+    for first in range(0, len(before), WIDE):
+        i = last_whole(first, len(before), WIDE)
+        costs = simd.load_padded(moves.columns, j * moves.pitch + i, none)
         tops = simd.maximum(tops, simd.load(before, i, none) - costs)
     return float(simd.largest(tops))
 
 
 @branch
 def _enter_by_bound(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> int:
-    """Finish panels for as long as the bound settles most entries. Gives the first one left."""
-    net, leaders, zero = scratch[: len(before)], scratch[len(before) :].view(np.int64), _splat(0.0)
-    for i in range(0, len(before), PANEL):
+    """Finish entries for as long as the bound settles most of them. Gives the first one left."""
+    size, zero = len(before), splat_wide(0.0)
+    net, leaders = scratch[:size], scratch[size:].view(np.int64)
+    for i in range(0, size, WIDE):
         simd.store(net, i, simd.load(before, i, zero) - simd.load_padded(moves.tolls, i, zero))
     cut = cut_for(net, moves.leaders)
     leaders = leaders[: list_above(net, cut, leaders)]
-    for j in range(0, len(before), PANEL):
-        _raise(moves, before, entry, j, leaders)
+    for j in range(0, size, WIDE):
+        if j <= WIDE:  # the first few entries show whether the bound is of any use
+            _raise(moves, before, entry, j, size if j else WIDE, leaders)
         _raise_by_cheapest(moves, before, entry, j)
         bound = rounded_up(cut) - simd.load_padded(moves.other_cost, j, zero)
-        doubtful = simd.lanes_below(simd.load(entry, j, _splat(INF)), bound)
-        if simd.count_lanes(doubtful) > PANEL // 2:
+        doubtful = simd.lanes_below(simd.load(entry, j, splat_wide(INF)), bound)
+        if simd.count_lanes(doubtful) > WIDE // 2:
             return j
         while doubtful:
             target = j + simd.first_lane(doubtful)
             entry[target] = _best_offer(moves, before, target)
             doubtful &= doubtful - 1
-    return len(before)
-
-
-@inline
-def _list_active(moves: Moves, before: Floats, floor: float, best: int, states: OutSizes) -> int:
-    """List the active states other than `best`, and give their number."""
-    listed = 0
-    for i in range(0, len(before), PANEL):
-        found = _active(moves, before, i, floor)
-        while found:
-            states[listed] = i + simd.first_lane(found)
-            listed += states[listed] != best
-            found &= found - 1
-    return listed
+    return size
 
 
 @branch
-def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> float:
-    """Gives a floor that no entry is below."""
-    size, lows = len(before), _splat(INF)
-    best = max(first_equal(before, top_before(moves, before)), 0)
-    for j in range(0, size, PANEL):
-        seeds = _seed(moves, before, best, j)
-        simd.store(entry, j, seeds)
-        lows = simd.minimum(lows, seeds)
-
-    # Any other state matters only if it can beat the worst of those seeds.
-    floor, active, states, first = float(simd.smallest(lows)), 0, scratch.view(np.int64), 0
-    for i in range(0, size, PANEL):
-        active += simd.count_lanes(_active(moves, before, i, floor))
-    if moves.leaders and active > 2 * moves.leaders:
-        first = _enter_by_bound(moves, before, entry, scratch)
+def enter_table(moves: Moves, before: Floats, entry: OutFloats, scratch: OutFloats) -> int:
+    """Lists the active states at the start of `scratch`, and gives their number."""
+    size, best = len(before), max(first_equal(before, top_before(moves, before)), 0)
+    # Just under the floor, so that a state that could tie is active too.
+    floor = -rounded_up(moves.dearest_exit[best] - before[best]) - _TINY
+    active, first = scratch.view(np.int64), 0
+    active = active[: _seed(moves, before, entry, floor, active)]
+    if 0 < 2 * moves.leaders < len(active) and has_index(moves, len(active) // LANES):
+        first = _enter_by_bound(moves, before, entry, scratch[size:])
     if first < size:
-        crowded = 3 * active > 2 * size  # so that going through all states is quicker than a list
-        listed = size if crowded else _list_active(moves, before, floor, best, states)
-        if listed:
-            for j in range(first, size, PANEL):
-                _raise(moves, before, entry, j, states[:listed])
-    return floor
+        _raise(moves, before, entry, first, size, active)
+    return len(active)
 
 
 @inline
 def _first_source(moves: Moves, before: Floats, j: int, entry: float) -> int:
-    none, span = _splat(-INF), moves.panel_spans[2 * (j // PANEL) :]
-    for i in range(span[0] - span[0] % PANEL, span[1], PANEL):
-        costs = simd.load_padded(moves.columns, j * moves.padded + i, none)
+    none = splat_wide(-INF)
+    for first in range(0, len(before), WIDE):
+        i = last_whole(first, len(before), WIDE)
+        costs = simd.load_padded(moves.columns, j * moves.pitch + i, none)
         found = simd.lanes_equal(simd.load(before, i, none) - costs, entry)
         if found:
             return i + int(simd.first_lane(found))
@@ -186,24 +192,24 @@ def _first_source(moves: Moves, before: Floats, j: int, entry: float) -> int:
 @branch
 def table_sources(moves: Moves, before: Floats, sources: OutInts, scratch: OutFloats) -> None:
     """The first best predecessor of every state, or -1."""
-    size, entry, never = len(before), scratch[: len(before)], _splat(INF)
-    floor, active = enter_table(moves, before, entry, scratch[size:]), 0
+    size, entry, never = len(before), scratch[: len(before)], splat_wide(INF)
+    active = scratch[size:].view(np.int64)[: enter_table(moves, before, entry, scratch[size:])]
     for j in range(size):
         if entry[j] == -INF:
             entry[j] = INF  # so that no offer equals it
-        sources[j] = -1
-        active += before[j] > -INF and before[j] - moves.cheapest_exit[j] >= floor
-    if 4 * active > size > PANEL:  # a column is in one piece, and its search ends early
+        sources[j] = j if before[j] - moves.stay[j] == entry[j] else -1
+    # A column is in one piece, and its search ends early.
+    if 4 * len(active) > size > WIDE and has_index(moves, len(active) // LANES):
         for j in range(size):
             sources[j] = _first_source(moves, before, j, entry[j])
         return
-    for i in range(size - 1, -1, -1):  # backward, so that the first of equals is written last
-        if before[i] - moves.stay[i] == entry[i]:
-            sources[i] = i
-        if before[i] > -INF and before[i] - moves.cheapest_exit[i] >= floor:
-            for j in range(0, size, PANEL):
-                offers = before[i] - simd.load_padded(moves.table, panel_row(size, j, i), never)
-                found = simd.lanes_equal(offers, simd.load(entry, j, never))
-                while found:
-                    sources[j + simd.first_lane(found)] = i
-                    found &= found - 1
+    for i in active:
+        for first in range(moves.spans[2 * i], min(moves.spans[2 * i + 1], size), WIDE):
+            j = last_whole(first, size, WIDE)
+            offers = before[i] - simd.load_padded(moves.table, i * moves.pitch + j, never)
+            found = simd.lanes_equal(offers, simd.load(entry, j, never))
+            while found:
+                target = j + simd.first_lane(found)
+                if not 0 <= sources[target] < i:
+                    sources[target] = i
+                found &= found - 1
