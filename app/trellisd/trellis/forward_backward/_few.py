@@ -38,7 +38,8 @@ def _enterer(together: int, most: int) -> Callable[..., Any]:
     """The same sums as `_log_moves` makes, for `strands`."""
     lanes, pitch = together * lanes_for(most), max(lanes_for(most), LANES)
     load, _, firsts, turn, _ = pack_of(together, lanes_for(most))
-    splat, Pack = simd.splatter(lanes), Annotated[Any, simd.vector_type(lanes)]
+    splat = simd.splatter(lanes)
+    Pack = Annotated[Any, simd.vector_type(lanes)]
 
     @inline
     def enter(

@@ -36,7 +36,8 @@ def lanes_for(most: int) -> int:
 def _stepper(enterer: Enterer, together: int, most: int) -> Callable[..., Any]:
     lanes = together * lanes_for(most)
     enter, largest = enterer(together, most), pack_of(together, lanes_for(most)).largest
-    trim, Pack = trimmer(lanes, together * most), Annotated[Any, simd.vector_type(lanes)]
+    trim = trimmer(lanes, together * most)
+    Pack = Annotated[Any, simd.vector_type(lanes)]
 
     @inline
     def step(
