@@ -75,7 +75,7 @@ def test_blocks_join_up_even_where_paths_are_slow_to_merge(states, steps, change
         assert (found.indices.tolist(), found.total_score) == (path, total)
 
 
-@pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32])
+@pytest.mark.parametrize("states", [1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 17, 20, 21, 25, 32])
 @pytest.mark.parametrize("holes", [0, 0.7])
 @pytest.mark.parametrize("scale", [1, 1e9])
 def test_strands_give_the_rows_of_one_step_at_a_time(states, holes, scale):

@@ -1,6 +1,7 @@
 """The short cuts for many states, against trying every move."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ from scipy.special import logsumexp, softmax
 
 from trellisd import Candidate, DistanceCost, GraphCost, MatrixCost, SwitchCost, decode_path
 from trellisd.trellis import Settings, forward_backward
+from trellisd.trellis.api import decode
 from trellisd.trellis.kernels.forward import HUGE, advance, scratch_size
+from trellisd.trellis.kernels.moves import TABLE
+from trellisd.trellis.kernels.tabulation import make_index
 from trellisd.trellis.layout import fixed_layout
 
 STEPS = 12
@@ -90,17 +94,26 @@ def cases(make, count):
 every_shape = pytest.mark.parametrize("make", [some_table, some_line, some_graph, some_switch])
 
 
+def with_index(settings, states):
+    """Settings whose table, if they have one, has its index from the first step on."""
+    settings = Settings(**settings)
+    if (moves := fixed_layout(settings, states).moves).kind == TABLE:
+        make_index(moves)
+    return settings
+
+
 def check_rows(settings, costs, scores, rounding=0.0):
-    moves = fixed_layout(Settings(**settings), len(costs)).moves
-    rows, room = np.empty_like(scores), scratch_size(len(costs))
-    scratch = np.full(room + 64, math.nan)
-    stopped = advance(moves, scores.ravel(), rows.ravel(), 0, STEPS, scratch[:room], False)
-    assert stopped[1] <= HUGE
-    assert np.isnan(scratch[room:]).all()
-    for t in range(1, STEPS):
-        row = (rows[t - 1][:, None] - costs).max(0) + scores[t]
-        if abs(row.max()) < 2**20:  # beyond that, rows are summed in another order
-            np.testing.assert_allclose(rows[t], row - row.max(), rounding, 10 * rounding)
+    for made in (Settings(**settings), with_index(settings, len(costs))):
+        moves = fixed_layout(made, len(costs)).moves
+        rows, room = np.empty_like(scores), scratch_size(len(costs))
+        scratch = np.full(room + 64, math.nan)
+        stopped = advance(moves, scores.ravel(), rows.ravel(), 0, STEPS, scratch[:room], False)
+        assert stopped[1] <= HUGE
+        assert np.isnan(scratch[room:]).all()
+        for t in range(1, STEPS):
+            row = (rows[t - 1][:, None] - costs).max(0) + scores[t]
+            if abs(row.max()) < 2**20:  # beyond that, rows are summed in another order
+                np.testing.assert_allclose(rows[t], row - row.max(), rounding, 10 * rounding)
 
 
 @every_shape
@@ -125,7 +138,29 @@ def test_taking_a_toll_off_rounds_no_best_move_away():
     costs[:, 5], scores[0, 1:] = 0.0, -1e-14
     costs[77, 5] = -2e-14  # which is 0 again, once 1000 has been taken off and put back
     scores[1] = 1000.0 * (np.arange(130) != 5)
-    assert decode_path(scores, transition=MatrixCost(costs)).indices.tolist() == [77, 5]
+    settings = with_index({"transition": MatrixCost(costs)}, 130)
+    assert decode(settings, scores).indices.tolist() == [77, 5]
+
+
+def test_the_index_changes_no_path():
+    for settings, costs, scores in cases(some_table, 80):
+        for more in ({}, {"lag": 3, "early_commit": True}, {"n_best": 3}, {"min_duration": 2}):
+            expected = decode(with_index(settings | more, len(costs)), scores)
+            assert decode(Settings(**settings, **more), scores).steps == expected.steps
+
+
+@pytest.mark.parametrize("states", [40, 300])
+def test_threads_share_a_table_while_its_index_is_made(states):
+    rng = np.random.default_rng(states)
+    scores, costs = rng.normal(0, 0.1, (400, states)), rng.uniform(0, 10, (states, states))
+    transition = {"transition": MatrixCost(costs)}
+    expected = decode(with_index(transition, states), scores).state_ids
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            moves = fixed_layout(settings := Settings(**transition), states).moves
+            for found in pool.map(decode, [settings] * 4, [scores] * 4):
+                assert found.state_ids == expected
+            assert moves.indexing[1] == 1  # it was made, and only once
 
 
 @pytest.mark.parametrize("staying", [[], [7], [3, 7, 39]])
