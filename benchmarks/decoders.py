@@ -11,11 +11,20 @@ from hmmlearn import _hmmc
 from librosa.sequence import _viterbi
 
 from benchmarks.measure import Row, best_times, duration, race
-from trellisd import DistanceCost, GraphCost, MatrixCost, SwitchCost, decode_path
+from trellisd import DistanceCost, GraphCost, MatrixCost, Path, SwitchCost, decode_path
 from trellisd.trellis.transitions import Transition
 
-# (states, steps, target). Sizes between the stated ones get the target of the size below.
+# (states, steps, target)
 STICKY = [
+    (3, 200_000, 3),
+    (7, 100_000, 4),
+    (18, 50_000, 5),
+    (70, 10_000, 15),
+    (250, 2_000, 100),
+    (1_000, 1_000, 200),
+]
+# Sizes between the stated ones get the target of the size below.
+PREPARED = [
     *[(states, steps, 2) for states in (2, 3, 5, 8) for steps in (1_000, 200_000)],
     (11, 50_000, 2),
     (16, 1_000, 3),
@@ -31,14 +40,23 @@ STICKY = [
 UNPRUNABLE = [(64, 5_000, 8), (71, 3_000, 8), (100, 2_000, 8), (256, 1_000, 20), (1_024, 300, 40)]
 
 
-def sticky_problem(states: int, steps: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and move probabilities for unit Gaussians two apart, staying put 95% of the time."""
-    rng = np.random.default_rng(seed)
-    moves = rng.uniform(0.5, 1.5, (states, states)) * (1 - np.eye(states))
-    moves = 0.05 * moves / moves.sum(1, keepdims=True) + 0.95 * np.eye(states)
-    path = rng.integers(states, size=steps)[np.cumsum(rng.random(steps) < 0.05)]
-    readings = 2.0 * path + rng.normal(size=steps)
-    return -0.5 * (readings[:, None] - 2.0 * np.arange(states)) ** 2, moves
+def sticky_readings(
+    states: int, steps: int, apart: float = 1, leave: float = 0.1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Readings of unit Gaussians, and moves of which a share `leave` is spread at random."""
+    rng = np.random.default_rng(0)
+    moves = rng.random((states, states))
+    moves = leave * moves / moves.sum(1, keepdims=True) + (1 - leave) * np.eye(states)
+    path = rng.integers(states, size=steps + 1)[np.cumsum(rng.random(steps) < leave)]
+    return apart * path + rng.normal(size=steps), moves
+
+
+def sticky_problem(
+    states: int, steps: int, apart: float = 1, leave: float = 0.1
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scores of `sticky_readings`, and their moves."""
+    readings, moves = sticky_readings(states, steps, apart, leave)
+    return -0.5 * (readings[:, None] - apart * np.arange(states)) ** 2, moves
 
 
 def peers(scores: np.ndarray, moves: np.ndarray) -> dict[str, Callable[[], np.ndarray]]:
@@ -60,13 +78,19 @@ def compare(
     work: str,
     scores: np.ndarray,
     costs: np.ndarray,
-    transition: Transition,
-    target: float,
+    transition: Transition | None,
+    target: float | None,
     weight: float = 1,
+    only: str = "",
 ) -> Row:
-    settings = {"transition": transition, "transition_weight": weight}
-    others = peers(scores, np.exp(-costs))
-    total = decode_path(scores, **settings).total_score
+    """Without a `transition`, each call makes its own `MatrixCost`. `only` names a single peer."""
+
+    def ours() -> Path:
+        made = transition or MatrixCost(costs)
+        return decode_path(scores, transition=made, transition_weight=weight)
+
+    others, total = peers(scores, np.exp(-costs)), ours().total_score
+    others = {only: others[only]} if only else others
     times = {}
     for name, peer in others.items():
         started = time.perf_counter()
@@ -78,7 +102,7 @@ def compare(
         others = {name: peer for name, peer in others.items() if times[name] == min(times.values())}
     return race(
         f"{work}, {scores.shape[1]:,} states x {len(scores):,} steps, per step",
-        lambda: decode_path(scores, **settings).indices,
+        lambda: ours().indices,
         others,
         target,
         per=len(scores),
@@ -86,11 +110,12 @@ def compare(
 
 
 def structured() -> Iterator[Row]:
-    states, rng = 1_024, np.random.default_rng(1)
+    states, rng = 1_000, np.random.default_rng(1)
     scores = sticky_problem(states, 1_000)[0]
     rough = rng.normal(size=scores.shape)
     gaps = np.abs(np.arange(states)[:, None] - np.arange(states)).astype(float)
-    yield compare("`switch`", scores, 4.0 * (gaps > 0), SwitchCost(4), 3_000)
+    for only, target in ("hmmlearn", 1_500), ("", None):
+        yield compare("`switch`", scores, 4.0 * (gaps > 0), SwitchCost(4), target, only=only)
     # The weights are low enough that the peers' probabilities do not underflow.
     for metric, weight, costs in (("absolute", 0.5, gaps), ("squared", 0.0005, gaps**2)):
         work, transition = f"`{metric}` distance", DistanceCost(metric)
@@ -106,7 +131,14 @@ def structured() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     for states, steps, target in STICKY:
         scores, moves = sticky_problem(states, steps)
-        yield compare("Sticky", scores, -np.log(moves), MatrixCost(-np.log(moves)), target)
+        yield compare("Sticky", scores, -np.log(moves), None, target, only="hmmlearn")
+        yield compare("Sticky", scores, -np.log(moves), None, None)
+    for states in 3, 18:
+        scores, moves = sticky_problem(states, 1_000)
+        yield compare("Short and sticky", scores, -np.log(moves), None, None)
+    for states, steps, target in PREPARED:
+        scores, moves = sticky_problem(states, steps, apart=2, leave=0.05)
+        yield compare("Prepared", scores, -np.log(moves), MatrixCost(-np.log(moves)), target)
     for states, steps, target in UNPRUNABLE:
         rng = np.random.default_rng(states)
         scores, costs = rng.normal(0, 0.1, (steps, states)), rng.uniform(0, 10, (states, states))

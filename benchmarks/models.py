@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from dynamax.hidden_markov_model import DiagonalGaussianHMM, hmm_smoother
 
+from benchmarks.decoders import sticky_readings
 from benchmarks.measure import Row, best_times, duration, race
 from tests.hmm.random_models import ALL_FAMILIES, hmmlearn_twin, random_model
 from trellisd import HMM, FixedLagDecoder, decode_batch, decode_path, posterior
@@ -23,6 +24,7 @@ def rows() -> Iterator[Row]:
         yield from _beside_peers(states, target, STEPS)
     yield from _beside_peers(300, 8, 1_000)
     yield from _beside_peers(1_000, 8, 300)
+    yield from _one_column()
     yield from _batch()
     for family in ALL_FAMILIES:
         yield from _family(family)
@@ -88,6 +90,20 @@ def _beside_peers(states: int, decode_target: int, steps: int) -> Iterator[Row]:
     if states in (2, 64):  # hmmlearn samples in Python, which takes seconds a row
         peers = {"hmmlearn": lambda: twin.sample(STEPS), "dynamax": sample}
         yield race(f"Sampling, {states} states", lambda: model.sample(STEPS), peers, 2, STEPS)
+
+
+def _one_column(states: int = 14) -> Iterator[Row]:
+    for steps in 1_000, 1_000_000:
+        readings, moves = sticky_readings(states, steps)
+        emission = {"type": "gaussian", "means": list(range(states)), "variances": [1] * states}
+        model = HMM.from_dict(
+            {"states": list(range(states)), "transitions": moves.tolist(), "emission": emission}
+        )
+        twin, column = hmmlearn_twin(model, "scaling"), readings[:, None]
+        ours = partial(decode_path, readings, model=model)
+        np.testing.assert_array_equal(ours().indices, twin.predict(column))
+        work = f"Decode {steps:,} one-column Gaussian readings, {states} states"
+        yield race(work, ours, {"hmmlearn": partial(twin.decode, column)}, 5, per=steps)
 
 
 def _batch() -> Iterator[Row]:

@@ -19,7 +19,7 @@ _NARROW = 4  # states, up to which the rows of all strands fit in registers
 
 
 def _enterer(together: int, most: int) -> Callable[..., Any]:
-    lanes = together * lanes_for(most)
+    lanes, least = together * lanes_for(most), max(most - 7, most // 2)
     load, _, firsts, turn, _ = pack_of(together, lanes_for(most))
     splat, trim = simd.splatter(lanes), trimmer(lanes, together * most)
     Pack = Annotated[Any, simd.vector_type(lanes)]
@@ -29,16 +29,13 @@ def _enterer(together: int, most: int) -> Callable[..., Any]:
         size: int, table: Floats, offset: float, before: Pack, rows: Floats, at: int
     ) -> tuple[bool, Any]:
         entry = splat(-INF)
-        if most <= _NARROW:
-            for i in range(most):
-                if i == size == 1:
-                    break
-                offers = firsts(before) - load(table, i * WIDE, 0)
-                entry, before = simd.maximum(entry, offers) if i else offers, turn(before)
-        else:  # a number is quicker to fetch from memory than from its lane
-            for i in range(size):
-                offers = simd.raw(rows)[at + i] - load(table, i * WIDE, 0)
-                entry = trim(simd.maximum(entry, offers))
+        for i in range(most):  # a constant, so that the loop is unrolled
+            if i >= least and i >= size:
+                break
+            # In a wide row, a number is quicker to fetch from memory than from its lane.
+            source = firsts(before) if most <= _NARROW else splat(simd.raw(rows)[at + i])
+            offers = source - load(table, i * WIDE, 0)
+            entry, before = trim(simd.maximum(entry, offers) if i else offers), turn(before)
         return True, entry
 
     return enter
