@@ -6,6 +6,8 @@ from functools import partial
 
 import msgspec
 import numpy as np
+from hmmlearn import _hmmc
+from scipy.special import softmax
 
 from benchmarks.decoders import sticky_problem
 from benchmarks.measure import Row, best_times, duration
@@ -23,9 +25,10 @@ LAGGED = [{"pin_commits": True}, {"early_commit": True}, {"confidence": True}, {
 FULL = [{"confidence": True}, {"min_duration": 5}, {"n_best": 5}]
 
 
-def beside(work: str, call, plain, name: str, per: int) -> Row:
+def beside(work: str, call, plain, name: str, per: int, most: float | None = None) -> Row:
     ours, base = best_times(call, plain, seconds=0.5)
-    return Row(work, duration(ours / per), f"{name}, {duration(base / per)}", ours / base)
+    other = f"{name}, {duration(base / per)}"
+    return Row(work, duration(ours / per), other, ours / base, most, at_most=True)
 
 
 def stream(scores: np.ndarray, lag: int, **settings) -> None:
@@ -57,6 +60,28 @@ def settings(states: int, steps: int) -> Iterator[Row]:
                 "off",
                 len(some),
             )
+
+
+def confidence(states: int, steps: int = 50_000) -> Iterator[Row]:
+    scores, moves = sticky_problem(states, steps)
+    plain = partial(decode_path, scores, transition=MatrixCost(-np.log(moves)))
+    path = plain(confidence=True)
+    forward, backward = (
+        pass_(np.ones(states), moves, scores) for pass_ in (_hmmc.forward_log, _hmmc.backward_log)
+    )
+    shares = softmax(forward[1] + backward, 1)
+    np.testing.assert_allclose(path.confidences, shares[np.arange(steps), path.indices], 1e-6)
+    for lag, where, most in (None, "full path", 8), (8, "lag 8", 4):
+        work, off = f"`confidence`, {states} states, {where}, per step", partial(plain, lag=lag)
+        yield beside(work, partial(off, confidence=True), off, "off", steps, most)
+
+
+def confidence_on_a_line(steps: int = 100) -> Row:
+    """Ten times the states would take a hundred times as long, were every pair summed."""
+    line = partial(decode_path, transition=DistanceCost("absolute"), confidence=True)
+    long, short = (partial(line, sticky_problem(states, steps)[0]) for states in (3_000, 300))
+    work = "`confidence`, `absolute`, 3,000 states, full path, per step"
+    return beside(work, long, short, "300 states", steps, 15)
 
 
 def structured(states: int = 1_024, steps: int = 200) -> Iterator[Row]:
@@ -92,6 +117,9 @@ def surprise(states: int, banded: bool = False) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
+    for states in 2, 3, 4, 6, 14:
+        yield from confidence(states)
+    yield confidence_on_a_line()
     yield from settings(8, 50_000)
     yield from settings(256, 4_000)
     yield from structured()
