@@ -60,7 +60,9 @@ class Moves(Struct):
     # TABLE, all weighted.
     table: Floats  # [from, to]
     pitch: int  # from one row of `table` or `columns` to the next. Any padding is infinite
-    spans: OutInts  # by state: a first and an end state, between which all its moves lead
+    # By state: no move from it or a later one leads below the first number, and none from it or an
+    # earlier one reaches the second. That bounds the work on a band.
+    spans: OutInts
     stay: OutFloats  # EDGES between fixed states have it too; else empty
     cheapest_exit: OutFloats  # to any other state
     dearest_exit: OutFloats  # to any state

@@ -44,7 +44,8 @@ from trellisd.trellis.kernels.rows import (
 )
 from trellisd.trellis.kernels.tabulation import has_index
 
-_ROWS = 16  # that are read side by side, each straight through
+_CACHED = 72  # states, beyond which a table is read a few rows at a time, each straight through
+_ROWS = 16
 _TINY = 1e-300
 
 
@@ -58,6 +59,10 @@ def _seed(moves: Moves, before: Floats, entry: OutFloats, floor: float, active: 
         simd.store(entry, i, scores - simd.load_padded(moves.stay, i, none))
         offers = scores - simd.load_padded(moves.cheapest_exit, i, none)
         found = simd.lanes_above(offers, floor) >> (first - i)
+        if found == (1 << WIDE) - 1:
+            for lane in range(WIDE):
+                simd.raw(active)[listed + lane] = first + lane
+            listed, found = listed + WIDE, 0
         while found:
             simd.raw(active)[listed] = first + simd.first_lane(found)
             listed += 1
@@ -87,14 +92,12 @@ _raise_8, _raise_16, _raise_32 = map(_raiser, (8, 16, WIDE))
 def _raise(
     moves: Moves, before: Floats, entry: OutFloats, first: int, end: int, states: Sizes
 ) -> None:
-    """Raise the entries from `first` to `end - 1` to the offers of `states`."""
-    spans = simd.raw(moves.spans)
-    for k in range(0, len(states), _ROWS):
-        rows, low, high = states[k : k + _ROWS], end, first
-        for i in rows:
-            low, high = min(low, spans[2 * i]), max(high, spans[2 * i + 1])
-        high = min(high, end)
-        for j in range(max(low, first), high, WIDE):
+    """Raise the entries from `first` to `end - 1` to the offers of `states`, which are in order."""
+    together = _ROWS if len(before) > _CACHED else _CACHED
+    for k in range(0, len(states), together):
+        rows = states[k : k + together]
+        low, high = max(first, moves.spans[2 * rows[0]]), min(end, moves.spans[2 * rows[-1] + 1])
+        for j in range(low, high, WIDE):
             if j + 16 < high:
                 _raise_32(moves, before, entry, j, rows)
             elif j + 8 < high:

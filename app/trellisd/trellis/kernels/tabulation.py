@@ -43,16 +43,16 @@ def weigh_table(moves: Moves, table: OutFloats) -> None:
 @kernel
 def survey(moves: Moves) -> int:
     """Fill in `stay`, the extremes and the spans. Gives the number of moves that are allowed."""
-    size, entries, spans, allowed = moves.width, moves.cheapest_entry, moves.spans, 0
+    size, entries, spans, allowed, end = moves.width, moves.cheapest_entry, moves.spans, 0, 0
     never, lanes = simd.splat(INF), simd.load_padded(_LANE_NUMBERS, 0, simd.splat(0.0))
     fill(entries, INF)
     for i in range(size):
-        row, lows, highs, first, last = moves.table[i * moves.pitch :][:size], never, never, 0, -1
+        row, lows, highs, first = moves.table[i * moves.pitch :][:size], never, never, size
         for j in range(0, size, LANES):
             costs = simd.load(row, j, never)
             finite = simd.count_lanes(simd.lanes_below(costs, INF))
             if finite:
-                allowed, first, last = allowed + finite, j if last < 0 else first, j
+                allowed, first, end = allowed + finite, min(first, j), max(end, j + LANES)
             highs = simd.minimum(highs, 0.0 - simd.load(row, j, simd.splat(-INF)))
             if j <= i < j + LANES:  # leave staying out
                 costs = where_above((lanes - (i - j)) * (lanes - (i - j)), 0.0, costs, INF)
@@ -60,7 +60,9 @@ def survey(moves: Moves) -> int:
             simd.store(entries, j, simd.minimum(simd.load_padded(entries, j, never), costs))
         moves.stay[i], moves.cheapest_exit[i] = row[i], simd.smallest(lows)
         moves.dearest_exit[i] = -simd.smallest(highs)
-        spans[2 * i], spans[2 * i + 1] = first, last + LANES
+        spans[2 * i], spans[2 * i + 1] = first, end
+    for i in range(size - 2, -1, -1):
+        spans[2 * i] = min(spans[2 * i], spans[2 * i + 2])
     return allowed
 
 
