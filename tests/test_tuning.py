@@ -3,11 +3,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from tests.hmm.timed_models import random_model
 from tests.public_data import CASINO, PHAGE, read_casino, read_phage
 from trellisd import InvalidRequest, SwitchCost, decode_path, tune
 from trellisd.errors import TooLarge
 from trellisd.hmm import HMM
-from trellisd.tuning import grid_size
+from trellisd.tuning import grid_size, tune_sequences
 
 SWITCH = SwitchCost(1)
 
@@ -123,3 +124,28 @@ def test_the_lambda_phage(data_dir):
     tuning = tune(bases, model=model, lags=[100, 1000], weights=[1])
     assert differences(tuning, len(bases)) == {100: 729, 1000: 0}
     assert (tuning.recommended.lag, tuning.recommended.switches) == (1000, 6)
+
+
+@pytest.mark.parametrize("moves", ["switch", "fixed", "timed"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"max_gap": 2.5}, {"min_duration": 3}, {"early_commit": True}, {"pin_commits": True}],
+)
+def test_many_short_sequences_are_tuned_as_each_is_decoded(moves, settings):
+    random = np.random.default_rng(0)
+    model = random_model(random, 3, timed=moves == "timed")
+    settings = settings | ({"transition": SWITCH} if moves == "switch" else {"model": model})
+    width = 3 if moves == "switch" else 1
+    scores = [random.normal(2, 2, (steps, width)) for steps in random.integers(1, 90, 30)]
+    times = [np.cumsum(random.integers(4, size=len(each))) for each in scores]
+    names = list("012") if moves == "switch" else model.states
+    labels = [random.choice(names, len(each)).tolist() for each in scores]
+    grid = {"lags": [0, 2, 7], "weights": [1, 3]}
+    for row in tune_sequences(scores, labels=labels, times=times, **grid, **settings).rows:
+        chosen = settings | {"lag": row.lag, "transition_weight": row.transition_weight}
+        paths = [
+            decode_path(each, times=own, **chosen).state_ids
+            for each, own in zip(scores, times, strict=True)
+        ]
+        assert row.accuracy == np.mean(np.concatenate(paths) == np.concatenate(labels))
+        assert row.switches == sum(a != b for path in paths for a, b in pairwise(path))

@@ -1,7 +1,7 @@
 """Choosing a lag and a weight, by decoding a sample sequence with each."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from trellisd.checks import is_list, read_amount, read_count, read_id
 from trellisd.cores import map_on_cores
 from trellisd.data.reading import naming_sequence
-from trellisd.errors import InvalidRequest, TooLarge, shown
+from trellisd.errors import InvalidRequest, TooLarge, TrellisError, shown
 from trellisd.trellis import Estimate, Form, Settings, decode, estimate
+from trellisd.trellis.kernels.moves import ANEW
 from trellisd.trellis.sequence import read_sequence, score_readings
 from trellisd.trellis.steps import read_some
+from trellisd.trellis.timeline import Timeline
 from trellisd.wire.replies import Tuning as Tuning
 from trellisd.wire.replies import TuningRow
 
@@ -23,6 +25,7 @@ ENOUGH_AGREEMENT = 0.995
 WEIGHT_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)
 MAX_ROWS = 10_000
 _DECODE_WORK = 100_000  # nanoseconds for each point of the grid, however short the sequence
+_SHORT = 1000  # steps, below which calling the decoder costs more than it does to decode them
 _LAGS = (0, 1, 2, 3, 5, *(digit * 10**power for power in range(1, 12) for digit in (1, 2, 5)))
 
 
@@ -174,6 +177,8 @@ class _Sample:
             ids |= dict.fromkeys(layout.ids)
         self.longest, self._firsts = max(lengths), np.cumsum(lengths[:-1], dtype=np.int64)
         self._fixed = own != "steps" and not callable(settings.transition)
+        short = len(lengths) > 1 and sum(lengths) < _SHORT * len(lengths)
+        self._joined = self._join() if short and self._fixed else None
         self._labels: NDArray[Any] | None = None
         if labels is not None:
             numbers = {state: number for number, state in enumerate(ids)}
@@ -187,8 +192,29 @@ class _Sample:
             if self._fixed:
                 self._labels = np.array([numbers.get(label, -1) for label in truth], np.int32)
 
+    def _join(self) -> tuple[Any, Timeline] | None:
+        """The scores as one sequence, which begins anew where each did."""
+        if len({(form, np.shape(steps)[1:]) for form, steps, _ in self._sequences}) > 1:
+            return None
+        scores = np.concatenate([steps for _, steps, _ in self._sequences])
+        into, tables, count = np.zeros(len(scores), np.int32), [], 0
+        for first, (_, _, own) in zip([0, *self._firsts], self._sequences, strict=True):
+            if own and len(own.into):
+                into[first : first + len(own.into)] = own.into + count * (own.into != ANEW)
+            if own and own.costs is not None:
+                tables.append(own.costs)
+                count += len(own.costs)
+        into[self._firsts] = ANEW
+        costs = np.concatenate(tables) if tables else None
+        return scores, Timeline(None, None, np.flatnonzero(into == ANEW).tolist(), into, costs)
+
     def states(self, settings: Settings) -> NDArray[Any]:
         """Of all sequences, end to end."""
+        if self._joined:
+            scores, timeline = self._joined
+            with suppress(TrellisError):  # one at a time then finds the sequence at fault
+                # The gaps have been read. Any `max_gap` lets the decoder expect new beginnings.
+                return decode(replace(settings, max_gap=1), scores, "scores", timeline).indices
         found = []
         for at, (form, steps, timeline) in enumerate(self._sequences):
             with naming_sequence(at) if len(self._sequences) > 1 else nullcontext():
