@@ -292,10 +292,12 @@ def test_a_server_serves_before_all_is_compiled_and_jobs_are_not_charged_for_it(
     ):
         assert post(http, "/v1/decode", SMALL)["state_ids"] == ["1"]
         fit = threads.submit(post, http, "/v1/fit", brief)
-        assert wait([fit], 5).not_done
+        fleet = threads.submit(http.get, "/v1/fleets")  # whose transactions could not wait
+        assert not wait([fit, fleet], 5).done
         shutil.copy(cycle.cache.file, missing)
         compiling.release()
         assert len(fit.result()["model"]["states"]) == 4
+        assert fleet.result().status_code == 200
 
 
 @pytest.mark.parametrize(("kill", "cause"), [(os.killpg, "SIGTERM"), (os.kill, "SIGINT")])

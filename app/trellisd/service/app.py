@@ -50,7 +50,7 @@ def create_app(config: Config, template: Template, supervisor: socket.socket | N
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         # Warming runs beside the server, so that /healthz answers during a first compile.
-        duties = [worker.warm_up(), worker.fleets.run(worker.ready), sockets.sweep()]
+        duties = [worker.warm_up(), worker.fleets.run(worker.warm), sockets.sweep()]
         duties += [heartbeat.run()] if heartbeat else []
         tasks = [asyncio.create_task(duty) for duty in duties]
         for task in tasks:

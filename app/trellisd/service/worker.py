@@ -6,9 +6,10 @@ import sys
 from functools import partial
 from time import monotonic
 
-from trellisd.compiled import warm
+from trellisd.compiled import warm, watch_compiling
 from trellisd.service import metrics
 from trellisd.service.admission.limits import Budget
+from trellisd.service.compiling import note_compiling
 from trellisd.service.config import Config
 from trellisd.service.fleets.process import FleetProcess
 from trellisd.service.fleets.watchers import Watchers
@@ -29,7 +30,7 @@ class Worker:
         self.jobs = Jobs(config, template)
         self.fleets = FleetProcess(config, template)
         self.watchers = Watchers(self.fleets, config.max_watchers)
-        self.ready = asyncio.Event()
+        self.ready, self.warm = asyncio.Event(), asyncio.Event()
         self.buffers = Budget(
             config.max_buffered_bytes,
             "Large requests and replies hold all the memory that TRELLISD_MAX_BUFFERED_BYTES "
@@ -44,6 +45,7 @@ class Worker:
     async def warm_up(self) -> None:
         """Be ready once the usual decode and stream work, and load or compile the rest after."""
         began = monotonic()
+        watch_compiling(note_compiling)
         await self.threads.run(_rehearse)
         await self.jobs.prepare()
         gc.freeze()
@@ -54,6 +56,7 @@ class Worker:
         await Threads(1).run(partial(warm, backward=True))  # the template goes forward
         gc.collect()
         gc.freeze()
+        self.warm.set()
         log("warm", seconds=round(monotonic() - began, 2))
 
     def publish(self) -> None:

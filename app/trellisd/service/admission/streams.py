@@ -1,12 +1,12 @@
 """Whether a stream may start and a message be taken, and what they hold of the shared budgets."""
 
-from time import thread_time
 from typing import Any, NamedTuple
 
 from trellisd.errors import InvalidRequest, TooLarge
 from trellisd.hmm import HMM
 from trellisd.service.admission.limits import QUICK_BYTES, QUICK_WORK, Budget, Limits, Share
 from trellisd.service.admission.sizes import held_bytes, state_bytes
+from trellisd.service.compiling import working_time
 from trellisd.trellis import Estimate, FixedLagDecoder, Form, Settings, estimate, table_bytes
 from trellisd.trellis.checkpoint import listing_bytes, token_length
 from trellisd.wire.pieces import Pause
@@ -102,10 +102,10 @@ class Admission:
 
     def timed(self, pause: Pause, clock: str) -> Pause:
         """`max_redone` bounds the work of each piece of a message, and this bounds their sum."""
-        began = thread_time()
+        began = working_time()
 
         def checked() -> None:
-            self._limits.check(clock, thread_time() - began)
+            self._limits.check(clock, working_time() - began)
             pause()
 
         return checked

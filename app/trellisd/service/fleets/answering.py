@@ -10,12 +10,14 @@ from typing import Any
 
 import uvloop
 
+from trellisd.compiled import warm
 from trellisd.errors import Busy, TrellisError
 from trellisd.service.children import receive
 from trellisd.service.config import Config
 from trellisd.service.fleets.calls import FleetCalls
 from trellisd.service.fleets.channel import STATS, STATS_SECONDS, Answer, Outbox
 from trellisd.service.logs import give_up_if_failed, logger
+from trellisd.service.threads import Threads
 from trellisd.store import FleetStore
 
 
@@ -63,9 +65,10 @@ async def _serve(channel: socket, config: Config) -> None:
             await asyncio.sleep(STATS_SECONDS)
 
     with closing(store), suppress(EOFError, ConnectionError):
-        duties = [asyncio.create_task(duty) for duty in (store.run(), report())]
-        for duty in duties:
-            duty.add_done_callback(give_up_if_failed)
+        (reporting := asyncio.create_task(report())).add_done_callback(give_up_if_failed)
+        await Threads(1).run(warm)  # first, as a transaction cannot outwait a compile
+        (running := asyncio.create_task(store.run())).add_done_callback(give_up_if_failed)
+        tasks |= {reporting, running}
         while True:
             for number, call, arguments, size in await receive(reader):
                 if size:

@@ -39,9 +39,9 @@ class FleetProcess:
         self._outbox: Outbox[Order] | None = None
         self._started = asyncio.Event()
 
-    async def run(self, ready: asyncio.Event) -> None:
-        """Keeps one running, from when the server is `ready`. It need not wait for this."""
-        await ready.wait()
+    async def run(self, warm: asyncio.Event) -> None:
+        """Keeps one running, from when the worker is `warm`. Earlier calls wait."""
+        await warm.wait()
         while True:
             try:
                 process = await self._template.fork(FORK_FLEETS)
