@@ -112,9 +112,7 @@ def as_floats(
 
 def as_array(numbers: list[Any], code: str) -> NDArray[Any]:
     """`code` is a type in the module `struct`, which reads a list three times as fast as NumPy."""
-    array = np.empty(len(numbers), code)
-    struct.Struct(f"{len(numbers)}{code}").pack_into(array, 0, *numbers)
-    return array
+    return np.frombuffer(struct.Struct(f"{len(numbers)}{code}").pack(*numbers), code).copy()
 
 
 def flatten(lists: Iterable[Iterable[Any]]) -> list[Any]:

@@ -22,9 +22,10 @@ from trellisd.trellis.kernels.moves import (
     slots_of,
     weigh,
 )
-from trellisd.trellis.kernels.rows import arrange, fill, put_back, top_before
+from trellisd.trellis.kernels.rows import arrange, fill, put_back, top_before, top_of
 from trellisd.trellis.kernels.sweep import raise_by_sweeping
 
+_FEW_SOURCES = 16  # that are quicker to try all than to put in order
 _NEARBY = 24  # sources on each side of a target that are worth trying one by one
 
 
@@ -115,6 +116,10 @@ def _enter_in_order(
 def enter_line(moves: Moves, t: int, before: Floats, entry: OutFloats, scratch: OutFloats) -> None:
     if moves.in_order:
         _enter_in_order(moves, t, before, entry, scratch)
+    elif len(before) <= _FEW_SOURCES:
+        for j in range(len(entry)):
+            line_offers(moves, t - 1, before, moves.values[slot(moves, t, j)], scratch)
+            entry[j] = top_of(scratch[: len(before)])
     else:
         both = len(before) + len(entry)
         scores, entries = scratch[: len(before)], scratch[len(before) : both]
