@@ -113,7 +113,7 @@ def tables() -> Iterator[Case]:
         ("surprise", {"surprise": True}, [rows, devices, states]),
         ("confidence", {"confidence": True}, [rows]),
         ("timed", {"moves": "timed"}, [rows, devices, ("states", 2, CUBE), lag]),
-        ("covariate", {"moves": "covariate"}, [rows, devices, states]),
+        ("covariate", {"moves": "covariate"}, [rows, devices, ("states", 3, SQUARE)]),
     ):
         for axis, usual, ceiling in axes:
             yield Case(
@@ -126,6 +126,7 @@ def tables() -> Iterator[Case]:
         ("devices", 400, LINEAR),
         ("categories", 400, LINEAR),
     )
+    sampled = {"states": 4, "timed": False, "method": "bayes", "chains": 2, "draws": 100, "seed": 0}
     known = {"labels": "truth", "timed": False}
     normal, cycles = {"emission": "gaussian"}, {"states": 4, "timed": False, **_FEW_CYCLES}
     for name, call, options, axes in (
@@ -146,6 +147,7 @@ def tables() -> Iterator[Case]:
         ("`fit_table`, labels, covariate", fit, known | normal | {"covariates": "load"}, [rows]),
         ("`fit_table`, five EM cycles", fit, cycles | normal, [rows, devices]),
         ("`fit_table`, five EM cycles, timed", fit, cycles | normal | {"timed": True}, [rows]),
+        ("`fit_table`, 100 Gibbs draws", fit, sampled | normal, [("rows", 2000, LINEAR)]),
         ("`fit_table`, `auto`", fit, {"states": 4, "timed": False}, [("rows", 1000, LINEAR)]),
         (
             "`evaluate`, a model",
@@ -163,6 +165,12 @@ def tables() -> Iterator[Case]:
         readings, labels = log["x0"].to_numpy(), log["truth"].to_list()
         return lambda: trellisd.tune(readings, model=model_of(states), labels=labels)
 
+    def smoothed(rows=10_000, states=4):
+        model = model_of(states)
+        return lambda: trellisd.posterior(model.sample(rows, seed=0).observations, model=model)
+
+    yield Case("`sample` and `posterior`", "rows", 10_000, smoothed)
+    yield Case("`sample` and `posterior`", "states", 4, smoothed, SQUARE)
     yield Case("`tune`", "rows", 5000, tuned)
     yield Case("`tune`", "states", 4, tuned, SQUARE)
 
