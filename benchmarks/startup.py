@@ -53,16 +53,16 @@ def _example(**env: str) -> tuple[float, float]:
     return seconds, cpu
 
 
-def _commands(folder: str, emission: str) -> Iterator[Row]:
+def _commands(folder: str, work: str, *options: str) -> Iterator[Row]:
     """A fit and a decode of the README's pumps, each with an empty cache."""
-    model = f"{folder}/{emission}.json"
-    fit = "fit", *_PUMPS, "--states=3", f"--emission={emission}", "-o", model
+    model = f"{mkdtemp(dir=folder)}/pump.json"
+    fit = "fit", *_PUMPS, "--states=3", *options, "-o", model
     _, fitting, _ = _python("-m", "trellisd", *fit, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
     decode = "decode", *_PUMPS, "--model", model, "--lag=8"
     printed, decoding, _ = _python("-m", "trellisd", *decode, NUMBA_CACHE_DIR=mkdtemp(dir=folder))
     pairs = pl.read_csv(io.StringIO(printed)).group_by("state_id", "status").len()
     assert pairs.group_by("state_id").max()["len"].sum() > 0.9 * pairs["len"].sum()
-    yield _row(f"First `trellisd fit --emission {emission}`", fitting, 12)
+    yield _row(f"First `trellisd fit`, {work}", fitting, 12)
     yield _row("First `trellisd decode --lag` with that model", decoding, 12)
 
 
@@ -101,8 +101,8 @@ def rows() -> Iterator[Row]:
         _, cpu = _example(NUMBA_CACHE_DIR=mkdtemp(dir=folder))
         yield _row("First run of the README's Python example, CPU time", cpu, 8)
         yield _row("The same from a wheel with kernels, elapsed", _from_wheel(folder), 2)
-        yield from _commands(folder, "gaussian")
-        yield from _commands(folder, "auto")
+        yield from _commands(folder, "Gaussian", "--emission=gaussian", "--untimed")
+        yield from _commands(folder, "as in the README: `auto`, and timed")
         _, seconds = _start(NUMBA_CACHE_DIR=mkdtemp(dir=folder))
         yield _row("First start, until it has decoded and streamed", seconds, 20)
     yield _row("Start to `/readyz`, warm cache", min(_start()[0] for _ in range(5)), 2)
