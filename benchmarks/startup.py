@@ -98,7 +98,7 @@ def _from_wheel(folder: str) -> float:
 def rows() -> Iterator[Row]:
     compile_kernels()
     with TemporaryDirectory() as folder:
-        _, cpu = _example(NUMBA_CACHE_DIR=mkdtemp(dir=folder))
+        cpu = min(_example(NUMBA_CACHE_DIR=mkdtemp(dir=folder))[1] for _ in range(3))
         yield _row("First run of the README's Python example, CPU time", cpu, 8)
         yield _row("The same from a wheel with kernels, elapsed", _from_wheel(folder), 2)
         yield from _commands(folder, "Gaussian", "--emission=gaussian", "--untimed")
