@@ -58,6 +58,7 @@ def main() -> None:
     # Loading makes many objects and little garbage. Looking for it would double a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    bytes(30 << 20)  # once glibc has freed so large a block, it reuses those of a file's chunks
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # data does not depend on the locale
     try:
