@@ -199,3 +199,9 @@ def test_each_of_many_bad_rows_is_refused_as_it_is_alone(share):
 def test_a_field_needs_a_name(role):
     with pytest.raises(InvalidRequest, match=f"{role} is ''"):
         Fleet(LEVELS, 0, **{role: ""})
+
+
+def test_a_stored_fleet_whose_field_has_no_name_still_opens():
+    fleet = Fleet(LEVELS, 0)
+    vars(fleet.definition)["by"] = ""
+    assert Fleet.restore(fleet.snapshot()).take([{"": "a", "time": 1, "x": 1}], NOW)["taken"] == 1
