@@ -124,13 +124,13 @@ def _settler(lanes: int) -> Callable[..., tuple[int, float]]:
     return settle
 
 
-_settle_narrow, _settle_wide = _settler(LANES), _settler(WIDE)
+_settle_narrow, _settle_wide = _settler(LANES), _settler(2 * LANES)
 
 
 @routine
 def settle(scores: Floats, row: OutFloats, scratch: OutFloats) -> tuple[int, float]:
     """Turn the entries in `row` into a row. Gives the outcome and the maximum taken off."""
-    if len(scores) >= 2 * WIDE:
+    if len(scores) >= WIDE:
         return _settle_wide(scores, row, scratch)
     return _settle_narrow(scores, row, scratch)
 

@@ -45,7 +45,7 @@ from trellisd.trellis.kernels.rows import (
 from trellisd.trellis.kernels.tabulation import has_index
 
 _CACHED = 72  # states, beyond which a table is read a few rows at a time, each straight through
-_ROWS = 16
+_ROWS = 8
 _TINY = 1e-300
 
 
