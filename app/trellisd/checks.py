@@ -1,6 +1,7 @@
 """Strict readers for the ids and numbers that users give, as JSON values or NumPy arrays."""
 
 import math
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from trellisd.errors import InvalidRequest, shown
 
 LISTS = (list, tuple, np.ndarray)
 PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SHAPES = ["a number", "a list of numbers", "a list of equally long lists of numbers"]
 
 
@@ -32,19 +34,27 @@ def is_number(value: object) -> bool:
     return isinstance(value, float | np.floating) or is_integer(value)
 
 
+def is_text(value: str) -> bool:
+    """Whether UTF-8 can hold it, as JSON and checkpoints need."""
+    return value.isascii() or not _SURROGATE.search(value)
+
+
 def read_id(value: object, what: str, step: int | None = None) -> str:
     """An id is text; an integer stands for its decimal text."""
     if isinstance(value, str) or is_integer(value):
         with suppress(ValueError):  # an integer too long to write
-            return str(value)
-    raise InvalidRequest(f"{what} has the id {shown(value)}. Use a string or an integer.", step)
+            if is_text(text := str(value)):
+                return text
+    mend = "Use text that UTF-8 can hold, with no lone surrogate"
+    mend = mend if isinstance(value, str) else "Use a string or an integer"
+    raise InvalidRequest(f"{what} has the id {shown(value)}. {mend}.", step)
 
 
 def read_ids(values: Any, what: str, step: int | None = None) -> tuple[str, ...]:
     """A list of distinct ids that is not empty."""
     if not is_list(values) or not len(values):
         raise InvalidRequest(f"{what} must be a list of at least one id.", step)
-    ids = tuple(v if type(v) is str else read_id(v, what, step) for v in values)
+    ids = tuple(v if type(v) is str and v.isascii() else read_id(v, what, step) for v in values)
     if len(set(ids)) < len(ids):
         repeated = Counter(ids).most_common(1)[0][0]
         raise InvalidRequest(f"{what} has the id {shown(repeated)} twice. Ids must differ.", step)

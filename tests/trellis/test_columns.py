@@ -41,7 +41,7 @@ def test_the_path_is_that_of_plain_python(kind, steps, width):
         lambda t, n: np.int64(n),
         lambda t, n: n * 10**30 if t % 2 else str(n * 10**30),
         lambda t, n: "\0" * n,
-        lambda t, n: "\ud800é,"[n % 3] * n,
+        lambda t, n: "\U0001f600é,"[n % 3] * n,
     ],
 )
 @pytest.mark.parametrize("kind", ["switch", "given"])
@@ -115,7 +115,7 @@ def replace(make):
             for bad in (True, math.nan, math.inf, "1", 10**400, Decimal(1), Level.LOW)
         ),
         *(put(value=bad) for bad in (True, math.nan, [], [1, 2], {1.0}, 1e308, None, Level.LOW)),
-        *(put(id=bad) for bad in (True, None, 1.5, b"a", 10**5000)),
+        *(put(id=bad) for bad in (True, None, 1.5, b"a", 10**5000, "a\ud800")),
         put(other=1),
         put(costs_from={}),
         replace(lambda each: defaultdict(float, id="a", value=1.0, other=1.0)),
@@ -203,3 +203,18 @@ def test_a_refused_message_of_lists_leaves_no_weight_behind():
     assert decoder.nbytes > 400_000
     decoder.push(lists[8])
     assert decoder.nbytes < 40_000
+
+
+@pytest.mark.parametrize(
+    ("settings", "step"),
+    [
+        ({}, [Candidate("\ud800", 0)]),
+        ({}, [Candidate(np.str_("é\udfff"), 0), Candidate(1, 0)]),
+        ({"states": ["a", "\ud800"]}, [0.0, 0.0]),
+        ({"transition": {"type": "graph", "edges": [["a", "\ud800", 1]]}}, [Candidate("a", 0)]),
+        ({"transition": {"type": "given"}}, [Candidate("a", 0, None, {"\ud800": 1})]),
+    ],
+)
+def test_an_id_that_no_checkpoint_could_hold_is_refused(settings, step):
+    with pytest.raises(InvalidRequest, match="lone surrogate"):
+        FixedLagDecoder(0, **settings).extend([step, step])

@@ -42,17 +42,20 @@ def read_id_column(ids: list[Any], t: int) -> list[str]:
 
 
 def id_text(ids: list[str]) -> Bytes:
-    """The ids in UTF-8, each followed by a zero. A zero within one is a byte that UTF-8 lacks."""
-    text = np.frombuffer("\0".join(ids).encode(errors="surrogatepass") + b"\0", _BYTE)
+    """The ids in UTF-8, each followed by a zero. A zero within one is a byte that UTF-8 lacks.
+
+    A lone surrogate raises `UnicodeEncodeError`.
+    """
+    text = np.frombuffer("\0".join(ids).encode() + b"\0", _BYTE)
     if len(text) - np.count_nonzero(text) > len(ids):
-        parts = (each.encode(errors="surrogatepass").replace(b"\0", b"\xff") for each in ids)
+        parts = (each.encode().replace(b"\0", b"\xff") for each in ids)
         return np.frombuffer(b"\0".join(parts) + b"\0", _BYTE)
     return text
 
 
 def ids_as_places(ids: list[str]) -> NDArray[np.float64] | None:
     """A row for each id, if all are numbers as JSON writes them."""
-    text = ",".join(ids).encode(errors="replace")
+    text = ",".join(ids).encode()
     if not text.translate(None, b"0123456789+-.eE,"):
         with suppress(msgspec.DecodeError):
             if len(numbers := _read_numbers(b"[%b]" % text)) == len(ids):

@@ -114,7 +114,7 @@ def _plain_edges(costs_from: list[Any], ids: list[str], starts: Sizes) -> Edges 
     names = flatten(tables)
     try:
         text = id_text(names)
-    except TypeError:
+    except TypeError, UnicodeEncodeError:
         if set(map(type, names)) != {int} or max(map(abs, names)) >= 2**64:
             return None
         text = id_text(read_id_column(names, 0))

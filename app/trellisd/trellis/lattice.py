@@ -191,7 +191,11 @@ class Lattice(TrellisLayout):
 
         ids, before = read_id_column(columns.ids, t), max(at - 1, 0)
         self.ids += ids
-        text = id_text(self.ids[self._starts[before] :] if at else ids)
+        try:
+            text = id_text(self.ids[self._starts[before] :] if at else ids)
+        except UnicodeEncodeError:
+            read_ids(ids, f"Step {t}", t)  # which words the error
+            raise
         starts = self.moves.starts[before : len(self._starts)]
         same = self._room("same", first, bounds[-1], np.int32)
         if not find_names(text, starts, text, starts, same, SEED):
