@@ -126,3 +126,9 @@ def test_times_of_one_width_keep_their_fractions_and_each_its_offset(fraction, o
     cells = [f"2026-10-2{day} 08:00:00{fraction}{zone}" for day, zone in enumerate(offsets)]
     expected = [pd.Timestamp(cell).timestamp() for cell in cells]
     assert arrange(cells).times.values.tolist() == pytest.approx(expected, abs=1e-6, rel=0)
+
+
+@pytest.mark.parametrize("damaged", ["+026-01-02", "-026-01-02"])
+def test_a_damaged_date_of_the_usual_width_is_refused(damaged):
+    with pytest.raises(InvalidRequest, match="Line 3"):
+        arrange([f"{day} 08:00:00" for day in ("2026-01-01", damaged, "2026-01-03")])

@@ -334,7 +334,8 @@ def _uniform_moments(text: pl.Series) -> pl.Series | None:
     spelling = f"%Y-%m-%d{mark}%H:%M{seconds and ':%S'}" if mark else "%Y-%m-%d"
     spelling += f".%{len(fraction)}f{offset}" if fraction else offset
     with suppress(pl.exceptions.PolarsError, ValueError):
-        if (text.str.len_bytes() == len(first[0])).all() and text[-1].endswith(offset):
+        alike = (text.str.len_bytes() == len(first[0])).all() and text[-1].endswith(offset)
+        if alike and str(text.min()) >= "0":  # Polars would take a sign or a space for a digit
             moments = text.str.to_datetime(spelling, time_unit="us", cache=False)
             if (shift := datetime.fromisoformat(first[0]).utcoffset()) is not None:
                 moments = (moments - shift).dt.replace_time_zone("UTC")
