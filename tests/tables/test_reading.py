@@ -323,3 +323,9 @@ def test_a_footer_may_have_its_word_right_of_its_numbers():
 def test_a_short_line_is_noticed_though_a_long_one_makes_up_for_it():
     with pytest.raises(InvalidRequest, match="Line 202 has 1 cells"):
         read_table(b"a,b\n" + b"1,2\n" * 200 + b"3\n4,5,\n")
+
+
+def test_a_cell_may_be_empty_between_spaces_that_separate():
+    text = b"a b c\n" + b"1 2 3\n" * 200 + b"4  6\n"
+    table = read_file(io.BytesIO(text), Hints(separator=" "))
+    np.testing.assert_equal(table.numbers([0, 1, 2])[-1], [4, math.nan, 6])

@@ -58,7 +58,8 @@ def _split_regular(text: str, layout: Layout) -> pl.DataFrame | None:
 def _may_be_regular(text: str, separator: str, width: int) -> bool:
     """With no quotes, counting will do: if a line is short then another is long, and is refused."""
     if '"' not in text:
-        loose = " " in text and (text[0] == " " or "\n " in text or f"{separator} " in text)
+        spaced = separator != " " and " " in text
+        loose = spaced and (text[0] == " " or "\n " in text or f"{separator} " in text)
         return not loose and text.count(separator) == (width - 1) * text.count("\n")
     mark = rf"\x{{{ord(separator):x}}}"
     cell = rf'(?:"(?:[^"\n]|"")*"|(?:[^" \n{mark}][^"\n{mark}]*)?)'
