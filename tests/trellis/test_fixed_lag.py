@@ -17,6 +17,7 @@ from trellisd import (
 )
 from trellisd.errors import TooLarge
 from trellisd.trellis.checkpoint import read_token, write_token
+from trellisd.trellis.forward_backward import confidence_of
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 pins = pytest.mark.parametrize("pin", [False, True])
@@ -216,3 +217,29 @@ def test_with_no_lag_reached_early_commits_are_the_full_path():
         == decode_path(scores, transition=SwitchCost(2)).steps
     )
     assert decoder.nbytes < 100_000
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("extra", ["explain", "pin_commits", "early_commit"])
+def test_a_call_that_is_interrupted_while_it_compiles_changes_nothing(kind, extra):
+    """Ctrl-C can end a call in the middle, when it first needs some kernel."""
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    problem = next(iter(problems(kind, 1, [5], [12])))
+    settings = problem.settings | {"confidence": True, "on_break": "restart", extra: True}
+    decoder, plain = (FixedLagDecoder(2, **settings) for _ in range(2))
+    calls = [("extend", problem.data[:5]), ("push", problem.data[5]), ("push", problem.data[6])]
+    for name, argument in [*calls, ("flush", None), ("extend", problem.data[7:])]:
+        expected = getattr(plain, name)(argument)
+        slot = confidence_of.slot
+        code, fill, slot.code, slot.fill = slot.code, slot.fill, None, interrupt
+        try:
+            if expected.state_ids:
+                with pytest.raises(KeyboardInterrupt):
+                    getattr(decoder, name)(argument)
+        finally:
+            slot.code, slot.fill = code, fill
+        assert getattr(decoder, name)(argument) == expected
+    assert decoder.finish() == plain.finish()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from trellisd.compiled.unchecked import unchecked
 from trellisd.trellis.checkpoint import Snapshot
 from trellisd.trellis.cost import Cost, Shape
-from trellisd.trellis.kernels.commit import FINISH, FLUSH, PREVIEW, TAKE, run
+from trellisd.trellis.kernels.commit import FINISH, FLUSH, PREVIEW, TAKE, UNDO, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
 from trellisd.trellis.kernels.moves import ANEW, VARYING
 from trellisd.trellis.kernels.records import COLUMNS, CONFIDENCE, SCORE, SLOT, PathTip
@@ -114,7 +114,11 @@ class Committer:
         if window.end >= self._room[0]:
             self.slide(1)
         moves, row = self.layout.moves, self.row
-        t, outcome = unchecked(run)(TAKE, moves, window, self.tip, row, 1, UNLIMITED, record)
+        try:
+            t, outcome = unchecked(run)(TAKE, moves, window, self.tip, row, 1, UNLIMITED, record)
+        except BaseException:
+            self._undo()
+            raise
         if outcome > HUGE:
             raise failure(outcome, self.origin + t)
         return record.tolist()[0]
@@ -153,11 +157,21 @@ class Committer:
         window, table = self.window, np.empty((rows, COLUMNS))
         first = window.first
         moves, tip = self.layout.moves, self.tip
-        t, outcome = run(action, moves, window, tip, scores, steps, allowance, table)
+        try:
+            t, outcome = run(action, moves, window, tip, scores, steps, allowance, table)
+        except BaseException:
+            self._undo()
+            raise
         if outcome > HUGE:
             raise failure(outcome, self.origin + t)
         done = window.first - first
         return table if done == rows or action == PREVIEW else table[:done]
+
+    def _undo(self) -> None:
+        """A kernel stops midway if memory runs out, or at Ctrl-C while a callee compiles."""
+        if self.window.unfinished:
+            moves, record = self.layout.moves, self.record
+            run(UNDO, moves, self.window, self.tip, _NO_SCORES, 0, UNLIMITED, record)
 
     def shrink(self) -> None:
         """Give back the room that a long message took."""

@@ -48,6 +48,7 @@ TAKE = 0  # take in steps, and commit those that are due
 PREVIEW = 1  # give the slots that FINISH would commit
 FINISH = 2  # commit the rest
 FLUSH = 3  # commit some or all of the rest, and stay ready for more
+UNDO = 4  # take back a call that an exception cut short
 
 
 @inline
@@ -232,6 +233,27 @@ def _go_on(
     return window.end, DONE
 
 
+@inline
+def _remember(moves: Moves, window: Window, tip: PathTip) -> None:
+    window.old_first, window.old_end, window.unfinished = window.first, window.end, True
+    window.old_node, window.old_breaks = tip.node, tip.breaks
+    window.old_total, window.old_carry = tip.total, tip.carry
+    if window.pinned and window.first:
+        copy(window.rows[nodes_of(moves, window.first - 1)], window.anchor)
+
+
+@inline
+def _go_back(moves: Moves, window: Window, tip: PathTip, out: OutMatrix) -> None:
+    tip.node, tip.breaks = window.old_node, window.old_breaks
+    tip.total, tip.carry = window.old_total, window.old_carry
+    window.first = window.end = first = window.old_first
+    if window.pinned and first:
+        row = window.rows[nodes_of(moves, first - 1)]
+        copy(window.anchor[: len(row)], row)
+    window.traced = window.smoothed = 0
+    _take(moves, window, tip, window.old_end, out, False)
+
+
 @kernel
 def run(
     action: int,
@@ -248,22 +270,17 @@ def run(
     Records go to `out`. Gives the step it stopped at, and why. A failure changes nothing.
     """
     first, end, window.allowance = window.first, window.end, allowance
-    old_tip = tip.node, tip.total, tip.carry, tip.breaks
-    if window.pinned and first:
-        copy(window.rows[nodes_of(moves, first - 1)], window.anchor)
+    t, outcome = end, DONE
+    if action != UNDO:
+        _remember(moves, window, tip)
     if action == TAKE:
         copy(scores, window.scores[start(moves, end) :])
         t, outcome = _take(moves, window, tip, end + steps, out, True)
-    else:
+    elif action != UNDO:
         t, outcome = _close(moves, window, tip, first + steps, out, action != PREVIEW)
         if action == FLUSH and steps and outcome <= HUGE:
             t, outcome = _go_on(moves, window, tip, out, first)
-    if outcome > HUGE:
-        tip.node, tip.total, tip.carry, tip.breaks = old_tip
-        if window.pinned and first:
-            row = window.rows[nodes_of(moves, first - 1)]
-            copy(window.anchor[: len(row)], row)
-        window.first = window.end = first
-        window.traced = window.smoothed = 0
-        _take(moves, window, tip, end, out, False)
+    if outcome > HUGE or action == UNDO:
+        _go_back(moves, window, tip, out)
+    window.unfinished = False
     return t, outcome

@@ -29,6 +29,15 @@ class Window(Struct):
     came_back: bool  # until some path has, no backpointer can be in doubt
     allowance: int  # how many more steps this call may go over again
 
+    # How the window and the path's tip stood when the last call began.
+    unfinished: bool  # that call has neither ended nor been undone
+    old_first: int
+    old_end: int
+    old_node: int
+    old_total: float
+    old_carry: float
+    old_breaks: int
+
     scores: OutFloats  # by candidate
     rows: OutFloats  # by node
     path: OutInts  # by step: the nodes of the best path
