@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from trellisd.compiled.unchecked import unchecked
 from trellisd.trellis.checkpoint import Snapshot
 from trellisd.trellis.cost import Cost, Shape
+from trellisd.trellis.forward_backward import keeps_densities
 from trellisd.trellis.kernels.commit import FINISH, FLUSH, PREVIEW, TAKE, UNDO, run
 from trellisd.trellis.kernels.forward import HUGE, scratch_size
 from trellisd.trellis.kernels.moves import ANEW, VARYING
@@ -41,6 +42,7 @@ _EARLY: _Arrays = [
     ("alive", _STEP, np.int32),
 ]
 _CONFIDENT: _Arrays = [("alpha", _NODE, np.float64), ("beta", _NODE, np.float64)]
+_DENSITIES: _Arrays = [("densities", _CELL, np.float64)]
 # These two are fields of `Moves`. A stream fills them as it goes, and a whole sequence brings them.
 _INTO: _Arrays = [("into", _STEP, np.int32)]
 _TABLES: _Arrays = [("costs", _MOVE, np.float64)]
@@ -63,6 +65,7 @@ class Committer:
             confident=settings.confidence,
         )
         self._arrays = _ALWAYS + _EARLY * settings.early_commit + _CONFIDENT * settings.confidence
+        self._arrays += _DENSITIES * (settings.confidence and keeps_densities(layout.moves))
         self._varying = layout.moves.kind == VARYING
         if self._by_step:
             self._arrays += _INTO + _TABLES * self._varying
@@ -264,7 +267,7 @@ def fixed_lag_cost(
     """As `full_path_cost`, with `held` steps in the window already."""
     steps, nodes, lag = shape.steps, shape.states * settings.min_duration, settings.lag or 0
     window = min(lag, held + steps) + 1
-    by_node = 20 + 8 * settings.early_commit + 16 * settings.confidence
+    by_node = 20 + 8 * settings.early_commit + 24 * settings.confidence
     memory = (2 * held + steps + 6) * (nodes * by_node + 12)
     # Each step that commits may go over the window again, and the end does so once. For a path that
     # is rare. For beta it is usual, unless the evidence is strong.

@@ -48,6 +48,7 @@ their own way, and this package picks the fastest that is exact for the input:
     _surprise     the forward pass alone, with the same bits however the steps are cut into calls
 """
 
+from trellisd.trellis.forward_backward._few import keeps_densities
 from trellisd.trellis.forward_backward._logs import confidence_of, extend_alpha, update_beta
 from trellisd.trellis.forward_backward.chain import (
     draw_path,
@@ -77,6 +78,7 @@ __all__ = [
     "filter_states",
     "filtered",
     "forward_backward",
+    "keeps_densities",
     "pass_work",
     "smooth",
     "surprises",

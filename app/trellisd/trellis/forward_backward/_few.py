@@ -3,7 +3,8 @@
 Alpha stays in logarithms, as checkpoints hold it so. A stream goes over beta again at every commit,
 so its rows are plain probabilities wherever all of a row is far from underflow:
 
-    beta[t-1] = factors @ ahead / sum(ahead),  with ahead = beta[t] exp(scores[t] - their maximum)
+    beta[t-1] = factors @ ahead / sum(ahead),  with ahead = beta[t] densities[t]
+    densities[t] = exp(scores[t] - their maximum), which a stream keeps for its next commits
 
 A plain row is all above 0, and a row of logarithms has nothing above 0. A step that is not safe
 here is left to `_logs`.
@@ -65,6 +66,7 @@ def _retreater(lanes: int) -> Callable[..., tuple[int, bool]]:
     def retreat(
         moves: Moves,
         scores: Floats,
+        densities: OutFloats,
         beta: OutFloats,
         t: int,
         first: int,
@@ -74,9 +76,17 @@ def _retreater(lanes: int) -> Callable[..., tuple[int, bool]]:
         size, zero, factors = moves.width, splat(0.0), moves.back_factors
         row = load_first(beta, t * size, size, zero)
         while t > first and not begins_anew(moves, t):
-            own = load_first(scores, t * size, size, splat(-INF))
-            gaps = own - simd.largest(own)
-            ahead, mass = row * where_above(gaps, _LOG_NEGLIGIBLE, exp(gaps), 0.0), zero
+            if t < known:
+                own = load_first(densities, t * size, size, zero)
+            else:
+                own = load_first(scores, t * size, size, splat(-INF))
+                gaps = own - simd.largest(own)
+                own = where_above(gaps, _LOG_NEGLIGIBLE, exp(gaps), 0.0)
+                if len(densities):
+                    store_first(densities, t * size, size, own)
+            if not row[0] > 0:
+                break
+            ahead, mass = row * own, zero
             store_padded(shares, 0, ahead)
             for j in range(size):
                 mass = fma(simd.load_padded(factors, j * pitch, zero), simd.raw(shares)[j], mass)
@@ -97,6 +107,11 @@ _extend_2, _extend_3, _extend_4, _extend_8, _extend_16 = (
     advancer(_enterer, most, most <= LANES) for most in (2, 3, 4, 8, 16)
 )
 _retreat_2, _retreat_4, _retreat_8, _retreat_16 = map(_retreater, (2, 4, 8, 16))
+
+
+def keeps_densities(moves: Moves) -> bool:
+    """Whether a stream with `confidence` needs room for them, one for each score."""
+    return 0 < moves.width <= MOST_STATES
 
 
 @inline
@@ -124,19 +139,27 @@ def extend_few(moves: Moves, scores: Floats, alpha: OutFloats, first: int, last:
 
 @inline
 def retreat_few(
-    moves: Moves, scores: Floats, beta: OutFloats, t: int, first: int, known: int, room: OutFloats
+    moves: Moves,
+    scores: Floats,
+    densities: OutFloats,
+    beta: OutFloats,
+    t: int,
+    first: int,
+    known: int,
+    room: OutFloats,
 ) -> tuple[int, bool]:
-    """Fill the rows of `beta` before plain row `t`, as `update_beta` does.
+    """Fill the rows of `beta` before row `t`, as `update_beta` does, while they are plain.
 
     Gives the step where it stopped, and whether that is because it met an old row.
     """
+    run = moves, scores, densities, beta, t, first, known, room
     if moves.width <= 2:
-        return _retreat_2(moves, scores, beta, t, first, known, room)
+        return _retreat_2(*run)
     if moves.width <= 4:
-        return _retreat_4(moves, scores, beta, t, first, known, room)
+        return _retreat_4(*run)
     if moves.width <= 8:
-        return _retreat_8(moves, scores, beta, t, first, known, room)
-    return _retreat_16(moves, scores, beta, t, first, known, room)
+        return _retreat_8(*run)
+    return _retreat_16(*run)
 
 
 @inline

@@ -138,6 +138,7 @@ def _step_back(
 def update_beta(
     moves: Moves,
     scores: Floats,
+    densities: OutFloats,
     alpha: OutFloats,
     beta: OutFloats,
     first: int,
@@ -148,13 +149,13 @@ def update_beta(
     """Fill rows `first` to `end - 1` of `beta`. Those below `known` are from an earlier end.
 
     The recursion forgets where it began, so it stops once it meets an old row bit for bit. Gives
-    the step where it stopped.
+    the step where it stopped. `densities` is for `_few`, and may be empty if `known` is 0.
     """
     t = end - 1
     fill(beta[nodes_of(moves, t)], 1.0 if _few.is_few(moves) else 0.0)
     while t > first:
-        if _few.is_plain(moves, beta[nodes_of(moves, t)]):
-            t, met = _few.retreat_few(moves, scores, beta, t, first, known, scratch)
+        if _few.is_few(moves):
+            t, met = _few.retreat_few(moves, scores, densities, beta, t, first, known, scratch)
             if met or t == first:
                 break
         _step_back(moves, scores, alpha, beta, t, scratch)
@@ -240,7 +241,7 @@ def smooth(
         if t and begins_anew(moves, t):  # no row carries the likelihood of the steps before
             top += log_sum(alpha[nodes_of(moves, t - 1)])
         log_scale, worst = log_scale + top, max(worst, outcome)
-    update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
+    update_beta(moves, scores, beta[:0], alpha, beta, 0, 0, steps, scratch)
     t, outcome = _finish_in_logs(moves, alpha, beta, steps, worst, scratch)
     return t, outcome, log_scale
 
@@ -260,7 +261,7 @@ def find_confidences(
     t, worst = extend_alpha(moves, scores, alpha, 0, steps, scratch)
     if worst > HUGE:
         return t, worst
-    update_beta(moves, scores, alpha, beta, 0, 0, steps, scratch)
+    update_beta(moves, scores, beta[:0], alpha, beta, 0, 0, steps, scratch)
     shares = scratch[len(scratch) - BATCH_ROOM :]
     for first in range(0, steps, _BATCH):
         last = min(first + _BATCH, steps)

@@ -41,7 +41,8 @@ from trellisd.trellis.kernels.rows import copy
 from trellisd.trellis.kernels.survivors import first_node, grow, sole_survivor
 from trellisd.trellis.kernels.window import Window, bridge, forbidden, search_from, trace_window
 
-_AHEAD = 256  # rows computed in one go; without pins they do not depend on commits
+# Without pins, rows do not depend on commits, so many are computed in one go.
+_AHEAD, _AHEAD_CELLS = 256, 1 << 14
 
 # What `run` does.
 TAKE = 0  # take in steps, and commit those that are due
@@ -58,8 +59,10 @@ def _commit(moves: Moves, window: Window, tip: PathTip, node: int, out: OutMatri
     if window.confident:
         alpha, beta, end = window.alpha, window.beta, window.end
         if window.smoothed < end:
-            scores, scratch = window.scores, window.scratch
-            met = update_beta(moves, scores, alpha, beta, t, window.smoothed, end, scratch)
+            scores, densities, scratch = window.scores, window.densities, window.scratch
+            met = update_beta(
+                moves, scores, densities, alpha, beta, t, window.smoothed, end, scratch
+            )
             window.allowance -= end - met
             window.smoothed = end
         out[at, CONFIDENCE] = confidence_of(moves, alpha, beta, t, j, window.scratch)
@@ -137,13 +140,14 @@ def _take(
 ) -> tuple[int, int]:
     origin, ready, outcome = window.first, window.end, DONE
     scores, scratch = window.scores, window.scratch
+    ahead = max(_AHEAD, _AHEAD_CELLS // moves.width if moves.width else 0)
     for t in range(window.end, end):
         if committing and begins_anew(moves, t):
             step, found = _close(moves, window, tip, t, out[window.first - origin :], True)
             if found > HUGE:
                 return step, found
         if t == ready:
-            stop = t + 1 if window.pinned else min(t + _AHEAD, end)
+            stop = t + 1 if window.pinned else min(t + ahead, end)
             ready, outcome = advance(moves, scores, window.rows, t, stop, scratch, window.restart)
             if outcome > HUGE:
                 return ready, outcome

@@ -53,6 +53,7 @@ class Window(Struct):
     # For confidence, by node.
     alpha: OutFloats
     beta: OutFloats
+    densities: OutFloats  # by candidate, and only with few states
 
 
 @inline
