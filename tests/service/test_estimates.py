@@ -129,7 +129,7 @@ def test_gaps_that_may_need_logarithms_count_as_the_worst_case():
 
 def test_confidence_is_refused_for_the_work_that_its_evidence_really_needs(tight):
     """Beta never forgets where it began on weak evidence, and soon does on strong."""
-    noise = np.random.default_rng(0).normal(size=(4000, 8))
+    noise = np.random.default_rng(0).normal(size=(4000, 20))
     moves = {"type": "switch", "cost": 30}
     with stream(tight, lag=2000, confidence=True, transition=moves, explain=False) as opened:
         refusal = opened.ask("steps", scores=packed(noise / 100))
