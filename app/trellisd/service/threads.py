@@ -29,8 +29,12 @@ class Threads:
 
         async with self._turns:
             outcome.set_running_or_notify_cancel()
-            Thread(target=attempt, daemon=True).start()
-            return await asyncio.wrap_future(outcome)
+            (thread := Thread(target=attempt, daemon=True)).start()
+            try:
+                return await asyncio.wrap_future(outcome)
+            except Exception:
+                thread.join()  # the error refers to it, and would keep its stack mapped
+                raise
 
 
 class Turns:

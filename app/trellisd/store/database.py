@@ -112,7 +112,9 @@ class _Lane:
             raise Busy(self._no_answer)
         try:
             if self._places.acquire(timeout=self._timeout):
-                self._start(attempt)
+                thread = self._start(attempt)
+                if outcome.exception(deadline - monotonic()):
+                    thread.join()  # the error refers to it, and would keep its stack mapped
             return outcome.result(deadline - monotonic())
         except TimeoutError:
             self._resting_until = monotonic() + _REST
@@ -122,9 +124,11 @@ class _Lane:
             _log.warning("The database failed: %s", getattr(error, "orig", error))
         raise Busy(self._no_answer)
 
-    def _start(self, attempt: Callable[[], None]) -> None:
+    def _start(self, attempt: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=attempt, name="trellisd-store", daemon=True)
         try:
-            threading.Thread(target=attempt, name="trellisd-store", daemon=True).start()
+            thread.start()
         except RuntimeError:
             self._places.release()
             raise Busy("The server is short of memory or threads. Try again.") from None
+        return thread

@@ -48,9 +48,10 @@ class Desk:
             self._reader.submit(own.read, engine.definition)
         return self._calls[-1].answer
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
+        """Without `wait`, a thread's stack stays mapped while any error of its calls is held."""
         for thread in self._thread, self._reader:
-            thread.shutdown(wait=False, cancel_futures=True)
+            thread.shutdown(wait, cancel_futures=True)
 
     async def _take_all(self) -> None:
         while self._calls:

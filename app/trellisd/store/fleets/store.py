@@ -233,6 +233,8 @@ class FleetStore:
             desk.users -= 1
             if not desk.users and desk.keeper.replica.engine is None:
                 self._desks.pop(name).close()
+                with suppress(RuntimeError):  # the store is closed
+                    self._threads.submit(desk.close, wait=True)
 
     async def _run[Result](self, name: str, work: Callable[[Keeper], Result]) -> Result:
         with self._desk(name) as desk:
